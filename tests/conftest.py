@@ -1,0 +1,36 @@
+"""Settings that every test shares."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    JAX_PLATFORMS=os.environ.get("JAX_PLATFORMS", "cpu"),
+    MPLBACKEND="Agg",
+    SDL_AUDIODRIVER="dummy",
+    SDL_VIDEODRIVER="dummy",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def jax_settings(tmp_path_factory):
+    """Refuse silent broadcasting, and let tests and their subprocesses share compiled code."""
+    import jax
+
+    cache = str(tmp_path_factory.getbasetemp().parent / "jax-cache")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def scratch_directory(tmp_path, monkeypatch):
+    """Run each test in an empty directory, so that no test writes into the checkout."""
+    monkeypatch.chdir(tmp_path)
