@@ -1,0 +1,57 @@
+"""Writing a file so that a crash cannot tear it, and keeping a directory to one process."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vibe_rl.errors import StorageError, UsageError
+
+__all__ = ["exclusive", "write_atomically"]
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replace `path` with `data`, making its folder if needed. A failure leaves the old file."""
+    path = Path(path)
+    temporary = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise StorageError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+@contextmanager
+def exclusive(directory: str | os.PathLike[str]) -> Iterator[None]:
+    """Hold `<directory>/.lock`, or raise `UsageError` at once if it is taken.
+
+    The operating system frees the lock when its holder dies, so it never goes stale.
+    """
+    import filelock  # It pulls in asyncio, which commands that only read runs do not need.
+
+    lock = filelock.FileLock(Path(directory) / ".lock", timeout=0)
+    try:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is using {os.fspath(directory)}. "
+            "Wait for it to end, or choose a different directory."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot lock {os.fspath(directory)}: {error.strerror or error}. "
+            "Choose a directory that you can write to."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
