@@ -1,0 +1,76 @@
+"""Presents a built-in JAX environment as a Gymnasium environment."""
+
+import functools
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from vibe_rl.env.registry import make_built_in
+from vibe_rl.errors import UsageError
+
+__all__ = ["GymnasiumAdapter"]
+
+_FRAMES_PER_SECOND = {"Acrobot-v1": 15, "CartPole-v1": 50, "GridWorld-v0": 4}
+
+
+class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
+    """The built-in environment `env_id`, with the `options` that `vibe_rl.env.make` takes."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(self, env_id: str, render_mode: str | None = None, **options: Any) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise UsageError(f"{env_id} has no render_mode {render_mode!r}. Use 'rgb_array'.")
+        self._env, self._params = make_built_in(env_id, **options)
+        self._state: Any = None
+        self._key: Any = None
+        self.render_mode = render_mode
+        self.metadata = {**self.metadata, "render_fps": _FRAMES_PER_SECOND.get(env_id, 30)}
+        self.observation_space = self._env.observation_space(self._params)
+        self.action_space = self._env.action_space(self._params)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        episode_seed = self.np_random.integers(2**32, dtype=np.uint32)
+        self._key, obs, self._state = _reset(self._env, self._params, episode_seed)
+        return np.array(obs), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._require_reset("step")
+        # JAX would clamp an index that is out of range, and so hide the mistake.
+        discrete = isinstance(self.action_space, gymnasium.spaces.Discrete)
+        if discrete and not self.action_space.contains(np.asarray(action)):
+            raise UsageError(f"The action {action!r} is not in {self.action_space}.")
+        action = np.asarray(action, self.action_space.dtype)
+        self._key, (obs, self._state, reward, terminated, truncated, _) = _step(
+            self._env, self._params, self._key, self._state, action
+        )
+        return np.array(obs), float(reward), bool(terminated), bool(truncated), {}
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        self._require_reset("render")
+        return self._env.render(self._state, self._params)
+
+    def _require_reset(self, method: str) -> None:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded(f"Call reset before {method}.")
+
+
+# Environments and params compare by value, so all instances of one kind share the compiled code.
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _reset(env: Any, params: Any, seed: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
+    key, reset_key = jax.random.split(jax.random.PRNGKey(seed))
+    obs, state = env.reset(reset_key, params)
+    return key, obs, state
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _step(env: Any, params: Any, key: jax.Array, state: Any, action: jax.Array) -> Any:
+    key, step_key = jax.random.split(key)
+    return key, env.step(step_key, state, action, params)

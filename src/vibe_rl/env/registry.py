@@ -1,0 +1,116 @@
+"""Turns an id into an environment."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from vibe_rl.env.base import is_jax_env, missing_methods
+from vibe_rl.env.gymnasium_factory import GymnasiumFactory, find_factory
+from vibe_rl.env.options import Constructor, param_names, replace_params, unknown_option
+from vibe_rl.env.user_modules import import_user_module
+from vibe_rl.errors import UsageError
+
+__all__ = ["GymnasiumFactory", "make", "make_built_in", "register", "registered_ids"]
+
+# Module and class, by name, so that listing the ids does not import JAX.
+_BUILT_IN = {
+    "Acrobot-v1": ("acrobot", "Acrobot"),
+    "CartPole-v1": ("cartpole", "CartPole"),
+    "GridWorld-v0": ("gridworld", "GridWorld"),
+    "MountainCar-v0": ("mountain_car", "MountainCar"),
+    "MountainCarContinuous-v0": ("mountain_car", "MountainCarContinuous"),
+    "Pendulum-v1": ("pendulum", "Pendulum"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    factory: Callable[..., Any]
+    importers: frozenset[str]
+    """The modules whose import led to the registration."""
+
+
+_REGISTERED: dict[str, _Entry] = {}
+
+
+def register(id: str, factory: Callable[..., Any]) -> None:
+    """Let `make(id)` build a JAX environment with `factory`, a class or a function.
+
+    Registering an id again replaces it, as running a notebook's cell twice requires.
+    """
+    if not isinstance(id, str) or not id or ":" in id:
+        raise UsageError(f"An environment id is text without a colon, such as 'My-v0', not {id!r}.")
+    if not callable(factory):
+        raise UsageError(
+            f"register({id!r}, ...) needs a class or a function that builds the environment, "
+            f"not an instance of {type(factory).__name__}."
+        )
+    _REGISTERED[id] = _Entry(factory, _modules_being_imported())
+
+
+def registered_ids() -> list[str]:
+    """The ids of the JAX environments, built-in and registered, in order."""
+    return sorted({*_BUILT_IN, *_REGISTERED})
+
+
+def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
+    """Return `(env, params)` for a JAX environment, or `(factory, None)` for a Gymnasium one.
+
+    `kwargs` go to the constructor, or replace the fields of `params` with the same names. An id of
+    the form `module:Id` imports the module first, which may be in the current directory.
+    """
+    if not isinstance(env_id, str) or env_id.count(":") > 1 or not all(env_id.split(":")):
+        raise UsageError(f"An environment id looks like CartPole-v1 or module:Id, not {env_id!r}.")
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_user_module(module, env_id)
+    entry = _REGISTERED.get(name)
+    # Where both registries hold the name, the module says which one is meant.
+    if entry and (not module or module in entry.importers or name not in gymnasium.registry):
+        return _build(env_id, entry.factory, kwargs)
+    if env_id in _BUILT_IN:
+        return make_built_in(env_id, **kwargs)
+    return find_factory(env_id, kwargs, jax_ids=registered_ids()), None
+
+
+def make_built_in(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
+    """Like `make` for a built-in id, even if a user has registered another environment under it."""
+    module, name = _BUILT_IN[env_id]
+    return _build(env_id, getattr(importlib.import_module(f"vibe_rl.env.{module}"), name), kwargs)
+
+
+def _build(env_id: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    constructor = Constructor.of(factory)
+    constructor.check_required(env_id, kwargs)
+    env = factory(**{name: value for name, value in kwargs.items() if constructor.takes(name)})
+    if isinstance(env, gymnasium.Env):
+        raise UsageError(
+            f"{env_id} is a Gymnasium environment. Register it with gymnasium.register; "
+            "vibe_rl.env.register is for JAX environments."
+        )
+    if not is_jax_env(env):
+        lacking = ", ".join(missing_methods(env))
+        reason = f"lacks {lacking}" if lacking else "is a class and not an instance"
+        raise UsageError(f"{env_id} is not a JAX environment: what its factory returns {reason}.")
+
+    params = env.default_params()
+    fields = param_names(params)
+    for name in kwargs:
+        if name not in fields and not constructor.takes(name):
+            raise unknown_option(env_id, name, {*fields, *constructor.names})
+    changes = {name: value for name, value in kwargs.items() if name in fields}
+    return env, replace_params(env_id, params, changes)
+
+
+def _modules_being_imported() -> frozenset[str]:
+    names = set()
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "<module>":
+            names.add(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    return frozenset(names)

@@ -1,0 +1,50 @@
+"""Imports the module that an id of the form `module:Id` names."""
+
+import importlib
+import importlib.machinery
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from vibe_rl.errors import UsageError
+
+__all__ = ["import_user_module", "search_in"]
+
+
+def search_in(directory: str) -> None:
+    """Let imports find modules in `directory`, from now on.
+
+    It stays on the path because an environment may import its neighbours later. It goes last so
+    that a stray file there cannot replace a library that has yet to be imported.
+    """
+    if directory not in sys.path:
+        sys.path.append(directory)
+
+
+def import_user_module(module: str, env_id: str) -> ModuleType:
+    """Import `module`, which is installed or in the current directory.
+
+    Only the absence of the module itself is a `UsageError`. Whatever its code raises passes through.
+    """
+    if not all(module.split(".")) or "/" in module or "\\" in module:
+        raise UsageError(
+            f"{env_id} must name a module, not a path: for envs/maze.py write envs.maze:Id."
+        )
+    # The file may be newer than Python's listing of its directory.
+    importlib.invalidate_caches()
+    directory = str(Path.cwd())
+    if importlib.machinery.PathFinder.find_spec(module.partition(".")[0], [directory]):
+        search_in(directory)
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        if module.endswith(".py"):
+            fix = "Leave out the .py."
+        else:
+            fix = "Install it, or run from the directory that holds it."
+        raise UsageError(
+            f"{env_id} needs the module {module!r}, which is neither installed "
+            f"nor in {directory}. {fix}"
+        ) from None

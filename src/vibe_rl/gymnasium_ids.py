@@ -1,0 +1,27 @@
+"""Offers the built-in environments to Gymnasium, as `vibe_rl/<id>`, without importing JAX."""
+
+__all__ = ["register_with_gymnasium"]
+
+_REWARD_THRESHOLDS = {
+    "Acrobot-v1": -100.0,
+    "CartPole-v1": 475.0,
+    "GridWorld-v0": None,
+    "MountainCar-v0": -110.0,
+    "MountainCarContinuous-v0": 90.0,
+    "Pendulum-v1": None,
+}
+
+
+def register_with_gymnasium() -> None:
+    """Add every built-in environment to Gymnasium's registry. A second call does nothing."""
+    import gymnasium
+
+    for env_id, threshold in _REWARD_THRESHOLDS.items():
+        if f"vibe_rl/{env_id}" not in gymnasium.registry:
+            # No `max_episode_steps`: its TimeLimit would cut short a larger `max_steps` option.
+            gymnasium.register(
+                f"vibe_rl/{env_id}",
+                entry_point="vibe_rl.env.gymnasium_adapter:GymnasiumAdapter",
+                reward_threshold=threshold,
+                kwargs={"env_id": env_id},
+            )
