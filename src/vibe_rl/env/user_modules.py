@@ -24,7 +24,7 @@ def search_in(directory: str) -> None:
 def import_user_module(module: str, env_id: str) -> ModuleType:
     """Import `module`, which is installed or in the current directory.
 
-    Only the absence of the module itself is a `UsageError`. Whatever its code raises passes through.
+    Only the absence of the module itself is a `UsageError`. What its code raises passes through.
     """
     if not all(module.split(".")) or "/" in module or "\\" in module:
         raise UsageError(
