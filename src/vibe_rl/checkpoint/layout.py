@@ -96,6 +96,14 @@ def mark_best(directory: Path, step: int) -> None:
             _log.warning("Could not link %s (%s); see %s.", link, error.strerror, _BEST_RECORD)
 
 
+def unmark_best(directory: Path) -> None:
+    link = directory / _BEST
+    with writing(link):
+        if link.is_symlink() or _is_copied_link(link):
+            delete(link)
+        (directory / _BEST_RECORD).unlink(missing_ok=True)
+
+
 def expired(directory: Path, keep: int, protected: Collection[int] = ()) -> list[Path]:
     """Return the checkpoints that are not recent, best, permanent or `protected`."""
     steps = list_steps(directory)
@@ -113,7 +121,7 @@ def set_aside(directory: Path, step: int) -> Path:
     with writing(target):
         # Left in place, the mark would pass to whatever is next written at this step.
         if best_step(directory) == step:
-            _unmark_best(directory)
+            unmark_best(directory)
         source.rename(target)
     return target
 
@@ -122,7 +130,7 @@ def clear(directory: Path) -> None:
     """Delete every checkpoint, those set aside too, and leave other files alone."""
     with writing(directory):
         if directory.is_dir():
-            _unmark_best(directory)
+            unmark_best(directory)
         for path in entries(directory):
             if path.is_dir() and (_STEP.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)):
                 delete(path)
@@ -195,10 +203,3 @@ def writing(path: Path) -> Iterator[None]:
 def _is_copied_link(link: Path) -> bool:
     """Whether a copy made `best` a real directory, as opposed to a user's folder of that name."""
     return not link.is_symlink() and (link / MANIFEST).exists()
-
-
-def _unmark_best(directory: Path) -> None:
-    link = directory / _BEST
-    if link.is_symlink() or _is_copied_link(link):
-        delete(link)
-    (directory / _BEST_RECORD).unlink(missing_ok=True)
