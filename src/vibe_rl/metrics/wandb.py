@@ -42,7 +42,7 @@ class WandbBackend:
         saved_id = None
         if run_dir is not None:
             Path(run_dir).mkdir(parents=True, exist_ok=True)
-            defaults["dir"] = os.fspath(run_dir)
+            defaults["dir"] = str(Path(run_dir).absolute())
             if saved_id := _read_id(Path(run_dir)):
                 defaults.update(id=saved_id, resume="allow")
         try:
