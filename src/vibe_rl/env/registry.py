@@ -66,6 +66,11 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
     if not isinstance(env_id, str) or env_id.count(":") > 1 or not all(env_id.split(":")):
         raise UsageError(f"An environment id looks like CartPole-v1 or module:Id, not {env_id!r}.")
     module, _, name = env_id.rpartition(":")
+    if module == "gymnax":  # Otherwise this would give Gymnasium's environment of the same name.
+        raise UsageError(
+            f"{env_id} is a gymnax id, which is not supported. "
+            "Add a JAX environment with vibe_rl.env.register."
+        )
     if module:
         import_user_module(module, env_id)
     entry = _REGISTERED.get(name)
