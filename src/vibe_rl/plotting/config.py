@@ -1,0 +1,87 @@
+"""The settings of a plot."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from vibe_rl.errors import UsageError
+
+__all__ = ["FORMATS", "PlotConfig", "axis_label", "check_choice", "check_whole_number"]
+
+FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
+
+_MAX_PIXELS_A_SIDE = 16_384
+
+
+class _DefaultLabel(str):
+    """Tells a label that nobody set from the same words set on purpose."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PlotConfig:
+    """How curves are smoothed, shaded and drawn."""
+
+    smooth_radius: int = 10
+    """Rows on each side for "window", or the span for "ema". 0 turns smoothing off."""
+    smooth_mode: str = "window"
+    shaded: str = "std"
+    """The band around the mean of several runs: "std", "stderr" or "none"."""
+    figsize: tuple[float, float] = (8, 6)
+    dpi: int = 150
+    style: str = "seaborn-v0_8-darkgrid"
+    """One of matplotlib's styles, or the path of a style file."""
+    save_format: str = "png"
+    """Used when the path to save to has no suffix."""
+    title: str | None = None
+    xlabel: str = _DefaultLabel("Step")
+    """Unless it is set, it follows the key that is plotted. So does `ylabel`."""
+    ylabel: str = _DefaultLabel("Episode Return")
+
+    def __post_init__(self) -> None:
+        check_whole_number("smooth_radius", self.smooth_radius, 0)
+        check_whole_number("dpi", self.dpi, 10)
+        check_choice("smooth_mode", self.smooth_mode, ("window", "ema"))
+        check_choice("shaded", self.shaded, ("std", "stderr", "none"))
+        check_choice("save_format", self.save_format, FORMATS)
+        for name in ("style", "title", "xlabel", "ylabel"):
+            value = getattr(self, name)
+            if not isinstance(value, str) and (name, value) != ("title", None):
+                raise UsageError(f"{name} must be text, not {value!r}.")
+
+        sides = self.figsize if isinstance(self.figsize, tuple | list) else ()
+        if len(sides) != 2 or not all(map(_is_side, sides)):
+            raise UsageError(
+                f"figsize must be a width and a height of at least 1 inch, not {self.figsize!r}."
+            )
+        if max(sides) * self.dpi > _MAX_PIXELS_A_SIDE:
+            raise UsageError(
+                f"figsize {self.figsize} at dpi {self.dpi} is over {_MAX_PIXELS_A_SIDE:,} pixels "
+                "on one side. Lower one of them."
+            )
+        object.__setattr__(self, "figsize", tuple(sides))
+
+
+def axis_label(label: str, key: str) -> str:
+    """`label` if the user set it, and otherwise `key` in words."""
+    if not isinstance(label, _DefaultLabel):
+        return label
+    words = key.replace("_", " ").split()
+    return " ".join(w.upper() if w in ("kl", "sps") else w[0].upper() + w[1:] for w in words)
+
+
+def check_whole_number(name: str, value: Any, least: int) -> None:
+    """Refuse anything but an integer from `least` up."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    """Refuse a value that is not among `choices`."""
+    if value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def _is_side(inches: Any) -> bool:
+    return isinstance(inches, numbers.Real) and 1 <= float(inches) < math.inf

@@ -1,0 +1,122 @@
+"""From run directories to a figure."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import io
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vibe_rl.errors import UsageError
+from vibe_rl.files import write_atomically
+from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice, check_whole_number
+from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
+from vibe_rl.plotting.series import numeric_keys, read_series
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["output_path", "plot_reward_curve"]
+
+_log = logging.getLogger(__name__)
+
+
+def plot_reward_curve(
+    run_dirs: Paths,
+    x_key: str = "step",
+    y_key: str = "episode_return",
+    smooth: int | None = None,
+    style: str | None = None,
+    group_by: str = "auto",
+    config: PlotConfig | None = None,
+    save_path: str | os.PathLike[str] | None = None,
+) -> Figure:
+    """Plot `y_key` against `x_key` for one or more run directories or JSONL files.
+
+    With `group_by="auto"`, runs of one algorithm on one environment become a mean with a band; with
+    `"none"`, each run is its own curve. `smooth` and `style` override `smooth_radius` and `style`
+    of `config`. The figure is written to `save_path`, if there is one, and returned.
+    """
+    config = _overridden(config, smooth, style)
+    check_choice("group_by", group_by, ("auto", "none"))
+    for name, key in (("x_key", x_key), ("y_key", y_key)):
+        if not isinstance(key, str):
+            raise UsageError(f"{name} must be the name of a metric, not {key!r}.")
+    output = None if save_path is None else output_path(save_path, config)
+    runs = locate_runs(run_dirs)
+
+    import matplotlib.style
+
+    from vibe_rl.plotting.figure import draw_figure
+
+    _check_style(config.style, ["default", *matplotlib.style.available])
+    series = {run: read_series(run.log, x_key, y_key) for run in runs}
+    usable = [run for run in runs if len(series[run].x)]
+    if not usable:
+        raise _nothing_to_plot(runs, x_key, y_key)
+    for run in runs:
+        if run not in usable:
+            _log.warning("Left out %s, where no row has both %s and %s.", run.log, x_key, y_key)
+    groups = {
+        label: [series[run] for run in members]
+        for label, members in group_runs(usable, group_by).items()
+    }
+
+    with matplotlib.style.context(config.style):
+        figure = draw_figure(groups, config, x_key, y_key)
+        if output is not None:
+            picture = io.BytesIO()
+            figure.savefig(picture, format=output.suffix[1:].lower(), dpi=config.dpi)
+            write_atomically(output, picture.getvalue())
+    return figure
+
+
+def output_path(save_path: str | os.PathLike[str], config: PlotConfig) -> Path:
+    """The file to write: `save_path`, with the suffix of `config.save_format` if it has none."""
+    if not isinstance(save_path, str | os.PathLike):
+        raise UsageError(f"save_path must be a path, not {save_path!r}.")
+    path = Path(save_path)
+    try:
+        if path.is_dir() or os.fspath(save_path).endswith(("/", os.sep)):
+            raise UsageError(f"{path} is a directory. Name a file, such as {path / 'curve.png'}.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {folder} is not a directory that you can write to.")
+    if not path.suffix:
+        return path.with_name(f"{path.name}.{config.save_format}")
+    check_choice(f"The suffix of {path}", path.suffix[1:].lower(), FORMATS)
+    return path
+
+
+def _overridden(config: PlotConfig | None, smooth: int | None, style: str | None) -> PlotConfig:
+    if config is None:
+        config = PlotConfig()
+    if not isinstance(config, PlotConfig):
+        raise UsageError(f"config must be a PlotConfig, not {type(config).__name__}.")
+    if smooth is not None:
+        check_whole_number("smooth", smooth, 0)
+        config = dataclasses.replace(config, smooth_radius=smooth)
+    return config if style is None else dataclasses.replace(config, style=style)
+
+
+def _check_style(style: str, known: list[str]) -> None:
+    if style not in known and not Path(style).is_file():
+        close = difflib.get_close_matches(style, known, cutoff=0.5) or ["default", "ggplot"]
+        raise UsageError(
+            f"matplotlib has no style {style!r}. Try {' or '.join(close)}, or a style file."
+        )
+
+
+def _nothing_to_plot(runs: list[Run], x_key: str, y_key: str) -> UsageError:
+    keys = {key for run in runs for key in numeric_keys(run.log)}
+    where = str(runs[0].log) if len(runs) == 1 else f"the {len(runs)} runs"
+    if not keys:
+        return UsageError(f"There are no metrics in {where} yet.")
+    absent = [key for key in (y_key, x_key) if key not in keys]
+    wanted = f"a number for {absent[0]!r}" if absent else f"both {x_key!r} and {y_key!r}"
+    return UsageError(f"No row of {where} has {wanted}. The keys are {', '.join(sorted(keys))}.")

@@ -1,0 +1,90 @@
+"""Reads one quantity from a log, and turns one or several such series into a curve."""
+
+import dataclasses
+import sys
+from array import array
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vibe_rl.metrics import iter_metrics
+from vibe_rl.plotting.config import PlotConfig
+from vibe_rl.plotting.smoothing import smooth_ema, smooth_window
+
+__all__ = ["Curve", "Series", "Summary", "numeric_keys", "read_series", "smoothed", "summarise"]
+
+_MAX_GRID_POINTS = 2000
+
+
+class Curve(NamedTuple):
+    """Points in the order of `x`."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Series:
+    """A log's rows in the order of `x`, which may repeat. `weight` counts each row's episodes."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """Several curves on one grid. At each `x`, only the `count` curves that reach it take part."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+    """The sample standard deviation, or 0 where there is one curve."""
+    count: np.ndarray
+
+
+def read_series(log: Path, x_key: str, y_key: str) -> Series:
+    """The rows that have a finite number under both keys."""
+    # A loss that shares a row with `episodes` is not a mean over those episodes.
+    per_episode = y_key.startswith("episode_")
+    numbers = array("d")
+    for row in iter_metrics(log):
+        if _is_number(y := row.get(y_key)) and _is_number(x := row.get(x_key)):
+            episodes = row.get("episodes", 1) if per_episode else 1
+            weight = episodes if _is_number(episodes) and episodes > 0 else 1
+            numbers.extend((x, y, weight))  # type: ignore[arg-type]
+    table = np.asarray(numbers).reshape(-1, 3)
+    return Series(*table[np.argsort(table[:, 0], kind="stable")].T)
+
+
+def numeric_keys(log: Path) -> set[str]:
+    """The keys that could be plotted."""
+    return {key for row in iter_metrics(log) for key, value in row.items() if _is_number(value)}
+
+
+def smoothed(series: Series, config: PlotConfig) -> Curve:
+    """Smooth the rows, then merge those that share an `x` into their mean."""
+    smooth = smooth_ema if config.smooth_mode == "ema" else smooth_window
+    y = smooth(series.y, config.smooth_radius, weights=series.weight)
+    x, index = np.unique(series.x, return_inverse=True)
+    return Curve(x, np.bincount(index, y * series.weight) / np.bincount(index, series.weight))
+
+
+def summarise(curves: list[Curve]) -> Summary:
+    """Interpolate the curves onto one grid, without extending any past its own ends."""
+    grid = np.unique(np.concatenate([curve.x for curve in curves]))
+    if len(grid) > _MAX_GRID_POINTS:
+        ends = [curve.x[end] for curve in curves for end in (0, -1)]
+        grid = np.union1d(np.linspace(grid[0], grid[-1], _MAX_GRID_POINTS), ends)
+    values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
+    count = np.sum(~np.isnan(values), axis=0)
+    grid, values, count = grid[count > 0], values[:, count > 0], count[count > 0]
+    mean = np.nanmean(values, axis=0)
+    variance = np.nansum((values - mean) ** 2, axis=0) / np.maximum(count - 1, 1)
+    return Summary(grid, mean, np.sqrt(variance), count)
+
+
+def _is_number(value: Any) -> bool:
+    # Booleans count, so that a flag such as `is_success` smooths into a rate.
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max
