@@ -1,8 +1,10 @@
 """Full disks, kills and other devices, each in a process of its own."""
 
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +69,10 @@ manager = CheckpointManager("saves")
 manager.save(1, np.zeros(3))
 manager.save(2, np.ones(3))
 """)
-    assert (list_steps("saves"), result.stderr) == ([1, 2], "")
+    if (3, 12) <= sys.version_info < (3, 12, 3):  # These start no threads once exiting.
+        assert "Close the manager before exiting" in result.stderr
+    else:
+        assert (list_steps("saves"), result.stderr) == ([1, 2], "")
 
 
 def test_every_moment_of_a_save_or_a_prune_leaves_whole_checkpoints():
@@ -114,6 +119,7 @@ manager.close()
 def test_a_real_kill_during_a_write():
     result = python("""
 import os, signal, numpy as np
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from vibe_rl.checkpoint import CheckpointManager
 
@@ -130,6 +136,37 @@ os.kill(os.getpid(), signal.SIGKILL)
         assert manager.restore(None, np.zeros(3)).tolist() == [1, 1, 1]
         manager.save(2, 0)
     assert [path.name for path in Path("saves").iterdir()] == ["step_2"]
+
+
+def test_process_zero_saves_alone_and_every_process_restores():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    code = """
+import os, time, jax, numpy as np
+from vibe_rl.checkpoint import list_steps, load_checkpoint, save_checkpoint
+from vibe_rl.errors import UsageError
+
+address = os.environ["ADDRESS"]
+jax.distributed.initialize(
+    address, 2, int(os.environ["PROCESS"]),
+    coordinator_bind_address=address, cluster_detection_method="deactivate",
+)
+try:
+    save_checkpoint("saves", np.arange(3), step=1)
+except UsageError as error:
+    print(error)
+while not list_steps("saves"):
+    time.sleep(0.05)
+print(load_checkpoint("saves", np.zeros(3, int)))
+"""
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(
+            lambda process: python(code, ADDRESS=address, PROCESS=process, JAX_PLATFORMS="cpu"),
+            "01",
+        )
+    assert first.stdout.endswith("[0 1 2]\n"), first.stderr
+    assert second.stdout.endswith("this is process 1.\n[0 1 2]\n"), second.stderr
 
 
 def test_the_template_decides_the_devices():

@@ -263,7 +263,11 @@ def _close_at_exit(reference: "weakref.ref[CheckpointManager]") -> None:
         try:
             manager.close()
         except Exception as error:  # Raising here would skip the remaining exit hooks.
-            logging.getLogger("vibe_rl").error("%s", error)
+            logging.getLogger("vibe_rl").error(
+                "A checkpoint in %s was lost at exit (%s). Close the manager before exiting.",
+                manager.directory,
+                error,
+            )
 
 
 def initialize_checkpoint_dir(

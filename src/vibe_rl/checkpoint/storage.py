@@ -35,6 +35,9 @@ class Snapshot:
 def capture(
     pytree: Any, metrics: Mapping[str, Any] | None, metadata: Mapping[str, Any] | None
 ) -> Snapshot:
+    if process := jax.process_index():
+        # Anywhere else Orbax reports success and writes no arrays.
+        raise UsageError(f"Only JAX process 0 can save a checkpoint; this is process {process}.")
     index, arrays = leaves.snapshot(pytree)
     stored = {}
     for number, (name, array) in enumerate(arrays.items()):
