@@ -1,6 +1,6 @@
 """The exceptions that the library raises on purpose."""
 
-__all__ = ["Interrupted", "NonFiniteError", "StorageError", "UsageError"]
+__all__ = ["Interrupted", "NonFiniteError", "RunExistsError", "StorageError", "UsageError"]
 
 
 class UsageError(ValueError):
@@ -21,3 +21,7 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+class RunExistsError(UsageError, FileExistsError):
+    """A new run was asked for where there already is one."""

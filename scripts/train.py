@@ -1,0 +1,8 @@
+"""The same as `vibe-rl train`."""
+
+import sys
+
+from vibe_rl.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,0 +1,48 @@
+"""Targets and losses on plain arrays, free of networks."""
+
+import jax
+import jax.numpy as jnp
+
+from vibe_rl.nn.distributions import pick
+
+
+def td_target(
+    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: float
+) -> jax.Array:
+    """r + gamma V(s'), where only a termination makes V(s') zero. A time limit does not."""
+    return reward + gamma * jnp.where(terminated, 0.0, next_value)
+
+
+def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:
+    """Advantages [T, N] from one-step errors: A[t] = error[t] + decay A[t+1] within an episode.
+
+    `decay` is gamma times lambda (Schulman et al. 2016). Both kinds of ending stop the sum.
+    """
+
+    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        error, end = step
+        advantage = error + decay * jnp.where(end, 0.0, later)
+        return advantage, advantage
+
+    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+
+
+def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array) -> jax.Array:
+    """-min(ratio A, clip(ratio, 1 - e, 1 + e) A) for each sample (Schulman et al. 2017)."""
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1.0 - clip, 1.0 + clip) * advantage)
+
+
+def value_loss(
+    value: jax.Array, old_value: jax.Array, target: jax.Array, clip: float | None
+) -> jax.Array:
+    """Half the squared error. With `clip`, moving further than that from `old_value` gains nothing."""
+    error = (value - target) ** 2
+    if clip is not None:
+        held = old_value + jnp.clip(value - old_value, -clip, clip)
+        error = jnp.maximum(error, (held - target) ** 2)
+    return 0.5 * error
+
+
+def double_q_value(online_q: jax.Array, target_q: jax.Array) -> jax.Array:
+    """The target network's value of the online network's best action (van Hasselt et al. 2016)."""
+    return pick(target_q, jnp.argmax(online_q, axis=1))

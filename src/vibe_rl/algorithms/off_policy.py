@@ -1,0 +1,121 @@
+"""What DQN and SAC share: store the rollout, then take the gradient steps that have come due."""
+
+import abc
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vibe_rl.algorithms.base import Agent, merge_time
+from vibe_rl.algorithms.replay import Replay
+from vibe_rl.errors import UsageError
+from vibe_rl.nn.mlp import MLP
+from vibe_rl.nn.normalizers import RunningMoments
+from vibe_rl.spaces import action_spec, array_spec
+from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
+
+# Rows and step counters are int32, and two of them get added.
+MAX_COUNT = 2**30
+
+
+class OffPolicy(NamedTuple):
+    network: MLP
+    normalizer: RunningMoments | None
+    epsilon: jax.Array  # The chance of a uniformly random action.
+
+
+class OffPolicyLearner(NamedTuple):
+    training: PyTree  # The algorithm's own optimisers and further networks.
+    replay: Replay  # Raw observations, so that samples always meet the current statistics.
+    credit: jax.Array  # Environment steps since the last multiple of `train_freq`.
+
+
+class OffPolicyAgent(Agent):
+    """Takes `gradient_steps` steps for every `train_freq` environment steps, at any `num_envs`."""
+
+    # The names of the values that `learn` returns.
+    losses: ClassVar[tuple[str, ...]]
+
+    @abc.abstractmethod
+    def init_networks(self, key: jax.Array) -> tuple[MLP, PyTree]:
+        """The acting network, and the rest of what `learn` works on."""
+
+    @abc.abstractmethod
+    def learn(
+        self,
+        network: MLP,
+        training: PyTree,
+        batch: Transition,
+        key: jax.Array,
+        clock: Clock,
+        starts_burst: jax.Array,
+    ) -> tuple[MLP, PyTree, jax.Array]:
+        """One gradient step on a batch of network inputs."""
+
+    @abc.abstractmethod
+    def read_gauges(self, state: AgentState) -> Metrics: ...
+
+    def exploration(self, step: jax.Array) -> jax.Array:
+        """The chance of a random action once the warm-up is over."""
+        return jnp.zeros_like(step)
+
+    @property
+    def rollout_steps(self) -> int:
+        return max(1, self.config.train_freq // self.task.num_envs)
+
+    @property
+    def min_budget(self) -> int:
+        return max(super().min_budget, self.config.batch_size)
+
+    def check(self) -> None:
+        if self.task.buffer_size < self.min_budget:
+            raise UsageError(
+                f"runner.buffer_size is {self.task.buffer_size}, which cannot hold one batch. "
+                f"Raise it to {self.min_budget} or more."
+            )
+
+    def init(self, key: jax.Array) -> AgentState:
+        network, training = self.init_networks(key)
+        obs, action = array_spec(self.task.observation_space), action_spec(self.task.action_space)
+        reward, flag = jnp.float32(0), jnp.bool(False)
+        item = Transition(obs, action, reward, obs, flag, flag)  # type: ignore[arg-type]
+        replay = Replay.create(item, self.task.buffer_size)
+        policy = OffPolicy(network, self.new_normalizer(), self._epsilon(jnp.float32(0)))
+        return AgentState(policy, OffPolicyLearner(training, replay, jnp.int32(0)))
+
+    def update(
+        self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
+    ) -> tuple[AgentState, Metrics]:
+        config, flat = self.config, merge_time(rollout)
+        replay = state.learner.replay.add(flat)
+        normalizer = self.observe(state.policy.normalizer, flat.obs)
+        bursts, credit = jnp.divmod(state.learner.credit + len(flat.reward), config.train_freq)
+        warm = clock.step >= float(self.task.warmup_steps)
+        updates = jnp.where(warm, bursts * config.gradient_steps, 0)
+
+        def step(index: jax.Array, carry: PyTree) -> PyTree:
+            network, training, totals = carry
+            sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
+            batch = replay.sample(sample_key, config.batch_size)
+            batch = batch._replace(
+                obs=self.inputs(normalizer, batch.obs),
+                next_obs=self.inputs(normalizer, batch.next_obs),
+            )
+            starts_burst = index % config.gradient_steps == 0
+            network, training, losses = self.learn(
+                network, training, batch, learn_key, clock, starts_burst
+            )
+            return network, training, totals + losses
+
+        # A traced count covers the warm-up with no branch, and compiles once for any length.
+        totals = jnp.zeros(len(self.losses), jnp.float32)
+        network, training, totals = jax.lax.fori_loop(
+            0, updates, step, (state.policy.network, state.learner.training, totals)
+        )
+        policy = OffPolicy(network, normalizer, self._epsilon(clock.step))
+        state = AgentState(policy, OffPolicyLearner(training, replay, credit))
+        metrics = dict(zip(self.losses, totals / jnp.maximum(updates, 1), strict=True))
+        return state, {**metrics, **self.read_gauges(state), "updates": updates}
+
+    def _epsilon(self, step: jax.Array) -> jax.Array:
+        return jnp.where(step < float(self.task.warmup_steps), 1.0, self.exploration(step))

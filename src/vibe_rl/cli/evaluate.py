@@ -1,0 +1,87 @@
+"""The `eval` command."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vibe_rl.arguments import Parser
+from vibe_rl.configs.flags import parse_env_kwargs
+from vibe_rl.env import make
+from vibe_rl.errors import NonFiniteError, UsageError
+from vibe_rl.policy.file import policy_file, read_policy
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.evaluator import Evaluator
+from vibe_rl.runner.host_env import HostEnv, open_env
+from vibe_rl.runner.plan import check_same_spaces
+from vibe_rl.runner.video import Camera
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    parser = Parser(
+        prog=prog,
+        description="Play greedy episodes. By default they are those of the run's own evaluation.",
+    )
+    add = parser.add_argument
+    add("source", metavar="RUN_OR_POLICY", help="a run directory or a policy file")
+    add("--episodes", metavar="N", help="how many to play")
+    add("--seed", metavar="N", help="chooses the episodes")
+    add("--max-steps", metavar="N", help="where to cut an episode")
+    add("--env-id", metavar="ID", help="play on another environment with the same spaces")
+    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
+        help="options for the environment")  # fmt: skip
+    add("--video", action="store_true", help="also film one episode")
+    add("--json", action="store_true", help="print the result as JSON")
+    known = parser.parse_args(args)
+
+    path = policy_file(known.source)
+    agent, weights, origin = read_policy(path)
+    episodes = _number(known.episodes, "--episodes", "eval_episodes", origin.eval_episodes)
+    seed = _number(known.seed, "--seed", "seed", origin.seed)
+    max_steps = _number(known.max_steps, "--max-steps", "eval_max_steps", origin.eval_max_steps)
+    env_id = known.env_id or origin.env_id
+    if not env_id:
+        raise UsageError(f"{path} was trained on an environment object. Name one with --env-id.")
+    options = origin.env_kwargs if env_id == origin.env_id else {}
+
+    # What an environment prints must not mix with the result.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
+        env = open_env(*make(env_id, **options | parse_env_kwargs(known.env_kwargs)))
+        if isinstance(env, HostEnv):
+            stack.callback(env.close)
+        check_same_spaces(agent.task, env, env_id, "the policy")
+        camera = Camera(env, agent, seed) if known.video else None
+        score = Evaluator(env, agent, episodes=episodes, max_steps=max_steps, seed=seed)(weights)
+        if not math.isfinite(score.mean_return):
+            raise NonFiniteError(f"A reward from {env_id} was a NaN or an infinity.")
+        result = {**score._asdict(), "episodes": episodes}
+        if camera is not None:
+            result["video"] = str(_video_path(path, origin.step))
+            camera.record(weights, Path(result["video"]))
+
+    if known.json:
+        print(json.dumps(result))
+        return
+    print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
+    print(f"length: {score.mean_length:.1f}")
+    if camera is not None:
+        print(f"video:  {result['video']}")
+
+
+def _number(text: str | None, flag: str, field: str, default: Any) -> Any:
+    """A flag's value, held to the limits of the `RunnerConfig` field that it stands for."""
+    try:
+        return getattr(RunnerConfig(**{field: default if text is None else text}), field)
+    except UsageError as error:
+        raise UsageError(str(error).replace(f"runner.{field}", flag)) from None
+
+
+def _video_path(policy: Path, step: int) -> Path:
+    """In the run's videos if the policy is part of a run, and otherwise in ./videos."""
+    in_run = policy.absolute().parent.name == "artifacts"
+    root = policy.parent.parent if policy.parent.name else Path("..")
+    return RunDir.at(root if in_run else ".").video_path(step)

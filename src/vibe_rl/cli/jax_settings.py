@@ -1,0 +1,23 @@
+"""Process-wide JAX settings, which suit a command but are not a library's to change."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+
+def apply_jax_settings() -> None:
+    """Set variables that JAX reads on import. Any that the user has set stays as it is."""
+    if "jax" in sys.modules:  # Another program has called `main`, and the process is its own.
+        return
+    # Handing each small call to another thread costs more than the call, on a CPU.
+    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # With no writable home, go without.
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vibe_rl" / "jax"
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(cache, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))

@@ -1,0 +1,33 @@
+"""The `resume` command."""
+
+from collections.abc import Sequence
+
+from vibe_rl.arguments import Parser
+from vibe_rl.cli.train import print_result
+from vibe_rl.configs.flags import split_settings
+from vibe_rl.configs.overrides import override, resolve
+from vibe_rl.errors import UsageError
+from vibe_rl.run_dir import RunDir
+from vibe_rl.training import run_training
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s RUN [--runner.total_timesteps N] [--runner.FIELD VALUE]",
+        description="Continue a run from its latest checkpoint. A larger budget extends it. "
+        "Intervals and outputs may change; settings that shape the training may not.",
+    )
+    parser.add_argument("run", metavar="RUN", help="a run directory")
+    rest, settings = split_settings(args, presets=False)
+    run = RunDir.at(parser.parse_args(rest).run)
+    if not run.config_path.is_file():
+        raise UsageError(f"{run} is not a run directory: it has no config.json.")
+    name, config = resolve(None, [run.load_config()])
+    if not config.env_id:
+        raise UsageError(
+            f"{run} was trained on an environment object. Repeat its vibe_rl.train call with "
+            "overrides={'runner.resume': True}."
+        )
+    config = override(config, {**settings, "runner.resume": True}, scale=False)
+    print_result(run_training(name, config, run, bar=True), config.runner.eval_episodes)

@@ -1,0 +1,148 @@
+"""Reads a config from command-line arguments."""
+
+import argparse
+import dataclasses
+import json
+import re
+import sys
+import typing
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vibe_rl.arguments import Parser
+from vibe_rl.configs.overrides import dotted, resolve
+from vibe_rl.configs.presets import PRESETS
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.errors import UsageError
+from vibe_rl.options import Options, field_types
+from vibe_rl.run_dir import read_config
+
+_SETTING = re.compile(r"--(algo|runner)\.(no[-_])?([^=]*)(?:=(.*))?", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+class TrainRequest(NamedTuple):
+    name: str
+    config: TrainConfig
+    run_dir: str | None
+
+
+def cli(args: Sequence[str] | None = None) -> TrainConfig:
+    """The config that `args`, or else `sys.argv`, describes. A mistake prints and exits 2."""
+    try:
+        return parse_train(sys.argv[1:] if args is None else args, prog=None).config
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s [PRESET] [options] [--algo.FIELD VALUE] [--runner.FIELD VALUE]",
+        description="Train an agent. Flags win over files, and files over the preset.",
+        add_help=False,
+    )
+    add = parser.add_argument
+    add("preset", nargs="?", metavar="PRESET", help="where the settings start from")
+    add("-h", "--help", action="store_true", help="after a preset, also lists its settings")
+    add("--env-id", metavar="ID", help="a built-in or Gymnasium id, or module:Id")
+    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
+        help="options for the environment")  # fmt: skip
+    add("--config", action="append", default=[], metavar="FILE",
+        help="a JSON file, such as a run's config.json; may be repeated")  # fmt: skip
+    add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
+
+    rest, settings = split_settings(args)
+    known = parser.parse_args(rest)
+    if known.env_id is not None:
+        settings["env_id"] = known.env_id
+    settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
+    if known.help and not (known.preset or known.config):
+        presets = (f"  {name:<16}{summary}" for name, (summary, _) in PRESETS.items())
+        _show_help(parser, "presets:\n" + "\n".join(presets))
+    name, config = resolve(known.preset, [*map(read_config, known.config), settings])
+    if known.help:
+        _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
+    return TrainRequest(name, config, known.run_dir)
+
+
+def split_settings(
+    args: Sequence[str], *, presets: bool = True
+) -> tuple[list[str], dict[str, Any]]:
+    """Take out `--algo.*` and `--runner.*`, which depend on the preset. Values stay text.
+
+    A flag takes the words up to the next flag, or up to the preset's name if that comes later.
+    """
+    rest: list[str] = []
+    words: dict[str, list[str]] = {}
+    current: list[str] | None = None
+    for word in args:
+        if match := _SETTING.fullmatch(word):
+            section, negated, field, value = match.groups()
+            current = words[f"{section}.{field}"] = ["false"] if negated else []
+            current += [] if value is None else [value]
+            current = None if negated or value is not None else current
+        elif word.startswith("--") or word == "-h" or (presets and word in PRESETS):
+            presets = presets and word not in PRESETS
+            rest.append(word)
+            current = None
+        else:
+            (rest if current is None else current).append(word)
+    return rest, {key: _joined(key, values) for key, values in words.items()}
+
+
+def parse_env_kwargs(pairs: Sequence[str]) -> dict[str, Any]:
+    """`key=value` words. A value is a number, true, false, none, JSON, or else text."""
+    options = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--env-kwargs takes key=value, as in size=7, but got {pair!r}.")
+        options[name] = _guess(name, text)
+    return options
+
+
+def describe(config: Options) -> str:
+    """A config's flags, with their values and help."""
+    lines = [f"{config.section} settings:"]
+    for field in dataclasses.fields(config):
+        kind = field_types(type(config))[field.name]
+        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
+        value = getattr(config, field.name)
+        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        shown = shown.lower() if value is None or isinstance(value, bool) else shown
+        flag = f"  --{config.section}.{field.name} {shown}"
+        hint = f" ({', '.join(choices)})" if choices else ""
+        lines.append(f"{flag:<39} {field.metadata['help']}{hint}")
+    return "\n".join(lines)
+
+
+def _joined(key: str, values: list[str]) -> str:
+    if values:
+        return " ".join(values)
+    section, field = next(iter(dotted({key: None}))).split(".", 1)
+    for _, config in PRESETS.values():
+        if field_types(type(getattr(config, section))).get(field, bool) is not bool:
+            raise UsageError(f"--{key} needs a value.")
+    return "true"
+
+
+def _guess(name: str, text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        if _NUMBER.fullmatch(text):
+            number = float(text)
+            if "." in text or not number.is_integer():
+                return number
+            return int(number) if "e" in text.lower() else int(text)
+        return json.loads(text) if text.startswith(("[", "{", '"')) else text
+    except (ValueError, RecursionError):
+        raise UsageError(f"--env-kwargs {name} is not a valid number or JSON: {text:.60}") from None
+
+
+def _show_help(parser: argparse.ArgumentParser, more: str) -> typing.NoReturn:
+    print(f"{parser.format_help()}\n{more}")
+    raise SystemExit(0)

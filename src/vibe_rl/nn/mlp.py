@@ -1,0 +1,62 @@
+"""A multilayer perceptron whose only leaves are arrays."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+Activation = Literal["tanh", "relu", "silu"]
+
+_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+
+
+class Dense(eqx.Module):
+    weight: jax.Array  # [inputs, outputs]
+    bias: jax.Array  # [outputs]
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x @ self.weight + self.bias[None]
+
+
+class MLP(eqx.Module):
+    """Maps a batch [B, inputs] to [B, outputs]."""
+
+    layers: tuple[Dense, ...]
+    activation: Activation = eqx.field(static=True)
+    activate_output: bool = eqx.field(static=True, default=False)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for number, layer in enumerate(self.layers, start=1):
+            x = layer(x)
+            if number < len(self.layers) or self.activate_output:
+                x = _ACTIVATIONS[self.activation](x)
+        return x
+
+
+def orthogonal_mlp(
+    sizes: Sequence[int], activation: Activation, *, output_gain: float | None, key: jax.Array
+) -> MLP:
+    """Orthogonal weights and zero biases. With no `output_gain`, every layer is a hidden one."""
+    layers = []
+    for index, shape in enumerate(itertools.pairwise(sizes)):
+        gain = output_gain if output_gain and index == len(sizes) - 2 else math.sqrt(2)
+        initialise = jax.nn.initializers.orthogonal(gain)
+        weight = initialise(jax.random.fold_in(key, index), shape, jnp.float32)
+        layers.append(Dense(weight, jnp.zeros(shape[1], jnp.float32)))
+    return MLP(tuple(layers), activation, activate_output=output_gain is None)
+
+
+def uniform_mlp(sizes: Sequence[int], activation: Activation, *, key: jax.Array) -> MLP:
+    """Weights and biases drawn uniformly within ±1/√inputs."""
+    layers = []
+    for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
+        limit = inputs**-0.5
+        values = jax.random.uniform(
+            jax.random.fold_in(key, index), (inputs + 1, outputs), jnp.float32, -limit, limit
+        )
+        layers.append(Dense(values[:-1], values[-1]))
+    return MLP(tuple(layers), activation)

@@ -1,0 +1,60 @@
+"""Running statistics for observations and rewards."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+CLIP = 10.0
+_EPSILON = 1e-8
+
+
+class RunningMoments(NamedTuple):
+    """The mean and variance of every sample so far."""
+
+    mean: jax.Array
+    var: jax.Array
+    samples: jax.Array
+
+    @classmethod
+    def create(cls, shape: tuple[int, ...]) -> Self:
+        zeros = jnp.zeros(shape, jnp.float32)
+        return cls(zeros, zeros + 1.0, jnp.zeros((), jnp.float32))
+
+    def update(self, batch: jax.Array) -> "RunningMoments":
+        """Merge in a batch [B, ...] by the pairwise rule of Chan, Golub and LeVeque (1979)."""
+        samples = self.samples + batch.shape[0]
+        share = batch.shape[0] / samples
+        shift = batch.mean(axis=0) - self.mean
+        var = self.var + share * (batch.var(axis=0) - self.var) + share * (1.0 - share) * shift**2
+        return RunningMoments(self.mean + share * shift, var, samples)
+
+    def normalize(self, batch: jax.Array) -> jax.Array:
+        scale = jax.lax.rsqrt(self.var + _EPSILON)
+        return jnp.clip((batch - self.mean[None]) * scale[None], -CLIP, CLIP)
+
+
+class RewardScaler(NamedTuple):
+    """Divides rewards by the standard deviation of the discounted return (Engstrom et al. 2020)."""
+
+    returns: jax.Array  # [N], the discounted return so far of each unfinished episode.
+    moments: RunningMoments
+
+    @classmethod
+    def create(cls, num_envs: int) -> Self:
+        return cls(jnp.zeros(num_envs, jnp.float32), RunningMoments.create(()))
+
+    def scale(
+        self, rewards: jax.Array, ended: jax.Array, gamma: float
+    ) -> tuple["RewardScaler", jax.Array]:
+        """Take in a rollout's rewards [T, N], and return them scaled."""
+
+        def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            reward, end = step
+            total = gamma * total + reward
+            return jnp.where(end, 0.0, total), total
+
+        returns, history = jax.lax.scan(add, self.returns, (rewards, ended))
+        moments = self.moments.update(history.ravel())
+        scaled = jnp.clip(rewards * jax.lax.rsqrt(moments.var + _EPSILON), -CLIP, CLIP)
+        return RewardScaler(returns, moments), scaled

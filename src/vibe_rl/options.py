@@ -1,0 +1,150 @@
+"""Typed, checked configuration fields.
+
+Every value reaches a config through `convert`, whether it comes from Python, a file or a flag.
+"""
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import os
+import re
+import types
+import typing
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from typing import Any, ClassVar, Literal, TypeVar
+
+from vibe_rl.errors import UsageError
+
+T = TypeVar("T")
+
+MAX_INTEGER = 2**63 - 1
+MAX_FLOAT = 3.4e38  # Training computes in float32.
+MAX_TUPLE_LENGTH = 64
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+
+def option(
+    default: T,
+    help: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> T:
+    """A dataclass field with a line of help and a range. A tuple's range holds for each item."""
+    limits = {"above": above, "at_least": at_least, "at_most": at_most}
+    return dataclasses.field(default=default, metadata={"help": help, **limits})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Base of the config dataclasses: converts and checks every field on construction."""
+
+    section: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        kinds = field_types(type(self))
+        for field in dataclasses.fields(self):
+            name = f"{self.section}.{field.name}"
+            value = convert(getattr(self, field.name), kinds[field.name], name)
+            for item in value if isinstance(value, tuple) else (value,):
+                if item is not None:
+                    _check_range(item, field, name)
+            object.__setattr__(self, field.name, value)
+
+
+@functools.cache
+def field_types(config_class: type) -> dict[str, Any]:
+    """The annotation of each field of a dataclass."""
+    hints = typing.get_type_hints(config_class)
+    return {field.name: hints[field.name] for field in dataclasses.fields(config_class)}
+
+
+def convert(value: Any, kind: Any, name: str) -> Any:
+    """`value`, which may be text, as a `kind`. `name` is for the error message."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        if value is None or (isinstance(value, str) and value.lower() in ("none", "null")):
+            return None
+        return convert(value, arguments[0], name)
+    if origin is Literal:
+        if isinstance(value, str) and value.strip().lower() in arguments:
+            return value.strip().lower()
+        raise _refusal(name, "one of " + ", ".join(arguments), value)
+    if origin is tuple:
+        items = re.findall(r"[^\s,()\[\]]+", value) if isinstance(value, str) else value
+        items = [items] if isinstance(items, numbers.Real) else items
+        if not isinstance(items, list | tuple) or len(items) > MAX_TUPLE_LENGTH:
+            raise _refusal(name, f"a list of at most {MAX_TUPLE_LENGTH} numbers, like 64,64", value)
+        return tuple(convert(item, arguments[0], name) for item in items)
+    return _CONVERTERS[kind](value, name)
+
+
+def suggestion(word: str, choices: Iterable[str], *, listing: bool = True) -> str:
+    """A sentence that offers the closest choice. If none is close, it lists them or is empty."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.75):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from {', '.join(choices)}." if listing else ""
+
+
+def _to_bool(value: Any, name: str) -> bool:
+    text = str(value).strip().lower()
+    if text not in _BOOLEANS:
+        raise _refusal(name, "true or false", value)
+    return _BOOLEANS[text]
+
+
+def _to_int(value: Any, name: str) -> int:
+    try:
+        # Decimal reads 1e6 and 1_000_000, and keeps digits that a float would round.
+        number = Decimal(str(value))
+    except (InvalidOperation, ValueError):
+        raise _refusal(name, "a whole number", value) from None
+    if not number.is_finite() or number != number.to_integral_value():
+        raise _refusal(name, "a whole number", value)
+    if number.copy_abs() > MAX_INTEGER:
+        raise _refusal(name, "a whole number below 2**63", value)
+    return int(number)
+
+
+def _to_float(value: Any, name: str) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) <= MAX_FLOAT:
+        raise _refusal(name, "a finite number", value)
+    return number
+
+
+def _to_str(value: Any, name: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise _refusal(name, "text", value)
+    return os.fspath(value)
+
+
+_CONVERTERS = {bool: _to_bool, int: _to_int, float: _to_float, str: _to_str}
+
+
+def _check_range(value: Any, field: dataclasses.Field, name: str) -> None:
+    above, low, high = (field.metadata.get(key) for key in ("above", "at_least", "at_most"))
+    if (
+        (above is not None and value <= above)
+        or (low is not None and value < low)
+        or (high is not None and value > high)
+    ):
+        limits = (("above", above), ("at least", low), ("at most", high))
+        wanted = " and ".join(f"{word} {limit}" for word, limit in limits if limit is not None)
+        raise _refusal(name, wanted, value)
+
+
+def _refusal(name: str, wanted: str, value: Any) -> UsageError:
+    shown = repr(value)
+    shown = shown if len(shown) <= 60 else shown[:57] + "..."
+    return UsageError(f"{name} must be {wanted}, but is {shown}.")

@@ -1,0 +1,131 @@
+"""The policy file: safetensors, with one JSON record in its header. Nothing is pickled."""
+
+import dataclasses
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from vibe_rl.algorithms.base import Agent, Task
+from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.errors import UsageError
+from vibe_rl.files import write_atomically
+from vibe_rl.options import convert, field_types
+from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.run_dir import RunDir
+from vibe_rl.spaces import space_from_json, space_to_json
+from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
+
+FORMAT_VERSION = 1
+_RECORD = "vibe_rl"
+_MAX_SPACE_SIZE = 2**26
+
+
+def write_policy(
+    path: str | os.PathLike[str], agent: Agent, weights: PyTree, origin: Origin
+) -> None:
+    record = {
+        "algorithm": algorithm_of(agent.config).name,
+        "algo": dataclasses.asdict(agent.config),
+        "observation_space": space_to_json(agent.task.observation_space),
+        "action_space": space_to_json(agent.task.action_space),
+        "origin": dataclasses.asdict(origin),
+    }
+    tensors = {name: np.array(leaf, order="C") for name, leaf in _by_name(weights).items()}
+    header = {"format_version": str(FORMAT_VERSION), _RECORD: json.dumps(record)}
+    write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Load a policy file, or the final policy of a run directory."""
+    return Policy(*read_policy(policy_file(path)))
+
+
+def policy_file(path: str | os.PathLike[str]) -> Path:
+    """`path` itself, or the policy of the run that it names."""
+    run = RunDir.at(path)
+    if not run.root.exists():
+        raise UsageError(f"There is no run or policy file at {run}.")
+    if not run.root.is_dir():
+        return run.root
+    if run.policy_path.exists():
+        return run.policy_path
+    if run.best_policy_path.exists():
+        log.warning("%s has not finished. Using its best policy so far.", run)
+        return run.best_policy_path
+    fix = "Finish it with vibe-rl resume." if run.has_run() else "It is not a run directory."
+    raise UsageError(f"{run} holds no policy. {fix}")
+
+
+def read_policy(path: Path) -> tuple[Agent, PyTree, Origin]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if _RECORD not in header:
+                raise ValueError("vibe-rl did not write it")
+            if (version := int(header["format_version"])) > FORMAT_VERSION:
+                raise ValueError(
+                    f"its format version {version} is newer than {FORMAT_VERSION}. Upgrade vibe-rl"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        record = json.loads(header[_RECORD])
+        agent = _agent(record)
+        return agent, _weights(agent, tensors), _origin(record["origin"])
+    except safetensors.SafetensorError as error:
+        problem = f"it is damaged, or not a safetensors file ({error})"
+    except KeyError as error:
+        problem = f"its header lacks {error}"
+    except (OSError, ValueError, TypeError, AssertionError, RecursionError) as error:
+        problem = str(error).rstrip(".")
+    raise UsageError(f"Cannot read the policy {path}: {problem}.")
+
+
+def _agent(record: dict[str, Any]) -> Agent:
+    algorithm = algorithm_named(record["algorithm"])
+    spaces = record["observation_space"], record["action_space"]
+    for space in spaces:
+        if (
+            np.prod(space["shape"] if "shape" in space else space["n"], dtype=float)
+            > _MAX_SPACE_SIZE
+        ):
+            raise ValueError(f"a space has more than {_MAX_SPACE_SIZE:,} entries")
+    task = Task(space_from_json(spaces[0]), space_from_json(spaces[1]))
+    return algorithm.agent(algorithm.config(**record["algo"]), task)
+
+
+def _origin(record: dict[str, Any]) -> Origin:
+    kinds = field_types(Origin)
+    plain = {
+        name: convert(record[name], kinds[name], name) for name in kinds.keys() - {"env_kwargs"}
+    }
+    return Origin(env_kwargs=dict(record["env_kwargs"]), **plain)
+
+
+def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
+    like = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32)).policy
+    wanted = _by_name(like)
+    if odd := sorted(wanted.keys() ^ tensors.keys()):
+        raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unknown'}")
+    for name, leaf in wanted.items():
+        found = tensors[name]
+        if (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
+            raise ValueError(
+                f"the tensor {name} is {found.dtype}{list(found.shape)}, "
+                f"not {leaf.dtype}{list(leaf.shape)}"
+            )
+        if not np.isfinite(found).all():
+            raise ValueError(f"the tensor {name} holds a NaN or an infinity")
+    return jax.tree.structure(like).unflatten(tensors[name] for name in wanted)
+
+
+def _by_name(tree: PyTree) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}

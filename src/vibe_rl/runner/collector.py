@@ -1,0 +1,98 @@
+"""What the driver asks of a collector, and what the two collectors share."""
+
+import enum
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vibe_rl.types import AgentState, Clock, PyTree, Transition
+
+# An `info` entry with one of these names is logged as `info_<name>`.
+_ROW_KEYS = (
+    *("step", "wall_time", "sps", "episodes", "episode_return", "episode_length"),
+    *("eval_return", "eval_return_std", "eval_length"),
+)
+
+
+class RunState(NamedTuple):
+    """All that changes in a run, apart from the iteration count. Keys derive from that count."""
+
+    agent: AgentState
+    envs: PyTree  # None for Gymnasium environments, whose state is out of reach.
+
+
+class Fault(enum.IntEnum):
+    """Where a NaN or an infinity first appeared."""
+
+    NONE = 0
+    OBSERVATION = 1
+    ACTION = 2
+    REWARD = 3
+
+
+class Report(NamedTuple):
+    """What happened in a chunk, on the host. Steps count from the start of the chunk."""
+
+    metrics: dict[str, np.ndarray]  # One value for each iteration.
+    episode_steps: np.ndarray  # When each episode ended, in order.
+    episodes: dict[str, np.ndarray]  # Return, length and info of each; NaN where one has none.
+    fault: tuple[int, Fault] | None
+
+
+class Collector(Protocol):
+    max_iterations: int  # The most that one call of `advance` takes.
+
+    def initial_state(self) -> RunState: ...
+
+    def resume(self, state: RunState, iteration: int) -> RunState:
+        """Get ready to continue from a restored state."""
+
+    def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
+        """Collect and update `count` times. This consumes `state`."""
+
+
+def counter(iteration: int) -> np.ndarray:
+    """A 64-bit count as [high, low], because JAX's integers have 32 bits."""
+    return np.array(divmod(iteration, 2**32), np.uint32)
+
+
+def later(count: jax.Array, offset: jax.Array) -> jax.Array:
+    """A `counter` plus a small offset."""
+    low = count[1] + offset.astype(jnp.uint32)
+    return jnp.stack([count[0] + (low < count[1]), low])
+
+
+def iteration_keys(key: jax.Array, count: jax.Array) -> jax.Array:
+    """The keys for collecting and for updating. They do not depend on how chunks are cut."""
+    return jax.random.split(jax.random.fold_in(key ^ count[0], count[1]))
+
+
+def clock_at(count: jax.Array, batch: int, iterations: jax.Array) -> Clock:
+    done = count[0].astype(jnp.float32) * 2.0**32 + count[1].astype(jnp.float32)
+    return Clock(step=(done + 1.0) * float(batch), progress=done / iterations)
+
+
+def faults(rollout: Transition, xp: Any) -> Any:
+    """A `Fault` for each step [T, N], in the order of cause and effect. `xp` is np or jnp."""
+
+    def bad(x: Any) -> Any:
+        return ~xp.isfinite(x).reshape(*rollout.reward.shape, -1).all(axis=2)
+
+    code = xp.where(bad(rollout.reward), Fault.REWARD.value, Fault.NONE.value)
+    code = xp.where(bad(rollout.next_obs), Fault.OBSERVATION.value, code)
+    code = xp.where(bad(rollout.action), Fault.ACTION.value, code)
+    return xp.where(bad(rollout.obs), Fault.OBSERVATION.value, code)
+
+
+def first_fault(codes: np.ndarray) -> tuple[int, Fault] | None:
+    """The step and kind of the earliest fault in `codes` [T, N]."""
+    if not codes.any():
+        return None
+    time, env = np.argwhere(codes)[0].tolist()
+    return (time + 1) * codes.shape[1], Fault(int(codes[time, env]))
+
+
+def info_key(name: str, metrics: Any) -> str:
+    return f"info_{name}" if name in _ROW_KEYS or name in metrics else name

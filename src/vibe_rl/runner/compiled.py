@@ -1,0 +1,162 @@
+"""The collector for JAX environments: many iterations in one compiled loop."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.runner.collector import (
+    Report,
+    RunState,
+    clock_at,
+    counter,
+    faults,
+    first_fault,
+    info_key,
+    iteration_keys,
+    later,
+)
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.seeding import Stream, stream_key
+from vibe_rl.spaces import ActionDecoder
+from vibe_rl.types import Metrics, PyTree, Transition
+
+# The environment steps that a chunk's report holds: about a second's worth, in a few megabytes.
+_REPORT_STEPS = {"cpu": 2**18}
+_REPORT_STEPS_ELSEWHERE = 2**22
+_MAX_ITERATIONS = 2**13
+
+
+class EnvBatch(NamedTuple):
+    obs: jax.Array
+    state: PyTree
+    episode_return: jax.Array  # Of the unfinished episodes.
+    episode_length: jax.Array
+
+
+class Endings(NamedTuple):
+    """The episodes that ended in a rollout, [T, N]. Elsewhere `episode_length` is 0."""
+
+    episode_return: jax.Array
+    episode_length: jax.Array
+    info: dict[str, jax.Array]
+
+
+class CompiledCollector:
+    def __init__(self, env: JaxEnv, agent: Agent, *, seed: int, iterations: int) -> None:
+        self._env, self._agent, self._seed = env, agent, seed
+        self._decode = ActionDecoder(env.action_space)
+        self._num_envs = agent.task.num_envs
+        self._batch = agent.rollout_steps * self._num_envs
+        room = _REPORT_STEPS.get(jax.default_backend(), _REPORT_STEPS_ELSEWHERE)
+        self.max_iterations = min(max(room // self._batch, 1), _MAX_ITERATIONS)
+        # Arguments, not constants: another seed, budget or learning rate is the same program.
+        self._settings = jax.device_put(
+            (agent, stream_key(seed, Stream.TRAIN), np.float32(iterations))
+        )
+        self._chunk = jax.jit(self._run_chunk, donate_argnums=0)
+
+    def initial_state(self) -> RunState:
+        @jax.jit
+        def create(agent: Agent, agent_key: jax.Array, reset_key: jax.Array) -> RunState:
+            obs, state = jax.vmap(self._env.reset)(jax.random.split(reset_key, self._num_envs))
+            zeros = jnp.zeros(self._num_envs, jnp.int32)
+            envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros)
+            return RunState(agent.init(agent_key), envs)
+
+        keys = (stream_key(self._seed, stream) for stream in (Stream.AGENT, Stream.RESET))
+        return create(self._agent, *keys)
+
+    def resume(self, state: RunState, iteration: int) -> RunState:
+        return state
+
+    def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
+        state, records = self._chunk(state, *self._settings, counter(iteration), np.int32(count))
+        metrics, endings, codes = jax.tree.map(lambda x: x[:count], jax.device_get(records))
+        ended = np.flatnonzero(endings.episode_length)
+        columns = {
+            "episode_return": endings.episode_return,
+            "episode_length": endings.episode_length,
+            **{info_key(name, metrics): values for name, values in endings.info.items()},
+        }
+        episodes = {name: values.ravel()[ended] for name, values in columns.items()}
+        steps = (ended // self._num_envs + 1) * self._num_envs
+        fault = first_fault(codes.reshape(-1, self._num_envs))
+        return state, Report(metrics, steps, episodes, fault)
+
+    def collect(
+        self, agent: Agent, policy: PyTree, envs: EnvBatch, key: jax.Array
+    ) -> tuple[EnvBatch, Transition, Endings]:
+        """One rollout [T, N]."""
+
+        def step(envs: EnvBatch, keys: jax.Array) -> tuple[EnvBatch, tuple[Transition, Endings]]:
+            action = agent.act(policy, envs.obs, keys[0])
+            step_keys = jax.random.split(keys[1], self._num_envs)
+            new = jax.vmap(self._env.step)(step_keys, envs.state, self._decode(action))
+            done = new.terminated | new.truncated
+            if new.final_obs is None:
+                next_obs, (obs, state) = new.obs, self._reset(done, (new.obs, new.state), keys[2])
+            else:
+                next_obs, obs, state = new.final_obs, new.obs, new.state
+            total, length = envs.episode_return + new.reward, envs.episode_length + 1
+            return (
+                EnvBatch(obs, state, jnp.where(done, 0.0, total), jnp.where(done, 0, length)),
+                (
+                    Transition(
+                        envs.obs, action, new.reward, next_obs, new.terminated, new.truncated
+                    ),
+                    Endings(total, jnp.where(done, length, 0), new.info),
+                ),
+            )
+
+        keys = jax.random.split(key, (agent.rollout_steps, 3))
+        envs, (rollout, endings) = jax.lax.scan(step, envs, keys)
+        return envs, rollout, endings
+
+    def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
+        def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(done.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
+
+        def reset() -> PyTree:
+            fresh = jax.vmap(self._env.reset)(jax.random.split(key, self._num_envs))
+            return jax.tree.map(choose, fresh, current)
+
+        if jax.default_backend() != "cpu":  # There, a branch costs a round trip to the host.
+            return reset()
+        return jax.lax.cond(done.any(), reset, lambda: current)
+
+    def _run_chunk(
+        self,
+        state: RunState,
+        agent: Agent,
+        key: jax.Array,
+        iterations: jax.Array,
+        start: jax.Array,
+        count: jax.Array,
+    ) -> tuple[RunState, tuple[Metrics, Endings, jax.Array]]:
+        @jax.jit  # Traced once, for both its shapes and the loop.
+        def iterate(state: RunState, now: jax.Array) -> tuple[RunState, PyTree]:
+            collect_key, update_key = iteration_keys(key, now)
+            envs, rollout, endings = self.collect(
+                agent, state.agent.policy, state.envs, collect_key
+            )
+            clock = clock_at(now, self._batch, iterations)
+            learned, metrics = agent.update(state.agent, rollout, update_key, clock)
+            codes = faults(rollout, jnp).astype(jnp.int8)
+            return RunState(learned, envs), (metrics, endings, codes)
+
+        def body(index: jax.Array, carry: tuple[RunState, PyTree]) -> tuple[RunState, PyTree]:
+            state, record = iterate(carry[0], later(start, index))
+
+            def write(rows: jax.Array, row: jax.Array) -> jax.Array:
+                return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0)
+
+            return state, jax.tree.map(write, carry[1], record)
+
+        records = jax.tree.map(
+            lambda x: jnp.zeros((self.max_iterations, *x.shape), x.dtype),
+            iterate.eval_shape(state, start)[1],
+        )
+        return jax.lax.fori_loop(0, count, body, (state, records))

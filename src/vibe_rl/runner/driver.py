@@ -1,0 +1,205 @@
+"""The one training loop. It runs chunks of iterations, and does the host's work between them."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from vibe_rl.checkpoint import list_steps
+from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
+from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.runner.collector import Fault, Report, RunState
+from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.log_book import LogBook, Row
+from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.plan import Plan
+from vibe_rl.runner.recovery import Snapshot
+from vibe_rl.runner.signals import stop_requests
+from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
+
+# Told of every chunk: the step that it reached, its report and the rows that it added to the log.
+Observer = Callable[[int, Report, list[Row]], None]
+
+_CHUNK_SECONDS = 1.0
+_DIVERGED = "Try a lower learning rate, or normalise observations and rewards."
+_SOURCES = {
+    Fault.OBSERVATION: "an observation. Check the environment.",
+    Fault.REWARD: "a reward. Check the environment.",
+    Fault.ACTION: f"an action, after the loss diverged. {_DIVERGED}",
+}
+
+
+class Outcome(NamedTuple):
+    state: RunState
+    steps: int
+    evaluation: EvalMetrics
+
+
+def drive(plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> Outcome:
+    """Train to the end of the budget."""
+    try:
+        with stop_requests(listen=outputs.checkpoint_dir is not None) as stop, outputs:
+            run = _Run(plan, outputs, observers)
+            count = 1  # Until a chunk has been timed.
+            while run.position.iteration < plan.iterations:
+                count = run.chunk(count)
+                if stop.received and run.position.iteration < plan.iterations:
+                    run.save()
+                    outputs.wait()
+                    raise Interrupted(
+                        f"Stopped by {stop.received.name} and saved at step {run.step:,}. "
+                        f"Continue with: {outputs.how_to_resume()}",
+                        stop.received,
+                    )
+            return run.finish()
+    except StorageError as error:
+        if outputs.checkpoint_dir is None:
+            raise
+        raise StorageError(
+            f"{error} What was saved before is intact. Once the disk can be written, "
+            f"continue with: {outputs.how_to_resume()}"
+        ) from error
+
+
+class _Run:
+    def __init__(self, plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> None:
+        self._plan, self._outputs, self._observers = plan, outputs, observers
+
+        def fresh() -> Snapshot:
+            state = plan.collector.initial_state()
+            return Snapshot(state, _host_copy(state.agent.policy))
+
+        (self._state, self._best_policy), self.position = outputs.start(fresh)
+        self._saved_step = self.step
+        if outputs.run is not None:
+            log.info(
+                "Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run
+            )
+        if 0 < self.position.iteration < plan.iterations:
+            log.info("Resuming at step %s.", f"{self.step:,}")
+            self._state = plan.collector.resume(self._state, self.position.iteration)
+        elif self.position.iteration:
+            log.info("The run has spent its budget. Raise runner.total_timesteps to extend it.")
+        self._book = LogBook(
+            batch=plan.batch, interval=plan.runner.log_interval, gauges=plan.agent.gauges
+        )
+        self._book.window = self.position.window
+        self._origin = time.monotonic() - self.position.elapsed
+
+    @property
+    def step(self) -> int:
+        return self.position.iteration * self._plan.batch
+
+    def chunk(self, count: int) -> int:
+        """Run at most `count` iterations, then evaluate, log and save. Return the next count."""
+        plan, runner, position, start = self._plan, self._plan.runner, self.position, self.step
+        saving = self._outputs.checkpoint_dir is not None
+        save_every = (runner.checkpoint_interval, runner.keep_period or 0) if saving else (0, 0)
+        stops = [(start // every + 1) * every for every in (plan.eval_every, *save_every) if every]
+        end = min([plan.iterations, *(-(-stop // plan.batch) for stop in stops)])
+        count = min(count, end - position.iteration, plan.collector.max_iterations)
+
+        began = time.monotonic()
+        self._state, report = plan.collector.advance(self._state, position.iteration, count)
+        ended = time.monotonic()
+        self._check_finite(report, count)
+        position.iteration += count
+
+        def crossed(interval: int) -> bool:
+            return interval > 0 and self.step // interval > start // interval
+
+        last = position.iteration == plan.iterations
+        evaluation = self._evaluate() if last or crossed(plan.eval_every) else None
+        self._log(report, start, ended - self._origin, evaluation)
+        if last or position.best_step == self.step or any(map(crossed, save_every)):
+            self.save(keep=crossed(save_every[1]))
+        return max(1, int(count * _CHUNK_SECONDS / max(ended - began, 1e-6)))
+
+    def save(self, *, keep: bool = False) -> None:
+        if self._saved_step != self.step:
+            self.position.window = self._book.window
+            snapshot = Snapshot(self._state, self._best_policy)
+            self._outputs.write_checkpoint(snapshot, self.position, keep=keep)
+            self._saved_step = self.step
+
+    def finish(self) -> Outcome:
+        if self.position.evaluated_step != self.step:  # The budget was lowered to a checkpoint.
+            self._evaluate()
+        run = self._outputs.run
+        # A final policy on disk tells `resume` that the last checkpoint is there too.
+        self._outputs.wait()
+        self._outputs.write_policy(self._state.agent.policy, self.step)
+        if run is not None and self._plan.runner.plot:
+            _plot(self._outputs)
+        return Outcome(self._state, self.step, EvalMetrics(**self.position.evaluation or {}))
+
+    def _evaluate(self) -> Row:
+        policy, position = self._state.agent.policy, self.position
+        result = self._plan.evaluator(policy)
+        if not math.isfinite(result.mean_return):
+            raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
+        position.evaluation, position.evaluated_step = result._asdict(), self.step
+        if position.best_return is None or result.mean_return > position.best_return:
+            position.best_return, position.best_step = result.mean_return, self.step
+            self._best_policy = _host_copy(policy)
+            self._outputs.write_policy(policy, self.step, best=True)
+        self._outputs.write_video(policy, self.step)
+        return {
+            "eval_return": result.mean_return,
+            "eval_return_std": result.std_return,
+            "eval_length": result.mean_length,
+        }
+
+    def _log(self, report: Report, start: int, now: float, closing: Row | None) -> None:
+        position = self.position
+        rows = self._book.rows(report, start, (position.elapsed, now), closing)
+        position.elapsed = now
+        if rows:
+            self._outputs.write_rows(rows)
+            position.logged_step = rows[-1]["step"]
+        for observer in self._observers:
+            observer(self.step, report, rows)
+
+    def _check_finite(self, report: Report, count: int) -> None:
+        """Raise for the earliest NaN or infinity, so that nothing after it is logged or saved."""
+        batch, found = self._plan.batch, []
+        if report.fault is not None:
+            found.append((report.fault[0], _SOURCES[report.fault[1]]))
+        for name in sorted(report.metrics, key=lambda name: "loss" not in name):
+            if len(bad := np.flatnonzero(~np.isfinite(report.metrics[name]))):
+                found.append(((int(bad[0]) + 1) * batch, f"the loss ({name}). {_DIVERGED}"))
+        if not all(
+            np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(self._state.agent.policy)
+        ):
+            found.append((count * batch, f"the weights, after the loss diverged. {_DIVERGED}"))
+        if found:
+            offset, source = min(found, key=lambda item: item[0])
+            raise self._non_finite(self.step + offset, source)
+
+    def _non_finite(self, step: int, source: str) -> NonFiniteError:
+        message = f"At step {step:,}, a NaN or an infinity appeared in {source}"
+        self._outputs.wait()
+        directory = self._outputs.checkpoint_dir
+        if directory is not None and (steps := list_steps(directory)):
+            message += f" The last good checkpoint is step {steps[-1]:,}, in {directory}."
+        return NonFiniteError(message)
+
+
+def _host_copy(tree: PyTree) -> PyTree:
+    """A copy that survives the donation of `tree` to the next chunk."""
+    return jax.tree.map(np.array, tree)
+
+
+def _plot(outputs: Outputs) -> None:
+    assert outputs.run is not None
+    path = outputs.run.artifacts / "reward_curve.png"
+    try:
+        plot_reward_curve(outputs.run.root, save_path=path)
+    except UsageError:  # No training episode has ended, but every run has an evaluation.
+        plot_reward_curve(outputs.run.root, y_key="eval_return", save_path=path)

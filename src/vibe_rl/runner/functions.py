@@ -1,0 +1,165 @@
+"""`train_ppo`, `train_dqn` and `train_sac`: the driver for an environment and two configs."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
+from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.errors import UsageError
+from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.collector import Report
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.driver import Observer, Outcome, drive
+from vibe_rl.runner.log_book import Row
+from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.plan import Plan, planned
+from vibe_rl.runner.progress import log_lines
+from vibe_rl.seeding import Stream, stream_key
+from vibe_rl.spaces import flat_size
+from vibe_rl.types import AgentState, PyTree
+
+RunPath = str | os.PathLike[str] | None
+
+
+class PPOTrainState(eqx.Module):
+    """Where PPO ended, as a pytree. The environment's fields are None for Gymnasium."""
+
+    agent_state: AgentState
+    env_state: PyTree
+    env_obs: jax.Array | None
+    rng: jax.Array  # The key from which every iteration's keys derive.
+    _agent: tuple[type[Agent], AlgorithmConfig, Any] = eqx.field(static=True, repr=False)
+
+    @property
+    def policy(self) -> Policy:
+        kind, config, task = self._agent
+        return Policy(kind(config, task), self.agent_state.policy, Origin())
+
+
+class PPOMetricsHistory(NamedTuple):
+    """One value for each update of this call."""
+
+    total_loss: jax.Array
+    actor_loss: jax.Array
+    critic_loss: jax.Array
+    entropy: jax.Array
+    approx_kl: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class OffPolicyResult:
+    """The returns and log rows are those of this call."""
+
+    agent_state: AgentState = dataclasses.field(repr=False)
+    episode_returns: list[float] = dataclasses.field(repr=False)
+    metrics_log: list[Row] = dataclasses.field(repr=False)
+    policy: Policy
+
+
+def train_ppo(
+    env: Any,
+    env_params: Any = None,
+    *,
+    ppo_config: PPOConfig | None = None,
+    runner_config: RunnerConfig | None = None,
+    run_dir: RunPath = None,
+) -> tuple[PPOTrainState, PPOMetricsHistory]:
+    """Train PPO on a JAX environment, or a Gymnasium environment, vector or factory."""
+    history = {name: [np.zeros(0, np.float32)] for name in PPOMetricsHistory._fields}
+
+    def keep(step: int, report: Report, rows: list[Row]) -> None:
+        for name, parts in history.items():
+            parts.append(report.metrics[name].copy())
+
+    algo = _checked(ppo_config, PPOConfig, "ppo_config")
+    plan, outcome = _train(env, env_params, algo, runner_config, run_dir, keep)
+    agent_state, envs = outcome.state
+    state = PPOTrainState(
+        agent_state,
+        env_state=None if envs is None else envs.state,
+        env_obs=None if envs is None else envs.obs,
+        rng=jnp.asarray(stream_key(plan.runner.seed, Stream.TRAIN)),
+        _agent=(type(plan.agent), algo, plan.agent.task),
+    )
+    return state, PPOMetricsHistory(*(jnp.asarray(np.concatenate(x)) for x in history.values()))
+
+
+def train_dqn(
+    env: Any,
+    env_params: Any = None,
+    *,
+    dqn_config: DQNConfig | None = None,
+    runner_config: RunnerConfig | None = None,
+    run_dir: RunPath = None,
+) -> OffPolicyResult:
+    """Train DQN on a JAX environment, or a Gymnasium environment, vector or factory."""
+    algo = _checked(dqn_config, DQNConfig, "dqn_config")
+    return _train_off_policy(env, env_params, algo, runner_config, run_dir)
+
+
+def train_sac(
+    env: Any,
+    env_params: Any = None,
+    *,
+    sac_config: SACConfig | None = None,
+    runner_config: RunnerConfig | None = None,
+    run_dir: RunPath = None,
+    action_dim: int | None = None,
+) -> OffPolicyResult:
+    """Train SAC. `action_dim` is only checked: the size and bounds come from the action space."""
+    algo = _checked(sac_config, SACConfig, "sac_config")
+    return _train_off_policy(env, env_params, algo, runner_config, run_dir, action_dim)
+
+
+def _train_off_policy(
+    env: Any,
+    params: Any,
+    algo: AlgorithmConfig,
+    runner: RunnerConfig | None,
+    run_dir: RunPath,
+    action_dim: int | None = None,
+) -> OffPolicyResult:
+    returns: list[float] = []
+    log: list[Row] = []
+
+    def keep(step: int, report: Report, rows: list[Row]) -> None:
+        returns.extend(np.asarray(report.episodes.get("episode_return", ())).tolist())
+        log.extend(rows)
+
+    plan, outcome = _train(env, params, algo, runner, run_dir, keep, action_dim)
+    policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
+    return OffPolicyResult(outcome.state.agent, returns, log, policy)
+
+
+def _train(
+    env: Any,
+    params: Any,
+    algo: AlgorithmConfig,
+    runner_config: RunnerConfig | None,
+    run_dir: RunPath,
+    observer: Observer,
+    action_dim: int | None = None,
+) -> tuple[Plan, Outcome]:
+    runner = _checked(runner_config, RunnerConfig, "runner_config")
+    with planned((env, params), algo, runner) as plan:
+        size = flat_size(plan.agent.task.action_space)
+        if action_dim not in (None, size):
+            raise UsageError(f"action_dim is {action_dim}, but actions have {size} entries.")
+        run = None if run_dir is None else RunDir.at(run_dir)
+        checkpoints = None if runner.checkpoint_dir is None else Path(runner.checkpoint_dir)
+        observers = [observer, log_lines(plan.iterations * plan.batch)]
+        return plan, drive(plan, Outputs(plan, run, checkpoints), observers)
+
+
+def _checked(config: Any, kind: type, name: str) -> Any:
+    if config is not None and not isinstance(config, kind):
+        raise UsageError(f"{name} must be a {kind.__name__}, but is a {type(config).__name__}.")
+    return kind() if config is None else config

@@ -1,0 +1,189 @@
+"""The collector for Gymnasium environments: a Python loop around compiled `act` and `update`."""
+
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.env.pools import Pool
+from vibe_rl.runner.collector import (
+    Report,
+    RunState,
+    clock_at,
+    counter,
+    faults,
+    first_fault,
+    info_key,
+    iteration_keys,
+    later,
+)
+from vibe_rl.seeding import Stream, stream_key, stream_seeds
+from vibe_rl.spaces import ActionDecoder, array_spec
+from vibe_rl.types import AgentState, Transition
+
+log = logging.getLogger("vibe_rl")
+
+Leaves = list[jax.Array]
+Ending = tuple[int, dict[str, float]]
+
+
+class HostCollector:
+    """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
+
+    max_iterations = 2**13
+
+    def __init__(self, pool: Pool, agent: Agent, *, seed: int, iterations: int) -> None:
+        self._pool, self._agent, self._seed = pool, agent, seed
+        self._decode = ActionDecoder(pool.action_space)
+        self._obs_dtype = array_spec(pool.observation_space).dtype
+        self._steps = agent.rollout_steps
+        self._batch = self._steps * pool.num_envs
+        self._key = stream_key(seed, Stream.TRAIN)
+        self._settings = jax.device_put((jax.tree.leaves(agent), self._key, np.float32(iterations)))
+        self._init = jax.jit(lambda agent, key: agent.init(key))
+        shapes = self._init.eval_shape(agent, self._key)
+        self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
+        self._act = jax.jit(self._act_flat)
+        self._update = jax.jit(self._update_flat, donate_argnums=(0, 1))
+        self._first_key = jax.jit(lambda key, now: iteration_keys(key, now)[0])
+        self._metric_names: list[str] = []
+        self._restart(0)
+
+    def initial_state(self) -> RunState:
+        return RunState(self._init(self._agent, stream_key(self._seed, Stream.AGENT)), None)
+
+    def resume(self, state: RunState, iteration: int) -> RunState:
+        log.info(
+            "Gymnasium environments cannot be saved: they start new episodes, and the unfinished "
+            "ones count as truncated."
+        )
+        self._restart(iteration)
+        return RunState(self._agent.cut_episodes(state.agent), None)
+
+    def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
+        policy, learner = map(jax.tree.leaves, state.agent)
+        now = jax.device_put(counter(iteration))
+        key = self._first_key(self._key, now)
+        rows, endings, fault = [], [], None
+        for index in range(count):
+            rollout, ended = self.collect(policy, key)
+            endings += [(index * self._batch + step, values) for step, values in ended]
+            if fault := first_fault(faults(rollout, np)):
+                fault = index * self._batch + fault[0], fault[1]
+                break
+            policy, learner, now, key, row = self._update(
+                policy, learner, rollout, now, *self._settings
+            )
+            rows.append(row)
+
+        table = np.array([np.asarray(row) for row in rows], np.float32)
+        metrics = dict(zip(self._metric_names, table.T, strict=True)) if rows else {}
+        names = dict.fromkeys(name for _, values in endings for name in values)
+        episodes = {
+            name: np.array([values.get(name, np.nan) for _, values in endings]) for name in names
+        }
+        steps = np.array([step for step, _ in endings], np.int64)
+        state = RunState(self._unflatten(policy, learner), None)
+        named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
+        named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
+        return state, Report(metrics, steps, named, fault)
+
+    def collect(self, policy: Leaves, key: jax.Array) -> tuple[Transition, list[Ending]]:
+        """One rollout [T, N], and the episodes that ended in it."""
+        count, steps = self._pool.num_envs, self._steps
+        rows: list[tuple[Any, ...]] = []
+        endings: list[Ending] = []
+        skipped: dict[int, np.ndarray] = {}
+        skips, length = np.zeros(count, int), steps
+        while len(rows) < length:
+            obs = self._obs.astype(self._obs_dtype, copy=False)
+            result, key = self._act(policy, obs, key)
+            action = np.asarray(result)
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
+                # No environment ever receives it. The caller finds the fault in this last row.
+                never = np.zeros(count, bool)
+                rows.append((obs, action, np.zeros(count), obs, never, never))
+                return self._stacked(rows), endings
+            new = self._pool.step(self._decode(action))
+            self._obs = new.obs
+            self._returns += new.reward
+            self._lengths += 1
+            if new.resetting is not None:
+                self._returns[new.resetting] = self._lengths[new.resetting] = 0
+                skipped[len(rows)] = new.resetting
+                skips += new.resetting
+                length = steps + skips.max()
+            rows.append((obs, action, new.reward, new.next_obs, new.terminated, new.truncated))
+            for env, info in new.endings.items():
+                values = {f"info:{name}": value for name, value in info.items()}
+                totals = {
+                    "episode_return": self._returns[env],
+                    "episode_length": self._lengths[env],
+                }
+                endings.append((min(len(rows), steps) * count, totals | values))
+                self._returns[env] = self._lengths[env] = 0
+        rollout = self._stacked(rows)
+        return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
+
+    def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
+        dtypes = (self._obs_dtype, None, np.float32, self._obs_dtype, bool, bool)
+        columns: Any = map(np.array, zip(*rows, strict=True), dtypes)
+        return Transition(*columns)
+
+    def _restart(self, iteration: int) -> None:
+        count = self._pool.num_envs
+        self._obs = self._pool.reset(
+            stream_seeds(self._seed, Stream.RESET, count, iteration=iteration)
+        )
+        self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
+
+    def _unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
+        return AgentState(
+            self._policy_tree.unflatten(policy), self._learner_tree.unflatten(learner)
+        )
+
+    def _act_flat(self, policy: Leaves, obs: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+        key, act_key = jax.random.split(key)
+        return self._agent.act(self._policy_tree.unflatten(policy), obs, act_key), key
+
+    def _update_flat(
+        self,
+        policy: Leaves,
+        learner: Leaves,
+        rollout: Transition,
+        now: jax.Array,
+        hyperparameters: Leaves,
+        key: jax.Array,
+        iterations: jax.Array,
+    ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, jax.Array]:
+        """Also returns the next iteration's count and key, which saves two calls."""
+        agent = jax.tree.structure(self._agent).unflatten(hyperparameters)
+        state, metrics = agent.update(
+            self._unflatten(policy, learner),
+            rollout,
+            iteration_keys(key, now)[1],
+            clock_at(now, self._batch, iterations),
+        )
+        self._metric_names = sorted(metrics)
+        row = jax.numpy.array([metrics[name] for name in self._metric_names], np.float32)
+        now = later(now, jax.numpy.int32(1))
+        policy, learner = map(jax.tree.leaves, state)
+        return policy, learner, now, iteration_keys(key, now)[0], row
+
+
+def _without_resets(rollout: Transition, skipped: dict[int, np.ndarray], steps: int) -> Transition:
+    """Each environment's first `steps` real transitions.
+
+    A vector environment that resets in the next step cannot be held still, so while the others
+    catch up, some environments run ahead. Their surplus is left out, which cuts their episodes.
+    """
+    is_reset = np.zeros(rollout.reward.shape, bool)
+    for row, resetting in skipped.items():
+        is_reset[row] = resetting
+    rows = np.argsort(is_reset, axis=0, kind="stable")[:steps]
+    envs = np.arange(rows.shape[1])
+    kept: Any = Transition(*(column[rows, envs] for column in rollout))
+    kept.truncated[-1] |= ((~is_reset).sum(axis=0) > steps) & ~kept.terminated[-1]
+    return kept

@@ -1,0 +1,84 @@
+"""The ways in which a user can hand over an environment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from vibe_rl.env.base import is_jax_env, missing_methods
+from vibe_rl.env.pools import LocalPool, Pool
+from vibe_rl.env.vector_pool import SubprocessPool, VectorPool
+from vibe_rl.env.wrappers import AutoResetWrapper
+from vibe_rl.errors import UsageError
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.spaces import checked_space
+
+
+class HostEnv:
+    """A Gymnasium environment or vector of them, and the factory that can make more, if any.
+
+    `close` closes what the factory made. An instance from the user stays open.
+    """
+
+    def __init__(self, first: gymnasium.Env | VectorEnv, factory: Callable[..., Any] | None):
+        self.first, self.factory = first, factory
+        self._first_pool = _pool_of(first)
+        self._first_in_use = False
+        self._opened: list[Pool] = [] if factory is None else [self._first_pool]
+        self.observation_space = checked_space(self._first_pool.observation_space, "observation")
+        self.action_space = checked_space(self._first_pool.action_space, "action")
+        self.time_limit: int | None = getattr(first.spec, "max_episode_steps", None)
+        # The number of environments, where the caller has no say in it.
+        free = factory is not None and isinstance(first, gymnasium.Env)
+        self.fixed_count = None if free else self._first_pool.num_envs
+
+    def pool(self, count: int, *, subprocesses: bool = False) -> Pool:
+        """`count` new environments, or `fixed_count`. Without a factory, always the same ones."""
+        if self.factory is None:
+            return self._first_pool
+        pool: Pool
+        if subprocesses and self.fixed_count is None:
+            pool = SubprocessPool(self.factory, count)
+        elif self.fixed_count is None:
+            reused = [] if self._first_in_use else [self.first]
+            envs: list[Any] = [*reused, *(self.factory() for _ in range(count - len(reused)))]
+            if any(env is self.first for env in envs[len(reused) :]):
+                raise UsageError(
+                    "The factory returns the same environment each time. Make it build a new one, "
+                    "or pass the environment itself."
+                )
+            if reused:
+                self._opened.remove(self._first_pool)
+            pool, self._first_in_use = LocalPool(envs), True
+        elif self._first_in_use:
+            pool = _pool_of(self.factory())
+        else:
+            self._first_in_use = True
+            return self._first_pool
+        self._opened.append(pool)
+        return pool
+
+    def close(self) -> None:
+        while self._opened:
+            self._opened.pop().close()
+
+
+def open_env(env: Any, params: Any = None) -> JaxEnv | HostEnv:
+    """Take a JAX environment, a Gymnasium environment or vector, or a factory of any of them."""
+    env = env.env if type(env) is AutoResetWrapper else env
+    factory = None
+    if callable(env) and not is_jax_env(env) and not isinstance(env, gymnasium.Env | VectorEnv):
+        factory, env = env, env()
+    if is_jax_env(env):
+        return JaxEnv(env, params)
+    if isinstance(env, gymnasium.Env | VectorEnv):
+        return HostEnv(env, factory)
+    raise UsageError(
+        f"The environment is a {type(env).__name__}, which is not a gymnasium.Env or VectorEnv, "
+        f"and lacks a JAX environment's {', '.join(missing_methods(env))}."
+    )
+
+
+def _pool_of(env: gymnasium.Env | VectorEnv) -> Pool:
+    return VectorPool(env) if isinstance(env, VectorEnv) else LocalPool([env])

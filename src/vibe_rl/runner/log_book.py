@@ -1,0 +1,106 @@
+"""Turns reports into log rows. The rows do not depend on where chunks were cut."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from vibe_rl.runner.collector import Report
+
+Row = dict[str, Any]
+
+# With more episodes than this between two log points, one row holds their means.
+MAX_EPISODE_ROWS = 200
+
+
+@dataclasses.dataclass
+class Window:
+    """What has happened since the last log point. It is plain JSON, so checkpoints can hold it."""
+
+    episodes: int = 0
+    episode_rows: list[Row] = dataclasses.field(default_factory=list)
+    episode_sums: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    metric_sums: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+
+
+class LogBook:
+    def __init__(self, *, batch: int, interval: int, gauges: tuple[str, ...]) -> None:
+        self._batch, self._interval, self._gauges = batch, interval, gauges
+        self.window = Window()
+
+    def rows(
+        self, report: Report, start: int, times: tuple[float, float], closing: Row | None
+    ) -> list[Row]:
+        """The rows of a chunk that began at step `start` and took from `times[0]` to `times[1]`.
+
+        `closing` makes the chunk's end a log point, and is added to that row.
+        """
+        count = len(report.metrics.get("updates", ()))
+        if count == 0:
+            return []
+        steps = start + self._batch * np.arange(count + 1)
+        points = set((np.flatnonzero(np.diff(steps // self._interval)) + 1).tolist())
+        points |= set() if closing is None else {count}
+        sps = count * self._batch / max(times[1] - times[0], 1e-9)
+
+        def stamp(step: int) -> Row:
+            return {"step": step, "wall_time": round(times[0] + (step - start) / sps, 4)}
+
+        rows, done = [], 0
+        for end in sorted(points | {count}):
+            self._add_episodes(report, start, done * self._batch, end * self._batch, stamp)
+            self._add_metrics(report, done, end)
+            done = end
+            if end in points:
+                gauges = {name: _short(report.metrics[name][end - 1]) for name in self._gauges}
+                row = stamp(int(steps[end])) | self._means() | gauges | {"sps": round(sps, 1)}
+                rows += [*self.window.episode_rows, row | (closing or {} if end == count else {})]
+                self.window = Window()
+        return rows
+
+    def _add_episodes(self, report: Report, start: int, after: int, until: int, stamp: Any) -> None:
+        low, high = np.searchsorted(report.episode_steps, (after, until), side="right").tolist()
+        if low == high:
+            return
+        window = self.window
+        window.episodes += high - low
+        columns = {name: values[low:high] for name, values in report.episodes.items()}
+        for name, values in columns.items():
+            _add(window.episode_sums, name, values[np.isfinite(values)])
+        if window.episodes > MAX_EPISODE_ROWS:
+            window.episode_rows = []
+            return
+        lists = [values.tolist() for values in columns.values()]
+        for step, *values in zip(report.episode_steps[low:high].tolist(), *lists, strict=True):
+            row = stamp(start + step)
+            for name, value in zip(columns, values, strict=True):
+                if math.isfinite(value):
+                    row[name] = int(value) if name == "episode_length" else _short(value)
+            window.episode_rows.append(row)
+
+    def _add_metrics(self, report: Report, low: int, high: int) -> None:
+        trained = report.metrics["updates"][low:high] > 0
+        for name, values in report.metrics.items():
+            if name != "updates" and name not in self._gauges:
+                _add(self.window.metric_sums, name, values[low:high][trained])
+
+    def _means(self) -> Row:
+        window = self.window
+        merged = window.episodes > MAX_EPISODE_ROWS
+        sums = (window.episode_sums if merged else {}) | window.metric_sums
+        means = {name: _short(total / count) for name, (total, count) in sums.items()}
+        return means | ({"episodes": window.episodes} if merged else {})
+
+
+def _add(sums: dict[str, list[float]], name: str, values: np.ndarray) -> None:
+    if len(values):
+        total, count = sums.get(name, (0.0, 0))
+        # One by one: `sum` adds in pairs, so its rounding would depend on the chunks.
+        total = np.add.accumulate(np.concatenate([[total], values], dtype=np.float64))[-1]
+        sums[name] = [float(total), count + len(values)]
+
+
+def _short(value: float) -> float:
+    """Rounded to the seven digits that float32 holds."""
+    return float(f"{value:.7g}")

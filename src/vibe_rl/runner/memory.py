@@ -1,0 +1,60 @@
+"""Refuses a run that cannot fit in memory, before anything is allocated."""
+
+import contextlib
+import math
+from pathlib import Path
+
+import jax
+import numpy as np
+import psutil
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.off_policy import MAX_COUNT
+from vibe_rl.errors import UsageError
+from vibe_rl.spaces import flat_size
+from vibe_rl.types import PyTree
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def check_memory(agent: Agent) -> None:
+    """The estimate is a lower bound, so a run that is refused could not have worked."""
+    task, hidden = agent.task, agent.config.hidden_sizes
+    limit, inputs = memory_limit(), flat_size(task.observation_space)
+
+    def check(size: int, what: str, fix: str) -> None:
+        if size > limit:
+            raise UsageError(
+                f"{what} needs {size / 2**30:,.1f} GiB, but there is only "
+                f"{limit / 2**30:,.1f} GiB of memory. Lower {fix}."
+            )
+
+    # These two come first because `init` cannot even be traced with absurd shapes.
+    weights = sum(a * b for a, b in zip((inputs, *hidden), hidden, strict=False))
+    check(12 * weights, f"A network with algo.hidden_sizes {hidden}", "it")
+    check(
+        4 * agent.min_budget * (inputs + max(hidden, default=0)),
+        f"A batch of {agent.min_budget:,} steps",
+        "the number of environments or the size of a batch",
+    )
+    state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32))
+    if hasattr(state.learner, "replay"):
+        check(_bytes(state), f"Replay with runner.buffer_size {task.buffer_size:,}", "it")
+        if task.buffer_size > MAX_COUNT:
+            raise UsageError(f"runner.buffer_size is {task.buffer_size:,}; the most is 2**30.")
+
+
+def memory_limit() -> int:
+    """The bytes that the training device can hold."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    if stats.get("bytes_limit"):
+        return stats["bytes_limit"]
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # No container, or no limit on it.
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _bytes(tree: PyTree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

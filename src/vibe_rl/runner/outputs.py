@@ -1,0 +1,166 @@
+"""The files of a run: its log, policies, videos and checkpoints. Each of them is optional."""
+
+import contextlib
+import functools
+import logging
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from vibe_rl.checkpoint import CheckpointManager, initialize_checkpoint_dir, list_steps
+from vibe_rl.errors import RunExistsError, UsageError
+from vibe_rl.files import exclusive
+from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
+from vibe_rl.policy.file import write_policy
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner import recovery
+from vibe_rl.runner.log_book import Row
+from vibe_rl.runner.plan import Plan
+from vibe_rl.runner.recovery import Position, Snapshot
+from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
+
+
+class Outputs(contextlib.ExitStack):
+    """Entering takes the locks and refuses a clash with an earlier run. `start` begins writing.
+
+    `config` is written as config.json. Without it, that file is the caller's and stays as it is.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        run: RunDir | None,
+        checkpoint_dir: Path | None,
+        config: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self._plan, self._config = plan, config
+        self.run, self.checkpoint_dir = run, checkpoint_dir
+        self._manager: CheckpointManager | None = None
+        self._logger: MetricsLogger | None = None
+        self._resuming = False
+
+    def __enter__(self) -> Self:
+        run, directory, runner = self.run, self.checkpoint_dir, self._plan.runner
+        if runner.resume and directory is None:
+            raise UsageError("runner.resume needs runner.checkpoint_dir.")
+        for name in ("video", "tensorboard", "wandb"):
+            if run is None and getattr(runner, name):
+                raise UsageError(f"runner.{name} needs a run_dir to write to.")
+        with contextlib.ExitStack() as stack:
+            if run is not None:
+                stack.enter_context(exclusive(run.create()))
+                self._check_earlier_run(run)
+            if directory is not None:
+                if run is None or directory.resolve() != run.root.resolve():
+                    stack.enter_context(exclusive(directory))
+                manager, self._resuming = initialize_checkpoint_dir(
+                    directory,
+                    overwrite=runner.overwrite,
+                    resume=runner.resume,
+                    max_to_keep=runner.max_checkpoints,
+                )
+                self._manager = stack.enter_context(manager)
+            self.push(stack.pop_all())
+        return self
+
+    def start(self, fresh: Callable[[], Snapshot]) -> tuple[Snapshot, Position]:
+        """The state to train from, with every file brought back to that moment."""
+        snapshot, position = fresh(), Position()
+        if self._manager is not None and self._resuming:
+            snapshot, position = recovery.restore(self._manager, self._plan, snapshot)
+        if (run := self.run) is None:
+            return snapshot, position
+        if self._plan.runner.overwrite:
+            own = self._config is None and run.config_path.exists() and run.load_config()
+            run.clear()
+            if own:
+                run.save_config(own)
+        if self._config is not None:
+            run.save_config(self._config)
+        if position.log_bytes is not None and (position.log_bytes or run.log_path().exists()):
+            truncate_metrics(run.log_path(), position.log_bytes)
+        if position.best_step is None:
+            run.best_policy_path.unlink(missing_ok=True)
+        else:
+            self.write_policy(snapshot.best_policy, position.best_step, best=True)
+        backends = self._backends(run, position.logged_step + 1)
+        self._logger = self.enter_context(MetricsLogger(run.log_path(), backends=backends))
+        return snapshot, position
+
+    def write_rows(self, rows: list[Row]) -> None:
+        if self._logger is not None:
+            self._logger.write_rows(rows)
+
+    def write_policy(self, weights: PyTree, step: int, *, best: bool = False) -> None:
+        if self.run is not None:
+            path = self.run.best_policy_path if best else self.run.policy_path
+            write_policy(path, self._plan.agent, weights, self._plan.origin(step))
+
+    def write_video(self, weights: PyTree, step: int) -> None:
+        if self.run is not None and self._plan.camera is not None:
+            self._plan.camera.record(weights, self.run.video_path(step))
+
+    def write_checkpoint(self, snapshot: Snapshot, position: Position, *, keep: bool) -> None:
+        """Start a write in the background. The log reaches the disk first."""
+        if self._manager is not None:
+            step = position.iteration * self._plan.batch
+            position.log_bytes = None if self._logger is None else self._logger.sync()
+            metadata = recovery.metadata(self._plan, position)
+            self._manager.save(step, snapshot, metadata=metadata, force=True, keep=keep)
+            if position.best_step == step:
+                self._manager.mark_best(step)
+
+    def wait(self) -> None:
+        if self._manager is not None:
+            self._manager.wait()
+
+    def how_to_resume(self) -> str:
+        if self._config is not None and self._plan.env_id:
+            return f"vibe-rl resume {shlex.quote(str(self.run))}"
+        return "the same call with runner.resume set"
+
+    def _check_earlier_run(self, run: RunDir) -> None:
+        runner = self._plan.runner
+        if runner.overwrite:
+            return
+        if not runner.resume:
+            results = (run.log_path(), run.policy_path)
+            if run.has_run() if self._config else any(path.exists() for path in results):
+                raise RunExistsError(
+                    f"{run} already holds a run. Continue it with runner.resume, replace it with "
+                    "runner.overwrite, or choose another directory."
+                )
+        elif self.checkpoint_dir is not None and not list_steps(self.checkpoint_dir):
+            if run.policy_path.exists():
+                raise UsageError(
+                    f"{run} has finished, but {self.checkpoint_dir} holds no checkpoint to "
+                    "continue from. Restore the checkpoints, or start a new run."
+                )
+            if self._config is not None and run.config_path.exists():
+                recovery.check_unchanged(run.load_config(), self._config, run)
+                log.info("%s has no checkpoint yet, so it starts again from step 0.", run)
+
+    def _backends(self, run: RunDir, first_step: int) -> list[Any]:
+        runner, config = self._plan.runner, self._plan.record()
+        wanted: dict[str, Callable[[], Any]] = {}
+        if runner.tensorboard:
+            purge = first_step if runner.resume else None
+            wanted["TensorBoard"] = functools.partial(
+                TensorBoardBackend, run.logs, purge_step=purge
+            )
+        if runner.wandb:
+            options = {"name": run.root.resolve().name, "allow_val_change": True}
+            wanted["Weights & Biases"] = functools.partial(
+                WandbBackend, runner.wandb_project, config=config, run_dir=run.root, **options
+            )
+        backends = []
+        for name, start in wanted.items():
+            try:
+                backends.append(start())
+            except Exception as error:  # A dashboard is never worth a run.
+                log.warning("Training goes on without %s: %s", name, error)
+        return backends

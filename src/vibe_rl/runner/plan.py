@@ -1,0 +1,163 @@
+"""Everything about a run that can be decided, and refused, before compiling or creating files."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
+from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.checkpoint import list_steps
+from vibe_rl.errors import RunExistsError, UsageError
+from vibe_rl.extras import require
+from vibe_rl.policy.policy import Origin
+from vibe_rl.runner.collector import Collector
+from vibe_rl.runner.compiled import CompiledCollector
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.evaluator import Evaluator
+from vibe_rl.runner.host import HostCollector
+from vibe_rl.runner.host_env import HostEnv, open_env
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.memory import check_memory
+from vibe_rl.runner.video import Camera
+
+log = logging.getLogger("vibe_rl")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    agent: Agent
+    runner: RunnerConfig
+    collector: Collector
+    evaluator: Evaluator
+    camera: Camera | None
+    eval_every: int  # 0 where evaluating would disturb the training environments.
+    env_id: str  # Empty for an environment that was given as an object.
+    env_kwargs: dict[str, Any]
+
+    @property
+    def batch(self) -> int:
+        """The environment steps in one iteration."""
+        return self.agent.rollout_steps * self.agent.task.num_envs
+
+    @property
+    def iterations(self) -> int:
+        return self.runner.total_timesteps // self.batch
+
+    def record(self) -> dict[str, Any]:
+        """The settings, in the form of config.json."""
+        # These two describe one command, not the run. A stored `overwrite` would be a trap.
+        runner = dataclasses.replace(self.runner, resume=False, overwrite=False)
+        return {
+            "algorithm": algorithm_of(self.agent.config).name,
+            "env_id": self.env_id,
+            "env_kwargs": self.env_kwargs,
+            "algo": dataclasses.asdict(self.agent.config),
+            "runner": dataclasses.asdict(runner),
+        }
+
+    def origin(self, step: int) -> Origin:
+        runner = self.runner
+        evaluation = runner.seed, runner.eval_episodes, runner.eval_max_steps
+        return Origin(self.env_id, self.env_kwargs, step, *evaluation)
+
+
+@contextlib.contextmanager
+def planned(
+    env: Any,
+    algo: AlgorithmConfig,
+    runner: RunnerConfig,
+    *,
+    eval_env: Any = None,
+    env_id: str = "",
+    env_kwargs: dict[str, Any] | None = None,
+) -> Iterator[Plan]:
+    """Check the settings against the environment, and keep the environments open meanwhile.
+
+    An environment may come with its params, as a pair.
+    """
+    steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir else []
+    if steps and not (runner.resume or runner.overwrite):
+        raise RunExistsError(
+            f"{runner.checkpoint_dir} already holds checkpoints. Continue from them with "
+            "runner.resume, replace them with runner.overwrite, or choose another directory."
+        )
+    for wanted, extra in ((runner.tensorboard, "tensorboard"), (runner.wandb, "wandb")):
+        if wanted:
+            require(extra, f"runner.{extra}")
+    with contextlib.ExitStack() as stack:
+
+        def opened(env: Any) -> JaxEnv | HostEnv:
+            source = open_env(*env) if isinstance(env, tuple) else open_env(env)
+            if isinstance(source, HostEnv):
+                stack.callback(source.close)
+            return source
+
+        source = opened(env)
+        judge = source if eval_env is None else opened(eval_env)
+        check_same_spaces(source, judge, "eval_env", "the training environment")
+        agent = _agent(source, algo, runner)
+        iterations = _iterations(agent, runner)
+        camera = Camera(judge, agent, runner.seed) if runner.video else None
+
+        collector: Collector
+        if isinstance(source, JaxEnv):
+            collector = CompiledCollector(source, agent, seed=runner.seed, iterations=iterations)
+        else:
+            pool = source.pool(agent.task.num_envs, subprocesses=runner.subprocess_envs)
+            collector = HostCollector(pool, agent, seed=runner.seed, iterations=iterations)
+        evaluator = Evaluator(
+            judge,
+            agent,
+            episodes=runner.eval_episodes,
+            max_steps=runner.eval_max_steps,
+            seed=runner.seed,
+            subprocesses=runner.subprocess_envs,
+        )
+        shared = isinstance(source, HostEnv) and source.factory is None and eval_env in (None, env)
+        if shared and runner.eval_every:
+            log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
+        eval_every = 0 if shared else runner.eval_every
+        yield Plan(
+            agent, runner, collector, evaluator, camera, eval_every, env_id, env_kwargs or {}
+        )
+
+
+def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: str) -> None:
+    """Refuse an environment on which a policy made for `expected` cannot act."""
+    for role in ("observation", "action"):
+        wanted, found = getattr(expected, f"{role}_space"), getattr(env, f"{role}_space")
+        # Observations outside the old bounds still work; actions on another scale do not.
+        alike = role == "observation" and wanted.shape == found.shape != ()
+        if not alike and wanted != found:
+            raise UsageError(f"The {role} space of {name} is {found}, but {owner} has {wanted}.")
+
+
+def _agent(source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig) -> Agent:
+    asked = {"algo.num_envs": getattr(algo, "num_envs", 1), "runner.num_envs": runner.num_envs}
+    count = max(asked.values())
+    if min(asked.values()) not in (1, count):
+        both = " and ".join(f"{name} is {value}" for name, value in asked.items())
+        raise UsageError(f"{both}. Give them the same total, or set one to 1.")
+    if isinstance(source, HostEnv) and source.fixed_count is not None:
+        if runner.subprocess_envs:
+            raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
+        if count not in (1, source.fixed_count):
+            log.info("Using the %d environment(s) given, not %d.", source.fixed_count, count)
+        count = source.fixed_count
+    spaces = source.observation_space, source.action_space
+    task = Task(*spaces, count, runner.buffer_size, runner.warmup_steps)
+    agent = algorithm_of(algo).agent(algo, task)
+    agent.check()
+    return agent
+
+
+def _iterations(agent: Agent, runner: RunnerConfig) -> int:
+    if runner.total_timesteps < agent.min_budget:
+        raise UsageError(
+            f"runner.total_timesteps is {runner.total_timesteps}, which is less than one batch. "
+            f"Raise it to {agent.min_budget} or more."
+        )
+    check_memory(agent)
+    return runner.total_timesteps // (agent.rollout_steps * agent.task.num_envs)

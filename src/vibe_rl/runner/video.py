@@ -1,0 +1,109 @@
+"""Films one greedy episode."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.pools import LocalPool
+from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.extras import require
+from vibe_rl.files import write_atomically
+from vibe_rl.runner.host_env import HostEnv
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.seeding import Stream, stream_key, stream_seeds
+from vibe_rl.spaces import ActionDecoder, array_spec
+from vibe_rl.types import PyTree
+
+MAX_FRAMES = 2_000
+_DEFAULT_FPS = 30
+
+
+class Camera:
+    """Construction checks that the environment can draw itself."""
+
+    def __init__(self, env: JaxEnv | HostEnv, agent: Agent, seed: int) -> None:
+        require("video", "Video")
+        self._env, self._seed = env, seed
+        self._decode = ActionDecoder(env.action_space)
+        self._act = jax.jit(lambda policy, obs: agent.act(policy, obs, None))
+        if isinstance(env, JaxEnv):
+            if not hasattr(env.env, "render"):
+                raise UsageError("Video needs the environment's method render(state, params).")
+            self._fps = getattr(env.env, "render_fps", _DEFAULT_FPS)
+            self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+            return
+        modes = env.first.metadata.get("render_modes", ())
+        by_id = isinstance(env.factory, GymnasiumFactory) and "rgb_array" in modes
+        if isinstance(env.first, gymnasium.vector.VectorEnv) or not (
+            by_id or env.first.render_mode == "rgb_array"
+        ):
+            raise UsageError('Video needs a single environment with the render mode "rgb_array".')
+        self._fps = env.first.metadata.get("render_fps") or _DEFAULT_FPS
+
+    def record(self, policy: PyTree, path: Path) -> None:
+        import imageio.v2 as imageio
+
+        env = self._env
+        frames = self._draw(env, policy) if isinstance(env, JaxEnv) else self._film(env, policy)
+        options: dict[str, Any] = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
+        with tempfile.TemporaryDirectory() as folder, contextlib.closing(frames):
+            draft = Path(folder) / "episode.mp4"
+            try:
+                with imageio.get_writer(draft, fps=self._fps, **options) as writer:
+                    for frame in itertools.islice(frames, MAX_FRAMES):
+                        writer.append_data(_even(np.asarray(frame)))  # type: ignore[attr-defined]
+            except OSError as error:
+                raise StorageError(f"Could not encode {path}: {error}") from error
+            write_atomically(path, draft.read_bytes())
+
+    def _draw(self, env: JaxEnv, policy: PyTree) -> Generator[Any]:
+        key = stream_key(self._seed, Stream.EVALUATE)
+        obs, state = self._reset(key)
+        yield env.env.render(jax.device_get(state), env.params)
+        for time in itertools.count():
+            action = self._actions(policy, np.asarray(obs))[0]
+            new = self._step(jax.random.fold_in(key, time), state, action)
+            obs, state = new.obs, new.state
+            yield env.env.render(jax.device_get(state), env.params)
+            if new.terminated or new.truncated:
+                return
+
+    def _film(self, source: HostEnv, policy: PyTree) -> Generator[Any]:
+        with _drawing_env(source) as env:
+            pool = LocalPool([env])
+            obs = pool.reset(stream_seeds(self._seed, Stream.EVALUATE, 1))[0]
+            yield env.render()
+            ended = False
+            while not ended:
+                obs, _, terminated, truncated, _ = env.step(self._actions(policy, obs)[0])
+                ended = terminated or truncated
+                yield env.render()
+
+    def _actions(self, policy: PyTree, obs: Any) -> np.ndarray:
+        batch = np.asarray(obs, array_spec(self._env.observation_space).dtype)[None]
+        return self._decode(np.asarray(self._act(policy, batch)))
+
+
+@contextlib.contextmanager
+def _drawing_env(source: HostEnv) -> Iterator[Any]:
+    if source.factory is None:
+        yield source.first
+        return
+    options = {"render_mode": "rgb_array"} if isinstance(source.factory, GymnasiumFactory) else {}
+    with source.factory(**options) as env:
+        yield env
+
+
+def _even(frame: np.ndarray) -> np.ndarray:
+    """H.264 needs even sides."""
+    height, width = frame.shape[:2]
+    return np.pad(frame, [(0, height % 2), (0, width % 2), *[(0, 0)] * (frame.ndim - 2)], "edge")

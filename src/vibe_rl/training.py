@@ -1,0 +1,117 @@
+"""`vibe_rl.train`: from a config to a finished run directory."""
+
+import dataclasses
+import functools
+import importlib.metadata
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vibe_rl.configs.overrides import override, resolve, run_name
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env import make
+from vibe_rl.errors import UsageError
+from vibe_rl.metrics import read_metrics
+from vibe_rl.policy import Policy
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.driver import drive
+from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.plan import planned
+from vibe_rl.runner.progress import progress_display
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainResult:
+    policy: Policy
+    run_dir: RunDir
+    steps: int  # The environment steps really taken: the whole batches that fit the budget.
+    evaluation: EvalMetrics  # Of `policy`.
+
+    @functools.cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of the run's log. They are read on first use, as there can be many."""
+        return read_metrics(self.run_dir.log_path())
+
+
+def train(
+    config: TrainConfig | str | Mapping[str, Any],
+    *,
+    env: Any = None,
+    eval_env: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    progress_bar: bool = False,
+) -> TrainResult:
+    """Train an agent, and leave its config, log, checkpoints, policy and curve in a directory.
+
+    Args:
+        config: A `TrainConfig`, a preset's name, or a dict shaped like a run's config.json.
+        env: Takes the place of the config's environment. An id, a JAX environment or an
+            `(env, params)` pair, a Gymnasium environment or `VectorEnv`, or a factory of one.
+        eval_env: The environment to evaluate on, in any of the same forms. A Gymnasium instance
+            needs one for evaluations before the end.
+        overrides: Settings to change, nested or dotted, as in `{"algo.lr": 1e-3}`.
+        run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
+        progress_bar: Draw a bar if standard error is a terminal.
+    """
+    if isinstance(config, TrainConfig):
+        name, config = run_name(config), override(config, overrides or {})
+    elif isinstance(config, str):
+        name, config = resolve(config, [overrides or {}])
+    elif isinstance(config, Mapping):
+        name, config = resolve(None, [config, overrides or {}])
+    else:
+        raise UsageError(
+            f"config must be a TrainConfig, a preset's name or a dict, but is {config!r:.60}."
+        )
+    if isinstance(env, str):
+        config, env = dataclasses.replace(config, env_id=env), None
+        name = run_name(config)
+    elif env is not None:
+        if config.env_kwargs:
+            raise UsageError("env_kwargs need an environment's id, but env is an object.")
+        config = dataclasses.replace(config, env_id="")
+        name = run_name(config)
+    return run_training(name, config, run_dir, env=env, eval_env=eval_env, bar=progress_bar)
+
+
+def run_training(
+    name: str,
+    config: TrainConfig,
+    run_dir: str | os.PathLike[str] | None,
+    *,
+    env: Any = None,
+    eval_env: Any = None,
+    bar: bool,
+) -> TrainResult:
+    runner = config.runner
+    if env is None and not config.env_id:
+        raise UsageError("Name an environment: --env-id CartPole-v1, or env=... in Python.")
+    if runner.resume and run_dir is None and runner.checkpoint_dir is None:
+        raise UsageError(
+            "runner.resume needs the run's directory: --run-dir, or run_dir in Python."
+        )
+    if run_dir is not None and not os.fspath(run_dir):
+        raise UsageError("The run directory's name is empty.")
+    if runner.checkpoint_dir is not None:  # It must mean the same place to a later `resume`.
+        runner = dataclasses.replace(
+            runner, checkpoint_dir=str(Path(runner.checkpoint_dir).absolute())
+        )
+
+    with planned(
+        make(config.env_id, **config.env_kwargs) if env is None else env,
+        config.algo,
+        runner,
+        eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+        env_id=config.env_id,
+        env_kwargs=config.env_kwargs,
+    ) as plan:
+        run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
+        record = {"library_version": importlib.metadata.version("vibe-rl"), **plan.record()}
+        outputs = Outputs(plan, run, Path(runner.checkpoint_dir or run.checkpoints), record)
+        with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
+            outcome = drive(plan, outputs, [progress])
+    policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
+    return TrainResult(policy, run, outcome.steps, outcome.evaluation)

@@ -1,0 +1,31 @@
+"""The data that passes between collectors and agents."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+PyTree = Any
+Metrics = dict[str, jax.Array]
+
+
+class Transition(NamedTuple):
+    """Steps of experience. In a rollout every field starts with the axes [T, N]."""
+
+    obs: PyTree  # Raw, as the environment gave it.
+    action: jax.Array  # On the agent's scale: see `spaces.ActionDecoder`.
+    reward: jax.Array
+    next_obs: PyTree  # At an episode's end, its last observation: never the next episode's first.
+    terminated: jax.Array  # Nothing follows, so the value of `next_obs` is 0.
+    truncated: jax.Array  # The episode was cut short, and `next_obs` keeps its value.
+
+
+class AgentState(NamedTuple):
+    policy: PyTree  # What acting needs: weights and normalisation statistics.
+    learner: PyTree  # What only learning needs: optimiser, targets and replay.
+
+
+class Clock(NamedTuple):
+    """Where a run stands. Derived from an exact count each iteration, so it never drifts."""
+
+    step: jax.Array  # Environment steps, this rollout included.
+    progress: jax.Array  # The share of the budget spent before this rollout, in [0, 1).
