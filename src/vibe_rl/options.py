@@ -5,7 +5,6 @@ Every value reaches a config through `convert`, whether it comes from Python, a 
 
 import dataclasses
 import difflib
-import functools
 import math
 import numbers
 import os
@@ -58,7 +57,6 @@ class Options:
             object.__setattr__(self, field.name, value)
 
 
-@functools.cache
 def field_types(config_class: type) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
     hints = typing.get_type_hints(config_class)

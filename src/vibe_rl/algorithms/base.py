@@ -79,8 +79,12 @@ class Agent(eqx.Module):
     def init(self, key: jax.Array) -> AgentState: ...
 
     @abc.abstractmethod
-    def act(self, policy: PyTree, obs: jax.Array, key: jax.Array | None) -> jax.Array:
-        """Actions for raw observations [N, ...]. Without a key they are greedy."""
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """The random numbers for `shape` actions. A rollout draws them all at once, up front."""
+
+    @abc.abstractmethod
+    def act(self, policy: PyTree, obs: jax.Array, noise: jax.Array | None) -> jax.Array:
+        """Actions for raw observations [N, ...]. Without noise they are greedy."""
 
     @abc.abstractmethod
     def update(

@@ -74,12 +74,15 @@ class DQN(OffPolicyAgent):
         target = jax.tree.map(jnp.copy, network)
         return network, DQNTraining(adam_init(network), target, jnp.int32(0))
 
-    def act(self, policy: OffPolicy, obs: jax.Array, key: jax.Array | None) -> jax.Array:
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return jax.random.uniform(key, (*shape, 2), jnp.float32)
+
+    def act(self, policy: OffPolicy, obs: jax.Array, noise: jax.Array | None) -> jax.Array:
         q = policy.network(self.inputs(policy.normalizer, obs))
         best = jnp.argmax(q, axis=1).astype(jnp.int32)
-        if key is None:
+        if noise is None:
             return best
-        coin, die = jax.random.uniform(key, (2, len(q)), jnp.float32)
+        coin, die = noise.T
         random = jnp.minimum((die * q.shape[1]).astype(jnp.int32), q.shape[1] - 1)
         return jnp.where(coin < policy.epsilon, random, best)
 

@@ -35,7 +35,7 @@ def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array)
 def value_loss(
     value: jax.Array, old_value: jax.Array, target: jax.Array, clip: float | None
 ) -> jax.Array:
-    """Half the squared error. With `clip`, moving further than that from `old_value` gains nothing."""
+    """Half the squared error. With `clip`, moving further from `old_value` gains nothing."""
     error = (value - target) ** 2
     if clip is not None:
         held = old_value + jnp.clip(value - old_value, -clip, clip)

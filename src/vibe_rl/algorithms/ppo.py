@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, merge_time
+from vibe_rl.algorithms.bootstrap import next_values
 from vibe_rl.algorithms.minibatches import minibatch_indices
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import Categorical, Gaussian
@@ -133,9 +134,14 @@ class PPO(Agent):
         policy = PPOPolicy(network, self.new_normalizer())
         return AgentState(policy, PPOLearner(adam_init(network), scaler))
 
-    def act(self, policy: PPOPolicy, obs: jax.Array, key: jax.Array | None) -> jax.Array:
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        space = self.task.action_space
+        draw = jax.random.gumbel if isinstance(space, Discrete) else jax.random.normal
+        return draw(key, (*shape, flat_size(space)), jnp.float32)
+
+    def act(self, policy: PPOPolicy, obs: jax.Array, noise: jax.Array | None) -> jax.Array:
         distribution, _ = policy.network(self.inputs(policy.normalizer, obs))
-        return distribution.mode() if key is None else distribution.sample(key)
+        return distribution.mode() if noise is None else distribution.sample(noise)
 
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
@@ -193,7 +199,9 @@ class PPO(Agent):
         config, flat = self.config, merge_time(rollout)
         inputs = self.inputs(policy.normalizer, flat.obs)
         distribution, value = policy.network(inputs)
-        _, next_value = policy.network(self.inputs(policy.normalizer, flat.next_obs))
+        next_value = next_values(
+            lambda obs: policy.network(self.inputs(policy.normalizer, obs))[1], value, rollout
+        )
         errors = losses.td_target(flat.reward, next_value, flat.terminated, config.gamma) - value
         ended = rollout.terminated | rollout.truncated
         advantage = losses.gae(errors.reshape(ended.shape), ended, config.gamma * config.gae_lambda)

@@ -97,13 +97,16 @@ class SAC(OffPolicyAgent):
         optimizers = adam_init(actor), adam_init(critics), adam_init(log_alpha)
         return actor, SACTraining(critics, jax.tree.map(jnp.copy, critics), log_alpha, *optimizers)
 
-    def act(self, policy: OffPolicy, obs: jax.Array, key: jax.Array | None) -> jax.Array:
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return jax.random.normal(key, (*shape, flat_size(self.task.action_space)), jnp.float32)
+
+    def act(self, policy: OffPolicy, obs: jax.Array, noise: jax.Array | None) -> jax.Array:
         gaussian = _gaussian(policy.network, self.inputs(policy.normalizer, obs))
-        if key is None:
+        if noise is None:
             return jnp.tanh(gaussian.mode())
-        # Epsilon is 1 in the warm-up and 0 after it, so one key serves both draws.
-        random = jax.random.uniform(key, gaussian.mean.shape, jnp.float32, -1.0, 1.0)
-        return jnp.where(policy.epsilon > 0, random, jnp.tanh(gaussian.sample(key)))
+        # Epsilon is 1 in the warm-up and 0 after it. The normal's own CDF makes the noise uniform.
+        uniform = jax.lax.erf(noise * 0.5**0.5)
+        return jnp.where(policy.epsilon > 0, uniform, jnp.tanh(gaussian.sample(noise)))
 
     def learn(
         self,

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 import vibe_rl
-from vibe_rl.arguments import Parser
 from vibe_rl.cli.jax_settings import apply_jax_settings
 from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics import setup_logging
@@ -26,7 +25,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 2 for a mistake, 1 for a failed run, and 128 + N for signal N."""
+    """Run a command. The status is 2 for a mistake, 1 for a failed run, 128 + N for signal N."""
     args = list(sys.argv[1:] if argv is None else argv)
     try:
         if not args or args[0] in ("-h", "--help"):
@@ -37,13 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             setup_logging()
             apply_jax_settings()
             command = importlib.import_module(f"vibe_rl.cli.{_COMMANDS[args[0]][0]}")
-            prog = f"vibe-rl {args[0]}"
-            if hasattr(command, "main"):
-                command.main(args[1:], prog)
-            else:
-                parser = Parser(prog=prog)
-                command.add_arguments(parser)
-                command.run(parser.parse_args(args[1:]))
+            command.main(args[1:], f"vibe-rl {args[0]}")
         else:
             raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
         sys.stdout.flush()

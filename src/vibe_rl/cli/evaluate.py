@@ -74,8 +74,9 @@ def main(args: Sequence[str], prog: str) -> None:
 
 def _number(text: str | None, flag: str, field: str, default: Any) -> Any:
     """A flag's value, held to the limits of the `RunnerConfig` field that it stands for."""
+    setting: dict[str, Any] = {field: default if text is None else text}
     try:
-        return getattr(RunnerConfig(**{field: default if text is None else text}), field)
+        return getattr(RunnerConfig(**setting), field)
     except UsageError as error:
         raise UsageError(str(error).replace(f"runner.{field}", flag)) from None
 

@@ -3,11 +3,11 @@
 import argparse
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from vibe_rl.arguments import Parser
 from vibe_rl.errors import UsageError
-
-__all__ = ["add_arguments", "run"]
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +24,12 @@ _CONFIG_FLAGS = (
     "dpi",
     "save_format",
 )
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    parser = Parser(prog=prog, description="Draw a logged value against the steps, for runs.")
+    add_arguments(parser)
+    run(parser.parse_args(args))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

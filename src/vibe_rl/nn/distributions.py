@@ -18,8 +18,8 @@ def pick(values: jax.Array, index: jax.Array) -> jax.Array:
 class Categorical(NamedTuple):
     logits: jax.Array
 
-    def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.categorical(key, self.logits).astype(jnp.int32)
+    def sample(self, gumbel: jax.Array) -> jax.Array:
+        return jnp.argmax(self.logits + gumbel, axis=1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
         return jnp.argmax(self.logits, axis=1).astype(jnp.int32)
@@ -38,9 +38,8 @@ class Gaussian(NamedTuple):
     mean: jax.Array
     log_std: jax.Array
 
-    def sample(self, key: jax.Array) -> jax.Array:
-        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
-        return self.mean + jnp.exp(self.log_std) * noise
+    def sample(self, normal: jax.Array) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * normal
 
     def mode(self) -> jax.Array:
         return self.mean
@@ -59,7 +58,7 @@ def squash(gaussian: Gaussian, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
     The change of variables subtracts log(1 - tanh(u)²) (Haarnoja et al. 2018, appendix C), written
     as 2 (log 2 - u - softplus(-2u)) so that it stays finite where tanh saturates.
     """
-    u = gaussian.mean + jnp.exp(gaussian.log_std) * noise
+    u = gaussian.sample(noise)
     log_density = -0.5 * noise**2 - gaussian.log_std - _HALF_LOG_TWO_PI
     log_slope = 2.0 * (math.log(2.0) - u - jax.nn.softplus(-2.0 * u))
     return jnp.tanh(u), (log_density - log_slope).sum(axis=1)

@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.nn.matmul import matmul
+
 Activation = Literal["tanh", "relu", "silu"]
 
 _ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
@@ -19,7 +21,7 @@ class Dense(eqx.Module):
     bias: jax.Array  # [outputs]
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x @ self.weight + self.bias[None]
+        return matmul(x, self.weight) + self.bias[None]
 
 
 class MLP(eqx.Module):

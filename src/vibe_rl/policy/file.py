@@ -123,7 +123,7 @@ def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
             )
         if not np.isfinite(found).all():
             raise ValueError(f"the tensor {name} holds a NaN or an infinity")
-    return jax.tree.structure(like).unflatten(tensors[name] for name in wanted)
+    return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in wanted])
 
 
 def _by_name(tree: PyTree) -> dict[str, Any]:

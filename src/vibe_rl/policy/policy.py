@@ -36,7 +36,9 @@ class Policy:
     def __init__(self, agent: Agent, weights: PyTree, origin: Origin) -> None:
         self._agent, self._weights, self._origin = agent, weights, origin
         self._leaves, tree = jax.tree.flatten(jax.device_put(weights))
-        self._act = jax.jit(lambda leaves, obs: agent.act(tree.unflatten(leaves), obs, None))
+        self._act = jax.jit(
+            lambda leaves, obs: agent.act(jax.tree.unflatten(tree, leaves), obs, None)
+        )
         self._decode = ActionDecoder(self.action_space)
         self._spec = array_spec(self.observation_space)
 

@@ -27,6 +27,7 @@ from vibe_rl.types import Metrics, PyTree, Transition
 _REPORT_STEPS = {"cpu": 2**18}
 _REPORT_STEPS_ELSEWHERE = 2**22
 _MAX_ITERATIONS = 2**13
+_SMALL_WORK = 2**15
 
 
 class EnvBatch(NamedTuple):
@@ -56,7 +57,9 @@ class CompiledCollector:
         self._settings = jax.device_put(
             (agent, stream_key(seed, Stream.TRAIN), np.float32(iterations))
         )
-        self._chunk = jax.jit(self._run_chunk, donate_argnums=0)
+        self._chunk = jax.jit(
+            self._run_chunk, donate_argnums=0, compiler_options=_compiler_options(agent)
+        )
 
     def initial_state(self) -> RunState:
         @jax.jit
@@ -91,29 +94,34 @@ class CompiledCollector:
     ) -> tuple[EnvBatch, Transition, Endings]:
         """One rollout [T, N]."""
 
-        def step(envs: EnvBatch, keys: jax.Array) -> tuple[EnvBatch, tuple[Transition, Endings]]:
-            action = agent.act(policy, envs.obs, keys[0])
-            step_keys = jax.random.split(keys[1], self._num_envs)
-            new = jax.vmap(self._env.step)(step_keys, envs.state, self._decode(action))
-            done = new.terminated | new.truncated
-            if new.final_obs is None:
-                next_obs, (obs, state) = new.obs, self._reset(done, (new.obs, new.state), keys[2])
-            else:
-                next_obs, obs, state = new.final_obs, new.obs, new.state
-            total, length = envs.episode_return + new.reward, envs.episode_length + 1
-            return (
-                EnvBatch(obs, state, jnp.where(done, 0.0, total), jnp.where(done, 0, length)),
-                (
-                    Transition(
-                        envs.obs, action, new.reward, next_obs, new.terminated, new.truncated
-                    ),
-                    Endings(total, jnp.where(done, length, 0), new.info),
-                ),
+        def step(carry: PyTree, draws: PyTree) -> tuple[PyTree, PyTree]:
+            (obs, state), (noise, keys) = carry, draws
+            action = agent.act(policy, obs, noise)
+            step_keys = jax.random.split(keys[0], self._num_envs)
+            new = jax.vmap(self._env.step)(step_keys, state, self._decode(action))
+            carry, next_obs = (new.obs, new.state), new.final_obs
+            if next_obs is None:
+                carry = self._reset(new.terminated | new.truncated, carry, keys[1])
+                next_obs = new.obs
+            transition = Transition(
+                obs, action, new.reward, next_obs, new.terminated, new.truncated
             )
+            return carry, (transition, new.info)
 
-        keys = jax.random.split(key, (agent.rollout_steps, 3))
-        envs, (rollout, endings) = jax.lax.scan(step, envs, keys)
-        return envs, rollout, endings
+        # A loop of its own, which XLA can compile into a single kernel.
+        def tally(totals: PyTree, step: PyTree) -> tuple[PyTree, PyTree]:
+            total, length, done = totals[0] + step[0], totals[1] + 1, step[1]
+            return (jnp.where(done, 0.0, total), jnp.where(done, 0, length)), (total, length)
+
+        keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
+        noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
+        draws = noise, keys[1:].reshape(agent.rollout_steps, 2, -1)
+        live, (rollout, info) = jax.lax.scan(step, (envs.obs, envs.state), draws)
+        done = rollout.terminated | rollout.truncated
+        totals, (returns, lengths) = jax.lax.scan(
+            tally, (envs.episode_return, envs.episode_length), (rollout.reward, done)
+        )
+        return EnvBatch(*live, *totals), rollout, Endings(returns, lengths * done, info)
 
     def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
         def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
@@ -160,3 +168,19 @@ class CompiledCollector:
             iterate.eval_shape(state, start)[1],
         )
         return jax.lax.fori_loop(0, count, body, (state, records))
+
+
+def _compiler_options(agent: Agent) -> dict[str, str] | None:
+    """With small batches, handing kernels between CPU threads costs more than it gains.
+
+    XLA's memory-saving schedule reuses buffers, which chains the kernels and keeps them together.
+    """
+    work = agent.min_budget * max(agent.config.hidden_sizes, default=1)
+    if jax.default_backend() != "cpu" or work > _SMALL_WORK:
+        return None
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # XLA's options are not a stable interface.
+        return None
+    return options

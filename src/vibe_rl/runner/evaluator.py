@@ -113,7 +113,7 @@ class Evaluator:
 
         @functools.partial(jax.jit, static_argnums=0)
         def greedy(tree: Any, leaves: list[jax.Array], obs: jax.Array) -> jax.Array:
-            return agent.act(tree.unflatten(leaves), obs, None)
+            return agent.act(jax.tree.unflatten(tree, leaves), obs, None)
 
         def on_host(policy: PyTree) -> Episodes:
             leaves, tree = jax.tree.flatten(policy)

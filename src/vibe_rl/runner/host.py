@@ -33,6 +33,9 @@ class HostCollector:
     """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
 
     max_iterations = 2**13
+    _obs: np.ndarray
+    _returns: np.ndarray  # Of the unfinished episodes.
+    _lengths: np.ndarray
 
     def __init__(self, pool: Pool, agent: Agent, *, seed: int, iterations: int) -> None:
         self._pool, self._agent, self._seed = pool, agent, seed
@@ -141,12 +144,14 @@ class HostCollector:
 
     def _unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
         return AgentState(
-            self._policy_tree.unflatten(policy), self._learner_tree.unflatten(learner)
+            jax.tree.unflatten(self._policy_tree, policy),
+            jax.tree.unflatten(self._learner_tree, learner),
         )
 
     def _act_flat(self, policy: Leaves, obs: jax.Array, key: jax.Array) -> tuple[Any, Any]:
-        key, act_key = jax.random.split(key)
-        return self._agent.act(self._policy_tree.unflatten(policy), obs, act_key), key
+        key, noise_key = jax.random.split(key)
+        noise = self._agent.noise(noise_key, (len(obs),))
+        return self._agent.act(jax.tree.unflatten(self._policy_tree, policy), obs, noise), key
 
     def _update_flat(
         self,
@@ -159,7 +164,7 @@ class HostCollector:
         iterations: jax.Array,
     ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, jax.Array]:
         """Also returns the next iteration's count and key, which saves two calls."""
-        agent = jax.tree.structure(self._agent).unflatten(hyperparameters)
+        agent = jax.tree.unflatten(jax.tree.structure(self._agent), hyperparameters)
         state, metrics = agent.update(
             self._unflatten(policy, learner),
             rollout,

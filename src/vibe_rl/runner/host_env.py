@@ -21,7 +21,9 @@ class HostEnv:
     `close` closes what the factory made. An instance from the user stays open.
     """
 
-    def __init__(self, first: gymnasium.Env | VectorEnv, factory: Callable[..., Any] | None):
+    def __init__(
+        self, first: gymnasium.Env | VectorEnv, factory: Callable[..., Any] | None
+    ) -> None:
         self.first, self.factory = first, factory
         self._first_pool = _pool_of(first)
         self._first_in_use = False

@@ -153,7 +153,7 @@ class Outputs(contextlib.ExitStack):
                 TensorBoardBackend, run.logs, purge_step=purge
             )
         if runner.wandb:
-            options = {"name": run.root.resolve().name, "allow_val_change": True}
+            options: dict[str, Any] = {"name": run.root.resolve().name, "allow_val_change": True}
             wanted["Weights & Biases"] = functools.partial(
                 WandbBackend, runner.wandb_project, config=config, run_dir=run.root, **options
             )

@@ -1,0 +1,35 @@
+"""The matrix product of a layer, in the forms that XLA runs fastest on a CPU."""
+
+import jax
+
+# Below this many multiplications, calling the matrix library costs more than the work.
+_TINY = 1024
+
+
+def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
+    """`x @ weight`, for [B, inputs] and [inputs, outputs]."""
+    if jax.default_backend() != "cpu":
+        return x @ weight
+    if len(x) * weight.size <= _TINY:
+        return (x[:, :, None] * weight[None]).sum(axis=1)  # Fuses with its neighbours.
+    return _product(x, weight)
+
+
+@jax.custom_vjp
+def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    return x @ weight
+
+
+def _forward(x: jax.Array, weight: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return x @ weight, (x, weight)
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Only a slower library takes a transposed left side, so the narrower side is copied first."""
+    x, weight = saved
+    hold = jax.lax.optimization_barrier
+    by_weight = hold(hold(grad.T) @ x).T if grad.shape[1] < x.shape[1] else hold(x.T) @ grad
+    return grad @ weight.T, by_weight
+
+
+_product.defvjp(_forward, _backward)
