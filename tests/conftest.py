@@ -1,5 +1,6 @@
 """Settings that every test shares."""
 
+import logging
 import os
 
 import pytest
@@ -12,6 +13,8 @@ os.environ.update(
     SDL_VIDEODRIVER="dummy",
     WANDB_ERROR_REPORTING="false",
     WANDB_MODE="offline",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_STATS="true",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -34,3 +37,15 @@ def jax_settings(tmp_path_factory):
 def scratch_directory(tmp_path, monkeypatch):
     """Run each test in an empty directory, so that no test writes into the checkout."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def plain_logger(monkeypatch):
+    """Keep `setup_logging`, called here or by another test, from hiding records from caplog."""
+    logger = logging.getLogger("vibe_rl")
+    level = logger.level
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+    logger.setLevel(logging.NOTSET)
+    yield
+    logger.setLevel(level)

@@ -3,12 +3,11 @@
 import sys
 import tempfile
 
-from workloads import HIDDEN, PPO, WORKLOADS
-
 import vibe_rl
 from vibe_rl.algorithms import DQNConfig, PPOConfig
 from vibe_rl.configs import TrainConfig
 from vibe_rl.runner import RunnerConfig
+from workloads import HIDDEN, PPO, WORKLOADS
 
 
 def config(name: str) -> TrainConfig:

@@ -5,6 +5,7 @@ import time
 
 import jax
 import rejax
+
 from workloads import HIDDEN, PPO, WORKLOADS
 
 

@@ -5,6 +5,7 @@ import time
 
 import sbx
 from stable_baselines3.common.env_util import make_vec_env
+
 from workloads import HIDDEN, PPO, WORKLOADS
 
 

@@ -16,9 +16,8 @@ def make_rng(seed: int) -> jax.Array:
     if not 0 <= seed < 2**64:
         raise UsageError(f"A seed must be at least 0 and below 2**64, but is {seed}.")
     high, low = divmod(int(seed), 2**32)
-    key = jax.random.PRNGKey(np.uint32(low))
-    # JAX alone drops the upper half, so seeds 2**32 apart would share a key.
-    return jax.random.fold_in(key, np.uint32(high)) if high else key
+    # Without 64-bit mode JAX drops the upper half, so seeds 2**32 apart would share a key.
+    return jax.random.PRNGKey(np.uint32(low)).at[0].set(np.uint32(high))
 
 
 def split_key(rng: jax.Array) -> tuple[jax.Array, jax.Array]:

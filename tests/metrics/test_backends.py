@@ -1,7 +1,5 @@
 """TensorBoard and Weights & Biases, read back from the files that they write."""
 
-import json
-import struct
 import sys
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from vibe_rl.metrics import (
     resume_wandb,
 )
 from vibe_rl.run_dir import RunDir
+from wandb_files import wandb_records, wandb_rows
 
 
 def log(run, backend, losses):
@@ -52,33 +51,11 @@ def test_tensorboard_has_each_row_before_the_close():
         assert tensorboard_losses(run) == [(5, 1), (6, 2)]
 
 
-def wandb_records(path):
-    """Decode a .wandb file: a 7-byte header, then LevelDB log frames in blocks of 32 KiB."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    data, at, payload = path.read_bytes(), 7, b""
-    while at + 7 <= len(data):
-        if (room := 32768 - at % 32768) < 7:
-            at += room
-            continue
-        _, length, kind = struct.unpack_from("<IHB", data, at)
-        payload += data[at + 7 : at + 7 + length]
-        at += 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(payload)
-            payload = b""
-
-
 def wandb_losses(files):
     (path,) = files.parent.glob("*.wandb")
     records = list(wandb_records(path))
     assert any(r.metric.glob_name == "*" and r.metric.step_metric == "step" for r in records)
-    rows = [
-        {item.key or item.nested_key[0]: json.loads(item.value_json) for item in r.history.item}
-        for r in records
-        if r.HasField("history")
-    ]
-    return path.name, [(row["step"], row["loss"]) for row in rows]
+    return path.name, [(row["step"], row["loss"]) for row in wandb_rows(path)]
 
 
 def test_wandb_continues_the_same_run(monkeypatch, tmp_path, request):

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
-from vibe_rl.cli.train import print_result
+from vibe_rl.cli.train import train_and_report
 from vibe_rl.configs.flags import split_settings
 from vibe_rl.configs.overrides import override, resolve
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
-from vibe_rl.training import run_training
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -30,4 +29,4 @@ def main(args: Sequence[str], prog: str) -> None:
             "overrides={'runner.resume': True}."
         )
     config = override(config, {**settings, "runner.resume": True}, scale=False)
-    print_result(run_training(name, config, run, bar=True), config.runner.eval_episodes)
+    train_and_report(name, config, str(run))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.overrides import dotted, resolve
+from vibe_rl.configs.overrides import dotted, field_kinds, resolve
 from vibe_rl.configs.presets import PRESETS
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
@@ -55,7 +55,9 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
 
     rest, settings = split_settings(args)
-    known = parser.parse_args(rest)
+    known, unknown = parser.parse_known_args(rest)
+    if unknown:
+        raise _unknown_argument(unknown[0], parser)
     if known.env_id is not None:
         settings["env_id"] = known.env_id
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
@@ -117,6 +119,13 @@ def describe(config: Options) -> str:
         hint = f" ({', '.join(choices)})" if choices else ""
         lines.append(f"{flag:<39} {field.metadata['help']}{hint}")
     return "\n".join(lines)
+
+
+def _unknown_argument(word: str, parser: argparse.ArgumentParser) -> UsageError:
+    field = word.lstrip("-").partition("=")[0].replace("-", "_")
+    keys = (key for _, config in PRESETS.values() for key in field_kinds(config))
+    hints = (f"Did you mean --{key}?" for key in keys if key.endswith(f".{field}"))
+    return UsageError(f"Unknown argument {word}. {next(hints, f'See {parser.prog} --help.')}")
 
 
 def _joined(key: str, values: list[str]) -> str:

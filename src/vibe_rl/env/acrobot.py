@@ -44,6 +44,8 @@ class Acrobot:
     Actions 0, 1 and 2 apply a torque of -1, 0 and 1. A step gives -1, or 0 if it reaches the goal.
     """
 
+    render_fps = 15
+
     def default_params(self) -> AcrobotParams:
         return AcrobotParams()
 

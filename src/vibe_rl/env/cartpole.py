@@ -45,6 +45,8 @@ class CartPole:
     Each step gives 1; with `sutton_barto_reward`, the fall gives -1 and other steps 0.
     """
 
+    render_fps = 50
+
     def default_params(self) -> CartPoleParams:
         return CartPoleParams()
 

@@ -35,6 +35,8 @@ class GridWorld:
     A move into a wall stays in place. With the default params the best return is 0.93.
     """
 
+    render_fps = 4
+
     def default_params(self) -> GridWorldParams:
         return GridWorldParams()
 

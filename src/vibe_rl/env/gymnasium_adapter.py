@@ -12,8 +12,6 @@ from vibe_rl.errors import UsageError
 
 __all__ = ["GymnasiumAdapter"]
 
-_FRAMES_PER_SECOND = {"Acrobot-v1": 15, "CartPole-v1": 50, "GridWorld-v0": 4}
-
 
 class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
     """The built-in environment `env_id`, with the `options` that `vibe_rl.env.make` takes."""
@@ -27,7 +25,7 @@ class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
         self._state: Any = None
         self._key: Any = None
         self.render_mode = render_mode
-        self.metadata = {**self.metadata, "render_fps": _FRAMES_PER_SECOND.get(env_id, 30)}
+        self.metadata = {**self.metadata, "render_fps": self._env.render_fps}
         self.observation_space = self._env.observation_space(self._params)
         self.action_space = self._env.action_space(self._params)
 

@@ -73,6 +73,8 @@ class _Valley:
 class MountainCar(_Valley):
     """Actions 0, 1 and 2 drive left, coast and drive right. Every step gives -1."""
 
+    render_fps = 30
+
     def default_params(self) -> MountainCarParams:
         return MountainCarParams()
 
@@ -90,6 +92,8 @@ class MountainCar(_Valley):
 @dataclasses.dataclass(frozen=True)
 class MountainCarContinuous(_Valley):
     """The action is a throttle in [-1, 1]. A step costs `0.1 action^2`; the goal gives 100."""
+
+    render_fps = 30
 
     def default_params(self) -> MountainCarContinuousParams:
         return MountainCarContinuousParams()

@@ -42,6 +42,8 @@ class Pendulum:
     The reward is `-(angle^2 + 0.1 velocity^2 + 0.001 torque^2)`. Only the limit ends an episode.
     """
 
+    render_fps = 30
+
     def default_params(self) -> PendulumParams:
         return PendulumParams()
 

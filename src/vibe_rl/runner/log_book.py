@@ -72,9 +72,9 @@ class LogBook:
             window.episode_rows = []
             return
         lists = [values.tolist() for values in columns.values()]
-        for step, *values in zip(report.episode_steps[low:high].tolist(), *lists, strict=True):
+        for step, *numbers in zip(report.episode_steps[low:high].tolist(), *lists, strict=True):
             row = stamp(start + step)
-            for name, value in zip(columns, values, strict=True):
+            for name, value in zip(columns, numbers, strict=True):
                 if math.isfinite(value):
                     row[name] = int(value) if name == "episode_length" else _short(value)
             window.episode_rows.append(row)

@@ -81,8 +81,12 @@ class Outputs(contextlib.ExitStack):
                 run.save_config(own)
         if self._config is not None:
             run.save_config(self._config)
-        if position.log_bytes is not None and (position.log_bytes or run.log_path().exists()):
-            truncate_metrics(run.log_path(), position.log_bytes)
+        size = run.log_path().stat().st_size if run.log_path().exists() else 0
+        if position.log_bytes not in (None, size):
+            truncate_metrics(run.log_path(), position.log_bytes or 0)
+            if size > (position.log_bytes or 0):
+                step = position.iteration * self._plan.batch
+                log.info("Dropped the log's rows after step %d; training writes them again.", step)
         if position.best_step is None:
             run.best_policy_path.unlink(missing_ok=True)
         else:

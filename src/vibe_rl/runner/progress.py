@@ -61,9 +61,7 @@ def progress_display(total: int, *, bar: bool) -> Iterator[Observer]:
         progress.TimeRemainingColumn(),
     )
     console, latest = Console(stderr=True, soft_wrap=True), _Latest()
-    display = progress.Progress(
-        *columns, console=console, redirect_stdout=False, refresh_per_second=4
-    )
+    display = progress.Progress(*columns, console=console, refresh_per_second=4)
     task, started = display.add_task("compiling", total=None), False
 
     def observe(step: int, report: Report, rows: list[Row]) -> None:

@@ -1,0 +1,79 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vibe_rl.algorithms import losses
+from vibe_rl.algorithms.bootstrap import next_values
+from vibe_rl.algorithms.minibatches import minibatch_indices
+from vibe_rl.algorithms.replay import Replay
+from vibe_rl.types import Transition
+
+
+def test_only_termination_stops_the_bootstrap():
+    target = losses.td_target(jnp.ones(2), jnp.full(2, 10.0), jnp.array([False, True]), 0.9)
+    assert target.tolist() == [10, 1]
+
+
+def test_advantages_stop_at_an_episodes_end():
+    ended = jnp.array([[False], [True], [False], [False]])
+    for later in (4.0, 400.0):
+        advantages = losses.gae(jnp.array([[1.0], [2.0], [later], [8.0]]), ended, 0.5)
+        assert advantages[:, 0].tolist() == [2, 2, later + 4, 8]
+
+
+def test_the_policy_loss_clips_only_gains():
+    ratio, advantage = jnp.array([1.5, 1.5, 0.5, 0.5]), jnp.array([2.0, -2.0, 2.0, -2.0])
+    assert losses.clipped_policy_loss(ratio, advantage, 0.25).tolist() == [-2.5, 3, -1, 1.5]
+
+
+def test_the_value_loss_takes_the_worse_of_clipped_and_not():
+    value, old, target = jnp.array([3.0, -3.0]), jnp.zeros(2), jnp.full(2, 4.0)
+    assert losses.value_loss(value, old, target, None).tolist() == [0.5, 24.5]
+    assert losses.value_loss(value, old, target, 1.0).tolist() == [4.5, 24.5]
+
+
+def test_double_q_values_the_online_choice():
+    assert losses.double_q_value(jnp.array([[0.0, 1.0]]), jnp.array([[9.0, 2.0]])).tolist() == [2]
+
+
+@pytest.mark.parametrize("share", [0.0, 0.03, 0.5])
+def test_next_values_equal_the_critic_on_next_obs(share):
+    rng = np.random.default_rng(0)
+    obs, truncated = rng.normal(size=(65, 3)), rng.random((64, 3)) < share
+    next_obs = np.where(truncated, 50.0, obs[1:])
+    rollout = jax.tree.map(jnp.asarray, Transition(obs[:-1], 0, obs[1:], next_obs, 0, truncated))
+    found = next_values(lambda x: 2 * x, 2 * rollout.obs.ravel(), rollout)
+    np.testing.assert_allclose(found, 2 * next_obs.ravel(), rtol=1e-6)
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 300), st.integers(1, 12), st.integers(0, 2**31))
+def test_an_epoch_holds_each_sample_at_most_once(extra, minibatches, seed):
+    samples = minibatches + extra
+    shuffle = jax.jit(minibatch_indices, static_argnums=(1, 2, 3))
+    epochs = np.asarray(shuffle(jax.random.key(seed), samples, minibatches, 2)).reshape(2, -1)
+    for epoch in epochs:
+        assert len(set(epoch)) == samples // minibatches * minibatches
+        assert set(epoch) <= set(range(samples))
+
+
+def test_any_two_samples_share_a_minibatch_as_often_as_chance_says():
+    order = np.asarray(minibatch_indices(jax.random.key(0), 64, 4, 4000)).reshape(4000, 64)
+    home = np.argsort(order, axis=1) // 16
+    together = (home[:, :, None] == home[:, None, :]).mean(axis=0)[~np.eye(64, dtype=bool)]
+    np.testing.assert_allclose(together, 15 / 63, atol=0.035)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 5), st.integers(0, 7), st.integers(1, 9))
+def test_replay_holds_the_latest_items_and_samples_only_them(batch, spare, adds):
+    capacity = batch + spare
+    replay, add = Replay.create((jnp.int32(0), jnp.int32(0)), capacity), jax.jit(Replay.add)
+    for numbers in np.arange(1, batch * adds + 1, dtype=np.int32).reshape(adds, batch):
+        replay = add(replay, (numbers, -numbers))
+    first, second = jax.jit(Replay.sample, static_argnums=2)(replay, jax.random.key(0), 400)
+    assert set(first.tolist()) == set(range(1, batch * adds + 1)[-capacity:])
+    assert (first == -second).all()

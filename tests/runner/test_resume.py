@@ -1,0 +1,320 @@
+"""A run that is stopped, by any means, continues as the same run."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import vibe_rl
+from runs import COMMAND, column, command, contents, leaf_bytes, runner, timeless_rows, train
+from toys import ALGORITHMS, GymToy, JaxToy, Toy, small
+from vibe_rl.checkpoint import list_steps, load_metadata
+from vibe_rl.cli import main
+from vibe_rl.env import make
+from vibe_rl.errors import Interrupted, NonFiniteError, UsageError
+from vibe_rl.files import exclusive
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner import outputs, train_dqn
+
+FIELDS = {"total_timesteps": 640, "eval_every": 160, "checkpoint_interval": 100, "log_interval": 90}
+
+
+def config_of(algorithm):
+    extra = {"normalize_reward": True} if algorithm == "ppo" else {"train_freq": 3}
+    algo = small(algorithm, lr_schedule="linear", normalize_obs=True, **extra)
+    return "Pendulum-v1" if algorithm == "sac" else "CartPole-v1", algo
+
+
+def ending(run):
+    run = RunDir.at(run)
+    tensors = [leaf_bytes(vibe_rl.load_policy(p)._weights) for p in (run, run.best_policy_path)]
+    return tensors, timeless_rows(run), run.best_checkpoint.name
+
+
+def stop_after(monkeypatch, step, how):
+    """Call `how` once, as soon as the rows up to `step` have been written."""
+    write_rows = outputs.Outputs.write_rows
+
+    def write_then_stop(self, rows):
+        write_rows(self, rows)
+        if rows[-1]["step"] >= step:
+            monkeypatch.setattr(outputs.Outputs, "write_rows", write_rows)
+            how()
+
+    monkeypatch.setattr(outputs.Outputs, "write_rows", write_then_stop)
+
+
+def crash():
+    raise RuntimeError("crash")
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reference") / "run"
+    train(*config_of("ppo"), folder, **FIELDS)
+    return ending(folder)
+
+
+@pytest.fixture(scope="module")
+def crashed_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crashed") / "run"
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="crash"):
+        stop_after(patch, 450, crash)
+        train(*config_of("ppo"), folder, **FIELDS)
+    return folder
+
+
+@pytest.fixture
+def crashed(crashed_once):
+    """A copy of a PPO run that died with rows written after its last checkpoint."""
+    run = RunDir.at(shutil.copytree(crashed_once, "run", symlinks=True))
+    assert timeless_rows(run)[-1]["step"] > list_steps(run.checkpoints)[-1] == 400
+    return run
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, monkeypatch):
+    env_id, algo = config_of(algorithm)
+    train(env_id, algo, "whole", num_envs=2, **FIELDS)
+    stop_after(monkeypatch, 170, lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Interrupted, match=r"SIGTERM.*vibe-rl resume 'cut short'"):
+        train(env_id, algo, "cut short", num_envs=2, **FIELDS)
+    stop_after(monkeypatch, 450, crash)
+    with pytest.raises(RuntimeError, match="crash"):
+        main(["resume", "cut short"])
+    Path("cut short").rename("moved")
+    assert main(["resume", "moved"]) == 0
+    assert ending("moved") == ending("whole")
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_sigkill_at_random_moments(algorithm):
+    env_id = config_of(algorithm)[0]
+    flags = f"{algorithm} --env-id {env_id} --algo.hidden_sizes 8 --runner.no-plot".split()
+    flags += ["--runner.total_timesteps", "6e4" if algorithm == "ppo" else "4e3"]
+    flags += ["--runner.checkpoint_interval", "200", "--runner.buffer_size", "2000"]
+    assert command("train", *flags, "--run-dir", "whole").returncode == 0
+    rng, args = random.Random(0), ["train", *flags, "--run-dir", "killed"]
+    for kill in range(3):
+        before = list_steps("killed/checkpoints")
+        with subprocess.Popen([*COMMAND, *args], stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not (
+                list_steps("killed/checkpoints") != before
+                if kill
+                else Path("killed/config.json").exists()
+            ):
+                time.sleep(0.005)
+            time.sleep(rng.uniform(0, 0.05))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+        args = ["resume", "killed"]
+    assert command(*args).returncode == 0
+    assert ending("killed") == ending("whole")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_saves_and_prints_the_command(number):
+    args = "train ppo --env-id gymnasium:CartPole-v1 --run-dir run --runner.total_timesteps 1e9"
+    args += " --runner.subprocess_envs --algo.num_envs 2 --runner.eval_episodes 1"
+    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([*COMMAND, *args.split()], **options) as process:
+        assert "Training for" in process.stderr.readline()
+        os.killpg(process.pid, number)
+        message = process.stderr.read()
+    assert process.returncode == 128 + number
+    assert message.endswith("Continue with: vibe-rl resume run\n")
+    assert "Traceback" not in message
+    (step,) = list_steps("run/checkpoints")
+    flags = ["--runner.total_timesteps", str(step + 512), "--runner.no-subprocess_envs"]
+    assert main(["resume", "run", *flags]) == 0
+    assert timeless_rows("run")[-1]["step"] == step + 512
+
+
+def test_a_full_disk(crashed, reference):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    size = crashed.log_path().stat().st_size + 200
+    quiet = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    done = command("resume", crashed, preexec_fn=limit_file_size, env=quiet)
+    assert done.returncode == 1
+    assert "Could not write" in done.stderr
+    assert "continue with: vibe-rl resume run" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert main(["resume", "run"]) == 0
+    assert ending(crashed) == reference
+
+
+def test_a_damaged_checkpoint_is_passed_over_and_kept(crashed, reference, capsys):
+    largest = max(contents(crashed.latest_checkpoint), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-9])
+    assert main(["resume", "run"]) == 0
+    assert "Falling back to step" in capsys.readouterr().err
+    assert (crashed.checkpoints / "damaged_step_400").is_dir()
+    assert ending(crashed) == reference
+
+
+def test_with_every_checkpoint_damaged_nothing_changes(crashed, capsys):
+    for _, path in crashed.list_checkpoints():
+        (path / "checkpoint.json").write_text("{")
+    before = contents(crashed)
+    assert main(["resume", "run"]) == 2
+    assert "No checkpoint can be read" in capsys.readouterr().err
+    assert contents(crashed) == before
+
+
+def test_a_torn_last_line(crashed, reference, capsys):
+    with crashed.log_path().open("a") as log:
+        log.write('{"step": 46')
+    assert main(["resume", "run"]) == 0
+    assert "Dropped the log's rows after step 400" in capsys.readouterr().err
+    assert ending(crashed) == reference
+
+
+def test_a_run_without_a_checkpoint_starts_again(crashed, reference, capsys):
+    shutil.rmtree(crashed.checkpoints)
+    assert main(["resume", "run", "--algo.lr", "0.5"]) == 2
+    assert main(["resume", "run"]) == 0
+    assert "starts again from step 0" in capsys.readouterr().err
+    assert ending(crashed) == reference
+
+
+def test_refusals_lose_nothing(crashed, reference, capsys):
+    def refused(message, *args):
+        before = contents(crashed)
+        assert main(list(args) or ["resume", "run"]) == 2
+        assert message in capsys.readouterr().err
+        assert contents(crashed) == before
+
+    def edited(path, old, new, message):
+        text = path.read_text()
+        assert old in text
+        path.write_text(text.replace(old, new))
+        refused(message)
+        path.write_text(text)
+
+    with exclusive(crashed):
+        refused("Another process is using run")
+    refused("algo.lr was 0.00025 and is now 0.1", "resume", "run", "--algo.lr", "0.1")
+    refused("already taken 400 steps", "resume", "run", "--runner.total_timesteps", "100")
+    refused("already holds a run", "train", "cartpole_ppo", "--run-dir", "run")
+    edited(crashed.config_path, '"seed": 0', '"seed": 1', "runner.seed was 0 and is now 1")
+    edited(crashed.config_path, '"format_version": 1', '"format_version": 2', "Upgrade vibe-rl")
+    assert main(["resume", "run"]) == 0
+    assert ending(crashed) == reference
+
+
+def test_a_newer_checkpoint_is_refused_and_not_taken_for_damage(crashed, capsys):
+    path = crashed.latest_checkpoint / "checkpoint.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    before = contents(crashed)
+    assert main(["resume", "run"]) == 2
+    assert "Upgrade vibe-rl" in capsys.readouterr().err
+    assert contents(crashed) == before
+
+
+def test_a_finished_run_is_not_trained_again(crashed, reference, capsys):
+    assert main(["resume", "run"]) == main(["resume", "run"]) == 0
+    for _, path in crashed.list_checkpoints():
+        shutil.rmtree(path)
+    assert main(["resume", "run"]) == 2
+    assert "holds no checkpoint" in capsys.readouterr().err
+    assert timeless_rows(crashed) == reference[1]
+
+
+def test_overwrite_spares_the_users_files(crashed):
+    notes = [folder / "notes.txt" for folder in (crashed.root, crashed.checkpoints, crashed.logs)]
+    for path in notes:
+        path.write_text("mine")
+    result = train("CartPole-v1", small("dqn"), overwrite=True)
+    assert [path.read_text() for path in notes] == ["mine"] * 3
+    assert list_steps(crashed.checkpoints) == [96] == [result.metrics[-1]["step"]]
+    assert crashed.load_config()["runner"]["overwrite"] is False
+
+
+def test_a_nan_leaves_the_last_good_checkpoint():
+    with pytest.raises(NonFiniteError, match=r"step 70, .* last good checkpoint is step 64"):
+        train(JaxToy(Toy(length=99, nan_reward_at=70)), small("ppo"), checkpoint_interval=32)
+    result = train(JaxToy(Toy(length=99)), small("ppo"), resume=True)
+    assert result.metrics[-1]["eval_return"] == 99
+
+
+def test_extending_with_constant_schedules_equals_a_longer_run():
+    def dqn(**fields):
+        return train_dqn(
+            *make("CartPole-v1"), dqn_config=small("dqn"), runner_config=runner(**fields)
+        )
+
+    dqn(checkpoint_dir="saved")
+    with pytest.raises(FileExistsError):
+        dqn(checkpoint_dir="saved")
+    with pytest.raises(UsageError, match="checkpoint_dir"):
+        dqn(resume=True)
+    longer = dqn(checkpoint_dir="saved", resume=True, total_timesteps=400)
+    assert longer.metrics_log[0]["step"] > 96
+    assert leaf_bytes(longer.agent_state) == leaf_bytes(dqn(total_timesteps=400).agent_state)
+
+
+def test_retention_and_the_best_policy():
+    class Fading(GymToy):
+        """Evaluations score 1, 3, 2, 2, 2 and so on."""
+
+        resets = 0
+
+        def reset(self, **options):
+            self.resets += options.get("seed") is not None
+            self.toy = Toy(length=1, reward={1: 1, 2: 3}.get(self.resets, 2))
+            return super().reset(**options)
+
+    fields = {"eval_every": 32, "eval_episodes": 1, "checkpoint_interval": 16, "keep_period": 100}
+    result = train(
+        lambda: Fading(Toy()), small("ppo"), total_timesteps=256, max_checkpoints=2, **fields
+    )
+    run = result.run_dir
+    assert list_steps(run.checkpoints) == [64, 112, 208, 240, 256]
+    assert run.best_checkpoint.name == str((run / "checkpoints/best").readlink()) == "step_64"
+    at_64 = train(lambda: Fading(Toy()), small("ppo"), "short", total_timesteps=64).policy
+    best = vibe_rl.load_policy(run.best_policy_path)
+    assert leaf_bytes(best._weights) == leaf_bytes(at_64._weights)
+
+
+def test_gymnasium_environments_restart_with_new_seeds(caplog):
+    seeds = []
+
+    class Noting(GymToy):
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed=seed)
+
+    caplog.set_level("INFO", "vibe_rl")
+    env, algo = Noting(Toy(length=40)), small("ppo", normalize_reward=True)
+    train(env, algo)
+    first_seeds = set(seeds)
+    seeds.clear()
+    result = train(env, algo, resume=True, total_timesteps=192)
+    assert caplog.text.count("count as truncated") == 1
+    assert set(seeds) - first_seeds
+    assert [row["step"] for row in result.metrics if "episode_length" in row] == [40, 80, 136, 176]
+    assert set(column(result.metrics, "episode_return")) == {40}
+    assert load_metadata("run/checkpoints")["position"]["iteration"] == 12
+
+
+def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
+    stored = sorted(Path(__file__).parents[1].glob("stored/*/"))
+    assert len(stored) >= 3
+    for source in stored:
+        run = RunDir.at(shutil.copytree(source, source.name, symlinks=True))
+        last = timeless_rows(run)[-1]
+        expected = json.loads((run / "actions.json").read_text())
+        actions = vibe_rl.load_policy(run)(expected["obs"]).ravel().tolist()
+        assert actions == pytest.approx(expected["actions"], abs=1e-2)
+        assert main(["resume", str(run), "--runner.total_timesteps", str(2 * last["step"])]) == 0
+        assert f"Resuming at step {last['step']}" in capsys.readouterr().err
+        assert last in timeless_rows(run)[:-1]
