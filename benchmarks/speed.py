@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from contestants.workloads import WORKLOADS
+from contestants.workloads import FOR_ACCELERATORS, WORKLOADS
 
 HERE = Path(__file__).parent
 PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six")
@@ -49,7 +49,7 @@ def main() -> None:
 
     print("| Workload | vibe-rl, steps/s | Peer, steps/s | Ratio | Lowest to highest |")
     print("|---|---|---|---|---|")
-    for workload in args.workloads or WORKLOADS:
+    for workload in args.workloads or [name for name in WORKLOADS if name not in FOR_ACCELERATORS]:
         peer = "SBX" if workload == "ppo-gym" else "Rejax"
         turns = [(sys.executable, "ours"), (python, f"with_{peer.lower()}")]
         rates: dict[str, list[float]] = {name: [] for _, name in turns}

@@ -17,6 +17,10 @@ os.environ.update(
     WANDB_X_DISABLE_STATS="true",
 )
 
+# Compiling takes most of the suite's time, and its runs are too short to repay optimising.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Subprocesses import JAX many times.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import TransformObservation
 
 from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
 from vibe_rl.env import AutoResetWrapper
@@ -93,7 +94,9 @@ class Layer:
 
 
 def vector(toys, mode=AutoresetMode.NEXT_STEP):
-    return SyncVectorEnv([lambda toy=toy: GymToy(toy) for toy in toys], autoreset_mode=mode)
+    # In same-step mode, Gymnasium itself loses the last observation if its array is reused.
+    envs = [TransformObservation(GymToy(toy), np.copy, None) for toy in toys]
+    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode=mode)
 
 
 FORMS = {

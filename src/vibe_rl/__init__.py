@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vibe_rl.policy import Policy, load_policy
     from vibe_rl.training import TrainResult, train
 
+__version__ = "0.1.0"
 __all__ = ["Policy", "TrainResult", "load_policy", "train"]
 
 # These import JAX, which takes a second, so each is loaded on first use.
@@ -31,8 +32,6 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"vibe_rl.{_HOMES[name]}"), name)
     if name in _SUBMODULES:
         return importlib.import_module(f"vibe_rl.{name}")
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("vibe-rl")
     raise AttributeError(f"module 'vibe_rl' has no attribute {name!r}")
 
 

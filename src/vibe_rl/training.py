@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import importlib.metadata
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vibe_rl import __version__
 from vibe_rl.configs.overrides import override, resolve, run_name
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
@@ -109,7 +109,7 @@ def run_training(
         env_kwargs=config.env_kwargs,
     ) as plan:
         run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
-        record = {"library_version": importlib.metadata.version("vibe-rl"), **plan.record()}
+        record = {"library_version": __version__, **plan.record()}
         outputs = Outputs(plan, run, Path(runner.checkpoint_dir or run.checkpoints), record)
         with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
             outcome = drive(plan, outputs, [progress])

@@ -10,6 +10,7 @@ from vibe_rl.nn.distributions import Categorical, Gaussian, squash
 from vibe_rl.nn.matmul import matmul
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.nn.optimizer import adam_init, adam_step
+from vibe_rl.nn.scans import in_rounds, running_sums
 
 RNG = np.random.default_rng(0)
 
@@ -82,3 +83,10 @@ def test_the_running_return_starts_again_with_each_episode():
     scaler, scaled = RewardScaler.create(2).scale(rewards, ended, 0.5)
     assert scaler.returns.tolist() == [0, 1]
     np.testing.assert_allclose(scaled, 1 / np.std([1, 1.5, 1.75, 1, 1.5, 1]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("reverse", "wanted"), [(False, [6, 2, 8]), (True, [2, 2, 24])])
+def test_running_sums_in_a_loop_and_in_rounds(reverse, wanted):
+    values, weights = jnp.array([[1.0], [2.0], [4.0]]), jnp.array([[0.5], [0.0], [2.0]])
+    assert running_sums(values, weights, 10, reverse=reverse)[:, 0].tolist() == wanted
+    assert in_rounds(values, weights, jnp.array([10.0]), reverse)[:, 0].tolist() == wanted

@@ -62,7 +62,9 @@ def test_train_dqn_learns_the_shortest_path():
     )
     assert result.metrics_log[-1]["eval_return"] == pytest.approx(0.97)
     assert {"loss", "q_mean", "epsilon", "sps"} < result.metrics_log[-1].keys()
-    assert result.episode_returns == pytest.approx(column(result.metrics_log, "episode_return"))
+    episodes = [row for row in result.metrics_log if "episode_return" in row]
+    assert len(result.episode_returns) == sum(row.get("episodes", 1) for row in episodes)
+    assert result.episode_returns[0] == pytest.approx(episodes[0]["episode_return"])
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])

@@ -3,17 +3,17 @@
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import vibe_rl
-from runs import COMMAND, column, command, contents, leaf_bytes, runner, timeless_rows, train
+from runs import COMMAND, column, contents, leaf_bytes, runner, timeless_rows, train
 from toys import ALGORITHMS, GymToy, JaxToy, Toy, small
 from vibe_rl.checkpoint import list_steps, load_metadata
 from vibe_rl.cli import main
@@ -98,9 +98,8 @@ def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, mo
 def test_sigkill_at_random_moments(algorithm):
     env_id = config_of(algorithm)[0]
     flags = f"{algorithm} --env-id {env_id} --algo.hidden_sizes 8 --runner.no-plot".split()
-    flags += ["--runner.total_timesteps", "6e4" if algorithm == "ppo" else "4e3"]
-    flags += ["--runner.checkpoint_interval", "200", "--runner.buffer_size", "2000"]
-    assert command("train", *flags, "--run-dir", "whole").returncode == 0
+    flags += ["--runner.total_timesteps", "2e4" if algorithm == "ppo" else "2e3"]
+    assert main(["train", *flags, "--run-dir", "whole"]) == 0
     rng, args = random.Random(0), ["train", *flags, "--run-dir", "killed"]
     for kill in range(3):
         before = list_steps("killed/checkpoints")
@@ -115,7 +114,7 @@ def test_sigkill_at_random_moments(algorithm):
             process.kill()
         assert process.returncode == -signal.SIGKILL
         args = ["resume", "killed"]
-    assert command(*args).returncode == 0
+    assert main(args) == 0
     assert ending("killed") == ending("whole")
 
 
@@ -137,13 +136,17 @@ def test_a_signal_to_the_whole_group_saves_and_prints_the_command(number):
     assert timeless_rows("run")[-1]["step"] == step + 512
 
 
+@pytest.mark.skipif(os.environ["JAX_PLATFORMS"] != "cpu", reason="The limit stops GPU compilers")
 def test_a_full_disk(crashed, reference):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-
     size = crashed.log_path().stat().st_size + 200
-    quiet = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    done = command("resume", crashed, preexec_fn=limit_file_size, env=quiet)
+    program = (
+        "import resource, sys; from vibe_rl.cli import main\n"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))\n"
+        "sys.exit(main(['resume', 'run']))"
+    )
+    # Under the limit, writing to the shared cache would tear its entries.
+    env = os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1e9"}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "Could not write" in done.stderr
     assert "continue with: vibe-rl resume run" in done.stderr

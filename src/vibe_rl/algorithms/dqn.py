@@ -34,6 +34,9 @@ class DQNConfig(AlgorithmConfig):
     max_grad_norm: float | None = option(10.0, "Largest global gradient norm", above=0)
     gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
     batch_size: int = option(64, "Transitions in a gradient step", at_least=1)
+    huber_delta: float | None = option(
+        1.0, "Errors above this count linearly; with none, all are squared", above=0
+    )
     double_q: bool = option(True, "Let the online network choose the target's action")
     target_update_freq: int = option(
         1000, "Environment steps between copies to the target", at_least=1, at_most=MAX_COUNT
@@ -112,7 +115,12 @@ class DQN(OffPolicyAgent):
 
         def loss(network: MLP) -> tuple[jax.Array, jax.Array]:
             q = pick(network(batch.obs), batch.action)
-            errors = optax.huber_loss(q, wanted)
+            delta = config.huber_delta
+            errors = (
+                optax.l2_loss(q, wanted)
+                if delta is None
+                else optax.huber_loss(q, wanted, delta=delta)
+            )
             return errors.mean(), jnp.stack([errors, q]).mean(axis=1)
 
         grads, metrics = jax.grad(loss, has_aux=True)(network)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.nn.distributions import pick
+from vibe_rl.nn.scans import running_sums
 
 
 def td_target(
@@ -18,13 +19,7 @@ def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:
 
     `decay` is gamma times lambda (Schulman et al. 2016). Both kinds of ending stop the sum.
     """
-
-    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        error, end = step
-        advantage = error + decay * jnp.where(end, 0.0, later)
-        return advantage, advantage
-
-    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+    return running_sums(errors, jnp.where(ended, 0.0, decay), reverse=True)
 
 
 def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array) -> jax.Array:

@@ -175,13 +175,13 @@ class PPO(Agent):
             return jax.tree.map(lambda a, b: jnp.where(stop, a, b), kept, new)
 
         totals = jnp.zeros(len(_METRICS), jnp.float32)
-        end = jax.lax.while_loop(
-            lambda descent: (descent.steps < len(order)) & ~descent.stopped,
-            descend,
-            _Descent(
-                policy.network, state.learner.optimizer, jnp.int32(0), totals, jnp.bool(False)
-            ),
+        start = _Descent(
+            policy.network, state.learner.optimizer, jnp.int32(0), totals, jnp.bool(False)
         )
+        if config.target_kl is None:  # A GPU runs a loop of known length without asking the host.
+            end = jax.lax.fori_loop(0, len(order), lambda _, old: descend(old), start)
+        else:
+            end = jax.lax.while_loop(lambda d: (d.steps < len(order)) & ~d.stopped, descend, start)
         # The statistics move last, so the update sees the inputs on which the rollout acted.
         normalizer = self.observe(policy.normalizer, merge_time(rollout.obs))
         state = AgentState(PPOPolicy(end.network, normalizer), PPOLearner(end.optimizer, scaler))

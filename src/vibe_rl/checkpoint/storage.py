@@ -121,7 +121,7 @@ def _checkpointer() -> ocp.Checkpointer:
 
 def _save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     def unrelated(record: logging.LogRecord) -> bool:
-        return folder.name not in record.getMessage()
+        return not record.exc_info and folder.name not in record.getMessage()
 
     # Orbax logs a failure as well as raising it, and the exception below says it more briefly.
     logging.getLogger("absl").addFilter(unrelated)

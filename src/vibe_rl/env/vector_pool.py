@@ -97,8 +97,9 @@ class _FinalInfoOnly(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        info = numeric_info(info) if terminated or truncated else {}
-        return obs, reward, terminated, truncated, info
+        if terminated or truncated:  # The reset that follows may reuse the observation's array.
+            return np.array(obs), reward, terminated, truncated, numeric_info(info)
+        return obs, reward, terminated, truncated, {}
 
 
 def _worker_env(factory: Callable[[], gymnasium.Env], parent: int | None) -> gymnasium.Env:

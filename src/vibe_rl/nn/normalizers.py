@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.nn.scans import episode_sums
+
 CLIP = 10.0
 _EPSILON = 1e-8
 
@@ -48,13 +50,7 @@ class RewardScaler(NamedTuple):
         self, rewards: jax.Array, ended: jax.Array, gamma: float
     ) -> tuple["RewardScaler", jax.Array]:
         """Take in a rollout's rewards [T, N], and return them scaled."""
-
-        def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            reward, end = step
-            total = gamma * total + reward
-            return jnp.where(end, 0.0, total), total
-
-        returns, history = jax.lax.scan(add, self.returns, (rewards, ended))
+        history, returns = episode_sums(rewards, ended, self.returns, gamma)
         moments = self.moments.update(history.ravel())
         scaled = jnp.clip(rewards * jax.lax.rsqrt(moments.var + _EPSILON), -CLIP, CLIP)
         return RewardScaler(returns, moments), scaled

@@ -40,6 +40,13 @@ class Report(NamedTuple):
     episodes: dict[str, np.ndarray]  # Return, length and info of each; NaN where one has none.
     fault: tuple[int, Fault] | None
 
+    def head(self, iterations: int, batch: int) -> "Report":
+        """The report of the first `iterations` alone."""
+        kept = self.episode_steps <= iterations * batch
+        metrics = {name: values[:iterations] for name, values in self.metrics.items()}
+        episodes = {name: values[kept] for name, values in self.episodes.items()}
+        return Report(metrics, self.episode_steps[kept], episodes, None)
+
 
 class Collector(Protocol):
     max_iterations: int  # The most that one call of `advance` takes.

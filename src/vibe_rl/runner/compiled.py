@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.nn.scans import episode_sums
 from vibe_rl.runner.collector import (
     Report,
     RunState,
@@ -28,6 +29,7 @@ _REPORT_STEPS = {"cpu": 2**18}
 _REPORT_STEPS_ELSEWHERE = 2**22
 _MAX_ITERATIONS = 2**13
 _SMALL_WORK = 2**15
+_UNROLL = 8  # On an accelerator, so that kernels fuse across steps.
 
 
 class EnvBatch(NamedTuple):
@@ -78,7 +80,7 @@ class CompiledCollector:
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         state, records = self._chunk(state, *self._settings, counter(iteration), np.int32(count))
         metrics, endings, codes = jax.tree.map(lambda x: x[:count], jax.device_get(records))
-        ended = np.flatnonzero(endings.episode_length)
+        ended = np.flatnonzero(endings.episode_length != 0)
         columns = {
             "episode_return": endings.episode_return,
             "episode_length": endings.episode_length,
@@ -108,20 +110,18 @@ class CompiledCollector:
             )
             return carry, (transition, new.info)
 
-        # A loop of its own, which XLA can compile into a single kernel.
-        def tally(totals: PyTree, step: PyTree) -> tuple[PyTree, PyTree]:
-            total, length, done = totals[0] + step[0], totals[1] + 1, step[1]
-            return (jnp.where(done, 0.0, total), jnp.where(done, 0, length)), (total, length)
-
         keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
         noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
         draws = noise, keys[1:].reshape(agent.rollout_steps, 2, -1)
-        live, (rollout, info) = jax.lax.scan(step, (envs.obs, envs.state), draws)
+        unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
+        live, (rollout, info) = jax.lax.scan(step, (envs.obs, envs.state), draws, unroll=unroll)
         done = rollout.terminated | rollout.truncated
-        totals, (returns, lengths) = jax.lax.scan(
-            tally, (envs.episode_return, envs.episode_length), (rollout.reward, done)
+        returns, open_return = episode_sums(rollout.reward, done, envs.episode_return)
+        lengths, open_length = episode_sums(
+            jnp.ones_like(done, jnp.int32), done, envs.episode_length
         )
-        return EnvBatch(*live, *totals), rollout, Endings(returns, lengths * done, info)
+        envs = EnvBatch(live[0], live[1], open_return, open_length)
+        return envs, rollout, Endings(returns, lengths * done, info)
 
     def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
         def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
@@ -171,14 +171,18 @@ class CompiledCollector:
 
 
 def _compiler_options(agent: Agent) -> dict[str, str] | None:
-    """With small batches, handing kernels between CPU threads costs more than it gains.
-
-    XLA's memory-saving schedule reuses buffers, which chains the kernels and keeps them together.
-    """
+    """Options that change how kernels are run, not what they compute."""
     work = agent.min_budget * max(agent.config.hidden_sizes, default=1)
-    if jax.default_backend() != "cpu" or work > _SMALL_WORK:
+    if jax.default_backend() == "gpu":
+        # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
+        kinds = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"
+        options = {"xla_gpu_enable_command_buffer": kinds}
+    elif jax.default_backend() == "cpu" and work <= _SMALL_WORK:
+        # Handing small kernels between threads costs more than it gains. This schedule reuses
+        # buffers, which chains the kernels and keeps them together.
+        options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    else:
         return None
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:  # XLA's options are not a stable interface.

@@ -108,7 +108,11 @@ class _Run:
         began = time.monotonic()
         self._state, report = plan.collector.advance(self._state, position.iteration, count)
         ended = time.monotonic()
-        self._check_finite(report, count)
+        if problem := _first_non_finite(report, self._state, count, plan.batch):
+            # The log gets what led up to it. Nothing is saved.
+            sound = report.head((problem[0] - 1) // plan.batch, plan.batch)
+            self._log(sound, start, ended - self._origin, None)
+            raise self._non_finite(start + problem[0], problem[1])
         position.iteration += count
 
         def crossed(interval: int) -> bool:
@@ -166,22 +170,6 @@ class _Run:
         for observer in self._observers:
             observer(self.step, report, rows)
 
-    def _check_finite(self, report: Report, count: int) -> None:
-        """Raise for the earliest NaN or infinity, so that nothing after it is logged or saved."""
-        batch, found = self._plan.batch, []
-        if report.fault is not None:
-            found.append((report.fault[0], _SOURCES[report.fault[1]]))
-        for name in sorted(report.metrics, key=lambda name: "loss" not in name):
-            if len(bad := np.flatnonzero(~np.isfinite(report.metrics[name]))):
-                found.append(((int(bad[0]) + 1) * batch, f"the loss ({name}). {_DIVERGED}"))
-        if not all(
-            np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(self._state.agent.policy)
-        ):
-            found.append((count * batch, f"the weights, after the loss diverged. {_DIVERGED}"))
-        if found:
-            offset, source = min(found, key=lambda item: item[0])
-            raise self._non_finite(self.step + offset, source)
-
     def _non_finite(self, step: int, source: str) -> NonFiniteError:
         message = f"At step {step:,}, a NaN or an infinity appeared in {source}"
         self._outputs.wait()
@@ -189,6 +177,21 @@ class _Run:
         if directory is not None and (steps := list_steps(directory)):
             message += f" The last good checkpoint is step {steps[-1]:,}, in {directory}."
         return NonFiniteError(message)
+
+
+def _first_non_finite(
+    report: Report, state: RunState, count: int, batch: int
+) -> tuple[int, str] | None:
+    """The step within the chunk of the earliest NaN or infinity, and its source in words."""
+    found = []
+    if report.fault is not None:
+        found.append((report.fault[0], _SOURCES[report.fault[1]]))
+    for name in sorted(report.metrics, key=lambda name: "loss" not in name):
+        if len(bad := np.flatnonzero(~np.isfinite(report.metrics[name]))):
+            found.append(((int(bad[0]) + 1) * batch, f"the loss ({name}). {_DIVERGED}"))
+    if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(state.agent.policy)):
+        found.append((count * batch, f"the weights, after the loss diverged. {_DIVERGED}"))
+    return min(found, key=lambda item: item[0], default=None)
 
 
 def _host_copy(tree: PyTree) -> PyTree:
