@@ -110,15 +110,22 @@ def describe(config: Options) -> str:
     """A config's flags, with their values and help."""
     lines = [f"{config.section} settings:"]
     for field in dataclasses.fields(config):
-        kind = field_types(type(config))[field.name]
-        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-        value = getattr(config, field.name)
-        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        shown = shown.lower() if value is None or isinstance(value, bool) else shown
-        flag = f"  --{config.section}.{field.name} {shown}"
-        hint = f" ({', '.join(choices)})" if choices else ""
-        lines.append(f"{flag:<39} {field.metadata['help']}{hint}")
+        flag = f"  --{config.section}.{field.name} {shown_value(getattr(config, field.name))}"
+        lines.append(f"{flag:<39} {shown_help(type(config), field)}")
     return "\n".join(lines)
+
+
+def shown_value(value: Any) -> str:
+    """A value as a flag would spell it."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def shown_help(config_class: type, field: dataclasses.Field) -> str:
+    kind = field_types(config_class)[field.name]
+    choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
+    return field.metadata["help"] + (f" ({', '.join(choices)})" if choices else "")
 
 
 def _unknown_argument(word: str, parser: argparse.ArgumentParser) -> UsageError:
