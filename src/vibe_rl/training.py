@@ -1,17 +1,20 @@
 """`vibe_rl.train`: from a config to a finished run directory."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from vibe_rl import __version__
 from vibe_rl.configs.overrides import override, resolve, run_name
+from vibe_rl.configs.presets import PRESETS
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
+from vibe_rl.files import exclusive
 from vibe_rl.metrics import read_metrics
 from vibe_rl.policy import Policy
 from vibe_rl.run_dir import RunDir
@@ -57,11 +60,13 @@ def train(
         progress_bar: Draw a bar if standard error is a terminal.
     """
     if isinstance(config, TrainConfig):
-        name, config = run_name(config), override(config, overrides or {})
+        is_preset = any(config == known for _, known in PRESETS.values())
+        name = run_name(config)
+        config = override(config, overrides or {}, scale=is_preset, run_dir=run_dir)
     elif isinstance(config, str):
-        name, config = resolve(config, [overrides or {}])
+        name, config = resolve(config, [overrides or {}], run_dir)
     elif isinstance(config, Mapping):
-        name, config = resolve(None, [config, overrides or {}])
+        name, config = resolve(None, [config, overrides or {}], run_dir)
     else:
         raise UsageError(
             f"config must be a TrainConfig, a preset's name or a dict, but is {config!r:.60}."
@@ -95,23 +100,51 @@ def run_training(
         )
     if run_dir is not None and not os.fspath(run_dir):
         raise UsageError("The run directory's name is empty.")
-    if runner.checkpoint_dir is not None:  # It must mean the same place to a later `resume`.
-        runner = dataclasses.replace(
-            runner, checkpoint_dir=str(Path(runner.checkpoint_dir).absolute())
-        )
 
     with planned(
         make(config.env_id, **config.env_kwargs) if env is None else env,
         config.algo,
         runner,
+        saving=True,
         eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
         env_id=config.env_id,
         env_kwargs=config.env_kwargs,
-    ) as plan:
-        run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
+    ) as plan, _directory(name, run_dir) as run:
+        checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
-        outputs = Outputs(plan, run, Path(runner.checkpoint_dir or run.checkpoints), record)
+        record["eval_env"] = eval_env is not None
+        if runner.checkpoint_dir:  # It must mean the same place after the run has moved.
+            place, root = checkpoints.resolve(), run.root.resolve()
+            inside = place.is_relative_to(root)
+            record["runner"]["checkpoint_dir"] = str(
+                place.relative_to(root) if inside else place
+            )
         with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
-            outcome = drive(plan, outputs, [progress])
+            outcome = drive(plan, Outputs(plan, run, checkpoints, record), [progress])
     policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation)
+
+
+@contextlib.contextmanager
+def _directory(name: str, run_dir: str | os.PathLike[str] | None) -> Iterator[RunDir]:
+    """The run's directory. A new one goes again if a mistake shows before anything is logged."""
+    place = Path("runs" if run_dir is None else run_dir)
+    new = [folder for folder in (place, *place.parents) if not os.path.lexists(folder)]
+    run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
+    try:
+        yield run
+    except UsageError:
+        with contextlib.suppress(OSError, UsageError):
+            if (new or run_dir is None) and not _has_rows(run):
+                with exclusive(run):  # Another process may have won the race for the same name.
+                    run.clear()
+                (run / ".lock").unlink(missing_ok=True)
+                (run.checkpoints / ".lock").unlink(missing_ok=True)
+                folders = [run.checkpoints, run.logs, run.videos, run.artifacts, run.root, *new]
+                for folder in dict.fromkeys(folders):
+                    folder.rmdir()
+        raise
+
+
+def _has_rows(run: RunDir) -> bool:
+    return run.log_path().is_file() and run.log_path().stat().st_size > 0

@@ -203,3 +203,16 @@ def test_an_environments_exception_reaches_the_caller(subprocesses):
     with pytest.raises(ZeroDivisionError, match="the pump is dry"):
         fit(lambda: Broken(Toy()), small("dqn"), subprocess_envs=subprocesses, eval_episodes=1)
     assert not multiprocessing.active_children()
+
+
+def test_a_state_of_python_numbers_is_not_cut_to_integers():
+    class Drifting(JaxToy):
+        def reset(self, key, params):
+            return jnp.zeros(1), (0, 0)
+
+        def step(self, key, state, action, params):
+            place, speed = state[0] + state[1], state[1] + 0.25
+            return jnp.full(1, place), (place, speed), 0.0, False, False, {}
+
+    _, state, _ = fit(Drifting(Toy()), small("dqn"), eval_max_steps=1)
+    assert state.learner.replay.data.next_obs[:4, 0].tolist() == [0, 0.25, 0.75, 1.5]

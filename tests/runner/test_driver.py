@@ -17,12 +17,13 @@ from vibe_rl.checkpoint import load_checkpoint, save_checkpoint
 from vibe_rl.configs import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.env.wrappers import AutoResetWrapper
-from vibe_rl.errors import UsageError
+from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import RunnerConfig, evaluate, jit_evaluate, train_dqn, train_ppo, train_sac
 from vibe_rl.runner.collector import Report
 from vibe_rl.runner.log_book import MAX_EPISODE_ROWS, LogBook
+from vibe_rl.runner.plan import planned
 
 KEY = jax.random.PRNGKey(0)
 
@@ -185,3 +186,30 @@ def test_very_many_episodes_share_a_row_and_none_is_lost():
     assert sum(count for count, _ in weighted) == 700
     total = whole.episodes["episode_return"].sum()
     assert sum(count * mean for count, mean in weighted) == pytest.approx(total, abs=1e-3)
+
+
+def test_train_ppo_names_a_nan_in_its_very_first_rollout():
+    with pytest.raises(NonFiniteError, match="At step 2, "):
+        train_ppo(GymToy(Toy(nan_reward_at=2)), ppo_config=small("ppo"), runner_config=runner())
+
+
+def test_jit_evaluate_takes_params_that_are_arrays():
+    env, params = make("CartPole-v1", max_steps=4)
+    arrays = jax.tree.map(jnp.asarray, params)
+    assert jit_evaluate(lambda *_: 0, None, env, arrays, rng=KEY).mean_length == 4
+
+
+def test_a_mistake_that_shows_in_the_first_step_leaves_no_directory(tmp_path):
+    class OldStyle(GymToy):
+        def step(self, action):
+            return super().step(action)[:4]
+
+    for run_dir in (None, "deep/down"):
+        with pytest.raises(UsageError, match="returns 4 values"):
+            train(OldStyle(Toy()), small("dqn"), run_dir)
+        assert not any(tmp_path.iterdir())
+
+
+def test_a_budget_within_the_warm_up_gets_a_warning(caplog):
+    with planned(JaxToy(Toy()), small("dqn"), runner(warmup_steps=500)):
+        assert "Nothing will be learned" in caplog.text

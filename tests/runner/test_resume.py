@@ -17,6 +17,7 @@ from runs import COMMAND, column, contents, leaf_bytes, runner, timeless_rows, t
 from toys import ALGORITHMS, GymToy, JaxToy, Toy, small
 from vibe_rl.checkpoint import list_steps, load_metadata
 from vibe_rl.cli import main
+from vibe_rl.configs import cli
 from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, NonFiniteError, UsageError
 from vibe_rl.files import exclusive
@@ -321,3 +322,54 @@ def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
         assert main(["resume", str(run), "--runner.total_timesteps", str(2 * last["step"])]) == 0
         assert f"Resuming at step {last['step']}" in capsys.readouterr().err
         assert last in timeless_rows(run)[:-1]
+
+
+def test_checkpoints_in_a_place_of_the_users_choice(monkeypatch, capsys):
+    for name, place in (("inside", "inside/saved"), ("outside", "scratch")):
+        stop_after(monkeypatch, 64, lambda: signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(Interrupted):
+            train("CartPole-v1", small("dqn"), name, checkpoint_dir=place, checkpoint_interval=32)
+    Path("inside").rename("moved")
+    assert main(["resume", "moved"]) == 0
+    assert "Resuming at step 64" in capsys.readouterr().err
+    assert cli(["--config", "moved/config.json"]).runner.checkpoint_dir is None
+
+    Path("scratch").rename("unmounted")
+    before = contents("outside")
+    assert main(["resume", "outside"]) == 2
+    assert "holds no checkpoint" in capsys.readouterr().err
+    assert contents("outside") == before
+
+
+def test_repeating_the_call_with_a_larger_budget_extends_a_preset():
+    def call(budget, **options):
+        settings = {"total_timesteps": budget, "resume": True, "plot": False, "warmup_steps": 0}
+        overrides = {"algo.hidden_sizes": 8, "runner": settings}
+        return vibe_rl.train(
+            "dqn", env=JaxToy(Toy()), overrides=overrides, run_dir="run", **options
+        )
+
+    call(200, eval_env=JaxToy(Toy()))
+    with pytest.raises(UsageError, match="eval_env"):
+        call(400)
+    longer = call(400, eval_env=JaxToy(Toy()))
+    assert longer.steps == 400
+    assert longer.run_dir.load_config()["algo"]["epsilon_decay_steps"] == 40
+
+
+def test_a_signal_in_the_last_chunk_finishes_the_run_and_still_stops_the_caller(monkeypatch):
+    stop_after(monkeypatch, 96, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(Interrupted, match="after the run had finished"):
+        train("CartPole-v1", small("dqn"))
+    assert RunDir.at("run").policy_path.exists()
+
+
+def test_overwrite_refuses_to_replace_what_another_program_wrote(capsys):
+    for path in (Path("a/config.json"), Path("b/checkpoints/step_7/model.json")):
+        path.parent.mkdir(parents=True)
+        path.write_text("{}")
+        assert (
+            main(["train", "cartpole_ppo", "--run-dir", path.parts[0], "--runner.overwrite"]) == 2
+        )
+        assert "Move it" in capsys.readouterr().err
+        assert path.read_text() == "{}"

@@ -128,6 +128,12 @@ def set_aside(directory: Path, step: int) -> Path:
 
 def clear(directory: Path) -> None:
     """Delete every checkpoint, those set aside too, and leave other files alone."""
+    for path in entries(directory):
+        names = [entry.name for entry in entries(path)] if _STEP.fullmatch(path.name) else []
+        if names and not any(name == MANIFEST or name.startswith("arrays-") for name in names):
+            raise UsageError(
+                f"{path} is not a checkpoint that vibe-rl wrote. Move it, or delete it."
+            )
     with writing(directory):
         if directory.is_dir():
             unmark_best(directory)

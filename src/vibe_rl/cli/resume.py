@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vibe_rl.arguments import Parser
 from vibe_rl.cli.train import train_and_report
 from vibe_rl.configs.flags import split_settings
-from vibe_rl.configs.overrides import override, resolve
+from vibe_rl.configs.overrides import dotted, override, resolve
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 
@@ -22,7 +22,10 @@ def main(args: Sequence[str], prog: str) -> None:
     run = RunDir.at(parser.parse_args(rest).run)
     if not run.config_path.is_file():
         raise UsageError(f"{run} is not a run directory: it has no config.json.")
-    name, config = resolve(None, [run.load_config()])
+    record = run.load_config()
+    name, config = resolve(None, [record])
+    if place := dotted(record).get("runner.checkpoint_dir"):
+        settings = {"runner.checkpoint_dir": run / str(place)} | settings
     if not config.env_id:
         raise UsageError(
             f"{run} was trained on an environment object. Repeat its vibe_rl.train call with "

@@ -64,7 +64,7 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     if known.help and not (known.preset or known.config):
         presets = (f"  {name:<16}{summary}" for name, (summary, _) in PRESETS.items())
         _show_help(parser, "presets:\n" + "\n".join(presets))
-    name, config = resolve(known.preset, [*map(read_config, known.config), settings])
+    name, config = resolve(known.preset, [*map(read_config, known.config), settings], known.run_dir)
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
     return TrainRequest(name, config, known.run_dir)

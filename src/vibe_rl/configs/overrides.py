@@ -1,6 +1,7 @@
 """Lays settings from files, flags and dicts over a config. Every source comes through here."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ from vibe_rl.configs.presets import PRESETS, preset
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert, field_types, suggestion
+from vibe_rl.run_dir import RunDir
+
+RunPath = str | os.PathLike[str] | None
 
 # These follow the budget, in proportion, unless they are set too.
 _SCALED = (
@@ -18,14 +22,19 @@ _SCALED = (
     "algo.epsilon_decay_steps",
 )
 # Keys of a config file that describe the file, or choose what its settings are laid over.
-_HEADER = ("format_version", "library_version", "preset", "algorithm")
+_HEADER = ("format_version", "library_version", "eval_env", "preset", "algorithm")
 
 
-def resolve(name: str | None, sources: Sequence[Mapping[str, Any]]) -> tuple[str, TrainConfig]:
+def resolve(
+    name: str | None, sources: Sequence[Mapping[str, Any]], run_dir: RunPath = None
+) -> tuple[str, TrainConfig]:
     """A name for the run, and the config from the preset `name` and `sources`. Later ones win."""
     settings: dict[str, Any] = {}
     for source in sources:
-        settings |= dotted(source)
+        layer = dotted(source)
+        if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
+            layer.pop("runner.checkpoint_dir", None)
+        settings |= layer
     header = {key: settings.pop(key) for key in _HEADER if key in settings}
     name = name or header.get("preset")
     if name is not None:
@@ -40,12 +49,17 @@ def resolve(name: str | None, sources: Sequence[Mapping[str, Any]]) -> tuple[str
     algorithm = algorithm_of(base.algo).name
     if algorithm_named(header.get("algorithm", algorithm)).name != algorithm:
         raise UsageError(f"The config is for {header['algorithm']}, but {name} is {algorithm}.")
-    config = override(base, settings)
+    config = override(base, settings, run_dir=run_dir)
     return (name if name and base.env_id == config.env_id != "" else run_name(config)), config
 
 
-def override(base: TrainConfig, settings: Mapping[str, Any], *, scale: bool = True) -> TrainConfig:
-    """`base` with `settings`, whose keys are nested or dotted and whose values may be text."""
+def override(
+    base: TrainConfig, settings: Mapping[str, Any], *, scale: bool = True, run_dir: RunPath = None
+) -> TrainConfig:
+    """`base` with `settings`, whose keys are nested or dotted and whose values may be text.
+
+    When the run in `run_dir` is being resumed, the fields that follow the budget keep its values.
+    """
     settings = dotted(settings)
     known = field_kinds(base)
     for key in settings:
@@ -53,6 +67,12 @@ def override(base: TrainConfig, settings: Mapping[str, Any], *, scale: bool = Tr
             hint = suggestion(key, known, listing=False)
             name = algorithm_of(base.algo).name
             raise UsageError(f"{name} has no setting {key}. {hint or 'See train --help.'}")
+    resuming = convert(settings.get("runner.resume", base.runner.resume), bool, "runner.resume")
+    if scale and resuming and run_dir is not None and RunDir.at(run_dir).config_path.is_file():
+        earlier = dotted(RunDir.at(run_dir).load_config())
+        settings = {
+            key: earlier[key] for key in _SCALED if key in earlier and key in known
+        } | settings
     if scale and "runner.total_timesteps" in settings:
         budget = convert(settings["runner.total_timesteps"], int, "runner.total_timesteps")
         for key in _SCALED:

@@ -1,6 +1,7 @@
 """A Gymnasium `VectorEnv` as a pool, in any autoreset mode, and pools of subprocesses."""
 
 import functools
+import logging
 import multiprocessing
 import signal
 from collections.abc import Callable
@@ -11,6 +12,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.pools import PoolStep, check_shape, numeric_info
+
+log = logging.getLogger("vibe_rl")
 
 
 class VectorPool:
@@ -25,6 +28,11 @@ class VectorPool:
         if self._mode is AutoresetMode.NEXT_STEP and type(envs) in (SyncVectorEnv, AsyncVectorEnv):
             # These two can reset single environments on request, which wastes no step.
             self._mode = AutoresetMode.DISABLED
+        elif self._mode is AutoresetMode.NEXT_STEP and self.num_envs > 1:
+            log.warning(
+                "This vector environment resets in the next step, so it takes some steps that are "
+                "neither used nor counted. A factory, or same-step autoreset, wastes none."
+            )
         self._resetting: np.ndarray | None = None
 
     def reset(self, seeds: list[int]) -> np.ndarray:

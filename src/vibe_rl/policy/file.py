@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from vibe_rl.algorithms.base import Agent, Task
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.options import convert, field_types
@@ -57,6 +58,9 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
     if not run.root.is_dir():
         return run.root
     if run.policy_path.exists():
+        steps = list_steps(run.checkpoints)
+        if steps and (step := read_policy(run.policy_path)[2].step) < steps[-1]:
+            log.warning("%s is being extended. Using its final policy from step %d.", run, step)
         return run.policy_path
     if run.best_policy_path.exists():
         log.warning("%s has not finished. Using its best policy so far.", run)

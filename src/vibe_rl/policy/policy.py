@@ -1,7 +1,9 @@
 """A trained policy as a plain function of observations."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.base import Agent, Task
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces import ActionDecoder, Space, array_spec
 from vibe_rl.types import PyTree
@@ -27,6 +29,13 @@ class Origin:
     eval_max_steps: int | None = None
 
 
+@functools.lru_cache(maxsize=16)
+def _greedy(kind: type[Agent], config: Any, task: Task, tree: Any) -> Callable[..., jax.Array]:
+    """Policies of one shape share their compiled code."""
+    agent = kind(config, task)
+    return jax.jit(lambda leaves, obs: agent.act(jax.tree.unflatten(tree, leaves), obs, None))
+
+
 class Policy:
     """Takes a raw observation, or a batch, and gives the greedy action in the environment's space.
 
@@ -36,9 +45,7 @@ class Policy:
     def __init__(self, agent: Agent, weights: PyTree, origin: Origin) -> None:
         self._agent, self._weights, self._origin = agent, weights, origin
         self._leaves, tree = jax.tree.flatten(jax.device_put(weights))
-        self._act = jax.jit(
-            lambda leaves, obs: agent.act(jax.tree.unflatten(tree, leaves), obs, None)
-        )
+        self._act = _greedy(type(agent), agent.config, agent.task, tree)
         self._decode = ActionDecoder(self.action_space)
         self._spec = array_spec(self.observation_space)
 

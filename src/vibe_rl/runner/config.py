@@ -30,8 +30,12 @@ class RunnerConfig(Options):
     warmup_steps: int = option(1_000, "Random steps before training (dqn, sac)", at_least=0)
     num_envs: int = option(1, "Environments on each device", at_least=1)
     subprocess_envs: bool = option(False, "Give each Gymnasium environment its own process")
-    num_devices: int | None = option(None, "Devices to train on; only 1 is supported", at_least=1, at_most=1)
-    fsdp_devices: int = option(1, "Devices that share a parameter; only 1 is supported", at_least=1, at_most=1)
+    num_devices: int | None = option(
+        None, "Devices to train on; only 1 is supported", at_least=1, at_most=1
+    )
+    fsdp_devices: int = option(
+        1, "Devices that share a parameter; only 1 is supported", at_least=1, at_most=1
+    )
     checkpoint_dir: str | None = option(None, "Where checkpoints go, if not in the run directory")
     checkpoint_interval: int = option(
         5_000, "Steps between checkpoints; 0 for the end only", at_least=0

@@ -57,7 +57,11 @@ def drive(plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> Outcom
                         f"Continue with: {outputs.how_to_resume()}",
                         stop.received,
                     )
-            return run.finish()
+            outcome = run.finish()
+            if stop.received:  # A caller that loops over runs must not start the next one.
+                message = f"Stopped by {stop.received.name}, after the run had finished."
+                raise Interrupted(message, stop.received)
+            return outcome
     except StorageError as error:
         if outputs.checkpoint_dir is None:
             raise
@@ -102,6 +106,7 @@ class _Run:
         saving = self._outputs.checkpoint_dir is not None
         save_every = (runner.checkpoint_interval, runner.keep_period or 0) if saving else (0, 0)
         stops = [(start // every + 1) * every for every in (plan.eval_every, *save_every) if every]
+        stops += [runner.warmup_steps] if start < runner.warmup_steps else []
         end = min([plan.iterations, *(-(-stop // plan.batch) for stop in stops)])
         count = min(count, end - position.iteration, plan.collector.max_iterations)
 
@@ -123,6 +128,8 @@ class _Run:
         self._log(report, start, ended - self._origin, evaluation)
         if last or position.best_step == self.step or any(map(crossed, save_every)):
             self.save(keep=crossed(save_every[1]))
+        if start < runner.warmup_steps <= self.step:  # From here on, iterations take far longer.
+            return 1
         return max(1, int(count * _CHUNK_SECONDS / max(ended - began, 1e-6)))
 
     def save(self, *, keep: bool = False) -> None:
@@ -167,7 +174,7 @@ class _Run:
         if rows:
             self._outputs.write_rows(rows)
             position.logged_step = rows[-1]["step"]
-        for observer in self._observers:
+        for observer in self._observers if report.metrics else ():
             observer(self.step, report, rows)
 
     def _non_finite(self, step: int, source: str) -> NonFiniteError:

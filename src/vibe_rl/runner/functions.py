@@ -149,7 +149,7 @@ def _train(
     action_dim: int | None = None,
 ) -> tuple[Plan, Outcome]:
     runner = _checked(runner_config, RunnerConfig, "runner_config")
-    with planned((env, params), algo, runner) as plan:
+    with planned((env, params), algo, runner, saving=runner.checkpoint_dir is not None) as plan:
         size = flat_size(plan.agent.task.action_space)
         if action_dim not in (None, size):
             raise UsageError(f"action_dim is {action_dim}, but actions have {size} entries.")

@@ -30,9 +30,17 @@ class JaxEnv:
         # The collector resets by itself, and skips the work on steps where no episode ends.
         self.env = env.env if type(env) is AutoResetWrapper else env
         self.params = self.env.default_params() if params is None else params
-        self.observation_space = checked_space(env.observation_space(self.params), "observation")
-        self.action_space = checked_space(env.action_space(self.params), "action")
-        limit = getattr(self.params, "max_steps", None)
+        known = self.params
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
+            # Under `jit_evaluate`. Traced values cannot decide a shape, so the defaults' will do.
+            known = jax.tree.map(
+                lambda given, default: default if isinstance(given, jax.core.Tracer) else given,
+                known,
+                self.env.default_params(),
+            )
+        self.observation_space = checked_space(env.observation_space(known), "observation")
+        self.action_space = checked_space(env.action_space(known), "action")
+        limit = getattr(known, "max_steps", None)
         self.time_limit = None if limit is None else int(limit)
 
         key = jax.ShapeDtypeStruct((2,), jnp.uint32)
@@ -40,15 +48,30 @@ class JaxEnv:
         if not isinstance(start, tuple) or len(start) != 2:
             raise UsageError("A JAX environment's reset must return (obs, state).")
         check_shape(np.shape(start[0]), self.observation_space)
-        # A state built from Python numbers only settles on its dtypes in the first step.
         self._state = None
-        step = jax.eval_shape(self.step, key, start[1], array_spec(self.action_space))
-        if jax.tree.map(np.shape, start[1]) != jax.tree.map(np.shape, step.state):
-            raise UsageError(
-                "A JAX environment's state must keep its structure and shapes, but reset gives "
-                f"{jax.tree.map(np.shape, start[1])} and step {jax.tree.map(np.shape, step.state)}."
+        self._state = self._state_spec(key, start[1])
+
+    def _state_spec(self, key: jax.ShapeDtypeStruct, state: PyTree) -> PyTree:
+        """A state built from Python numbers takes some steps to settle on its dtypes."""
+
+        def wider(old: Any, new: Any) -> jax.ShapeDtypeStruct:
+            narrows = jnp.issubdtype(old.dtype, jnp.floating) > jnp.issubdtype(
+                new.dtype, jnp.floating
             )
-        self._state = step.state
+            return jax.ShapeDtypeStruct(new.shape, old.dtype if narrows else new.dtype)
+
+        for _ in range(len(jax.tree.leaves(state)) + 2):
+            new = jax.eval_shape(self.step, key, state, array_spec(self.action_space)).state
+            before, after = (jax.tree.map(np.shape, tree) for tree in (state, new))
+            if before != after:
+                raise UsageError(
+                    "A JAX environment's state must keep its structure and shapes, but one step "
+                    f"turns {before} into {after}."
+                )
+            old, state = state, jax.tree.map(wider, state, new)
+            if jax.tree.leaves(old) == jax.tree.leaves(state):
+                return state
+        raise UsageError("A JAX environment's state must keep its dtypes, but they keep changing.")
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, PyTree]:
         obs, state = self.env.reset(key, self.params)

@@ -17,7 +17,7 @@ from vibe_rl.types import PyTree
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_memory(agent: Agent) -> None:
+def check_memory(agent: Agent, *, saving: bool) -> None:
     """The estimate is a lower bound, so a run that is refused could not have worked."""
     task, hidden = agent.task, agent.config.hidden_sizes
     limit, inputs = memory_limit(), flat_size(task.observation_space)
@@ -39,7 +39,10 @@ def check_memory(agent: Agent) -> None:
     )
     state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32))
     if hasattr(state.learner, "replay"):
-        check(_bytes(state), f"Replay with runner.buffer_size {task.buffer_size:,}", "it")
+        what = f"Replay with runner.buffer_size {task.buffer_size:,}"
+        check(_bytes(state), what, "it")
+        if saving and jax.default_backend() == "cpu":
+            check(2 * _bytes(state), f"{what}, and the copy that a checkpoint takes,", "it")
         if task.buffer_size > MAX_COUNT:
             raise UsageError(f"runner.buffer_size is {task.buffer_size:,}; the most is 2**30.")
 

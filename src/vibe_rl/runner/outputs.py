@@ -123,12 +123,20 @@ class Outputs(contextlib.ExitStack):
             self._manager.wait()
 
     def how_to_resume(self) -> str:
-        if self._config is not None and self._plan.env_id:
+        if self._config is not None and self._plan.env_id and not self._config["eval_env"]:
             return f"vibe-rl resume {shlex.quote(str(self.run))}"
         return "the same call with runner.resume set"
 
     def _check_earlier_run(self, run: RunDir) -> None:
         runner = self._plan.runner
+        earlier = None
+        if self._config is not None and run.config_path.exists():
+            earlier = run.load_config()
+            if "library_version" not in earlier:
+                raise UsageError(
+                    f"{run.config_path} is not a run's own config, and training would replace it. "
+                    "Move it, or choose another directory."
+                )
         if runner.overwrite:
             return
         if not runner.resume:
@@ -144,9 +152,19 @@ class Outputs(contextlib.ExitStack):
                     f"{run} has finished, but {self.checkpoint_dir} holds no checkpoint to "
                     "continue from. Restore the checkpoints, or start a new run."
                 )
-            if self._config is not None and run.config_path.exists():
-                recovery.check_unchanged(run.load_config(), self._config, run)
+            if earlier is not None and self._config is not None:
+                recovery.check_unchanged(earlier, self._config, run)
+                place = earlier["runner"]["checkpoint_dir"]
+                moved = place != self._config["runner"]["checkpoint_dir"]
+                if moved or (place is not None and not self.checkpoint_dir.exists()):
+                    raise UsageError(
+                        f"{self.checkpoint_dir} holds no checkpoint; the run saved them in "
+                        f"{run / (place or 'checkpoints')}. Say where they are with "
+                        "runner.checkpoint_dir, or start again with runner.overwrite."
+                    )
                 log.info("%s has no checkpoint yet, so it starts again from step 0.", run)
+        if earlier and self._config and earlier.get("eval_env") and not self._config["eval_env"]:
+            raise UsageError(f"{run} was evaluated on an eval_env. Resume it from Python with one.")
 
     def _backends(self, run: RunDir, first_step: int) -> list[Any]:
         runner, config = self._plan.runner, self._plan.record()

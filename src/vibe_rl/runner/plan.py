@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
+from vibe_rl.algorithms.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import RunExistsError, UsageError
@@ -69,6 +70,7 @@ def planned(
     algo: AlgorithmConfig,
     runner: RunnerConfig,
     *,
+    saving: bool = False,
     eval_env: Any = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
@@ -99,6 +101,14 @@ def planned(
         check_same_spaces(source, judge, "eval_env", "the training environment")
         agent = _agent(source, algo, runner)
         iterations = _iterations(agent, runner)
+        check_memory(agent, saving=saving)
+        if isinstance(agent, OffPolicyAgent) and runner.total_timesteps < runner.warmup_steps:
+            log.warning(
+                "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
+                "after runner.warmup_steps, which is %d.",
+                runner.total_timesteps,
+                runner.warmup_steps,
+            )
         camera = Camera(judge, agent, runner.seed) if runner.video else None
 
         collector: Collector
@@ -159,5 +169,4 @@ def _iterations(agent: Agent, runner: RunnerConfig) -> int:
             f"runner.total_timesteps is {runner.total_timesteps}, which is less than one batch. "
             f"Raise it to {agent.min_budget} or more."
         )
-    check_memory(agent)
     return runner.total_timesteps // (agent.rollout_steps * agent.task.num_envs)

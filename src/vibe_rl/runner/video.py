@@ -48,6 +48,13 @@ class Camera:
         ):
             raise UsageError('Video needs a single environment with the render mode "rgb_array".')
         self._fps = env.first.metadata.get("render_fps") or _DEFAULT_FPS
+        if env.factory is not None:
+            try:
+                with _drawing_env(env) as trial:
+                    trial.reset(seed=0)
+                    trial.render()
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise UsageError(f"Video needs a package that is missing: {error}") from None
 
     def record(self, policy: PyTree, path: Path) -> None:
         import imageio.v2 as imageio
