@@ -101,24 +101,25 @@ def run_training(
     if run_dir is not None and not os.fspath(run_dir):
         raise UsageError("The run directory's name is empty.")
 
-    with planned(
-        make(config.env_id, **config.env_kwargs) if env is None else env,
-        config.algo,
-        runner,
-        saving=True,
-        eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
-        env_id=config.env_id,
-        env_kwargs=config.env_kwargs,
-    ) as plan, _directory(name, run_dir) as run:
+    with (
+        planned(
+            make(config.env_id, **config.env_kwargs) if env is None else env,
+            config.algo,
+            runner,
+            saving=True,
+            eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+            env_id=config.env_id,
+            env_kwargs=config.env_kwargs,
+        ) as plan,
+        _directory(name, run_dir) as run,
+    ):
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
         record["eval_env"] = eval_env is not None
         if runner.checkpoint_dir:  # It must mean the same place after the run has moved.
             place, root = checkpoints.resolve(), run.root.resolve()
             inside = place.is_relative_to(root)
-            record["runner"]["checkpoint_dir"] = str(
-                place.relative_to(root) if inside else place
-            )
+            record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
         with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
             outcome = drive(plan, Outputs(plan, run, checkpoints, record), [progress])
     policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))

@@ -189,3 +189,9 @@ def test_float_hyperparameters_are_traced():
     other = type(agent)(dataclasses.replace(agent.config, lr=0.5, gamma=0.5), agent.task)
     one, two = (update.lower(a, state, rollout(a), KEY, CLOCK).as_text() for a in (agent, other))
     assert one == two
+
+
+def test_cutting_episodes_truncates_each_environments_newest_step():
+    agent, state = build("dqn", 2, n_step=3, train_freq=4)
+    state = agent.cut_episodes(update(agent, state, rollout(agent), KEY, CLOCK)[0])
+    assert np.flatnonzero(state.learner.replay.data.truncated).tolist() == [2, 3]

@@ -77,3 +77,26 @@ def test_replay_holds_the_latest_items_and_samples_only_them(batch, spare, adds)
     first, second = jax.jit(Replay.sample, static_argnums=2)(replay, jax.random.key(0), 400)
     assert set(first.tolist()) == set(range(1, batch * adds + 1)[-capacity:])
     assert (first == -second).all()
+
+
+def test_n_step_targets_stop_at_endings_and_at_the_newest_step():
+    # Two environments, whose observations count from 0 and from 100. Ten steps wrap round 9 rows.
+    time = np.repeat(np.arange(5.0), 2)
+    obs = time + np.tile([0, 100], 5)
+    steps = Transition(obs, obs, time + 1, obs + 1, obs == 2, obs == 101)
+    replay = Replay.create(jax.tree.map(lambda x: jnp.asarray(x)[0], steps), 9)
+    for start in range(0, 10, 2):
+        replay = replay.add(jax.tree.map(lambda x, at=start: jnp.asarray(x)[at : at + 2], steps))
+    batch, discount = losses.n_step(*replay.sample_sequences(jax.random.key(0), 200, 3, 2), 0.5)
+    columns = (batch.action, batch.reward, batch.next_obs, batch.terminated, discount)
+    assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
+        (1, 3.5, 3, True, 0.25),
+        (2, 3, 3, True, 0.5),
+        (3, 6.5, 5, False, 0.25),
+        (4, 5, 5, False, 0.5),
+        (100, 2, 102, False, 0.25),
+        (101, 2, 102, False, 0.5),
+        (102, 6.25, 105, False, 0.125),
+        (103, 6.5, 105, False, 0.25),
+        (104, 5, 105, False, 0.5),
+    }

@@ -318,7 +318,7 @@ def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
         last = timeless_rows(run)[-1]
         expected = json.loads((run / "actions.json").read_text())
         actions = vibe_rl.load_policy(run)(expected["obs"]).ravel().tolist()
-        assert actions == pytest.approx(expected["actions"], abs=1e-2)
+        assert actions == pytest.approx(expected["actions"], rel=1e-2, abs=1e-4)
         assert main(["resume", str(run), "--runner.total_timesteps", str(2 * last["step"])]) == 0
         assert f"Resuming at step {last['step']}" in capsys.readouterr().err
         assert last in timeless_rows(run)[:-1]

@@ -33,6 +33,7 @@ class DQNConfig(AlgorithmConfig):
     lr_schedule: Decay = option("constant", "With linear, lr falls to 0 over the budget")
     max_grad_norm: float | None = option(10.0, "Largest global gradient norm", above=0)
     gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
+    n_step: int = option(1, "Rewards in a target before it bootstraps", at_least=1, at_most=100)
     batch_size: int = option(64, "Transitions in a gradient step", at_least=1)
     huber_delta: float | None = option(
         1.0, "Errors above this count linearly; with none, all are squared", above=0
@@ -99,6 +100,7 @@ class DQN(OffPolicyAgent):
         network: MLP,
         training: DQNTraining,
         batch: Transition,
+        discount: jax.Array,
         key: jax.Array,
         clock: Clock,
         starts_burst: jax.Array,
@@ -111,7 +113,7 @@ class DQN(OffPolicyAgent):
 
         next_q = target(batch.next_obs)
         next_value = double_q_value(network(batch.next_obs) if config.double_q else next_q, next_q)
-        wanted = td_target(batch.reward, next_value, batch.terminated, config.gamma)
+        wanted = td_target(batch.reward, next_value, batch.terminated, discount)
 
         def loss(network: MLP) -> tuple[jax.Array, jax.Array]:
             q = pick(network(batch.obs), batch.action)

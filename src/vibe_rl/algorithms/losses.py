@@ -5,13 +5,29 @@ import jax.numpy as jnp
 
 from vibe_rl.nn.distributions import pick
 from vibe_rl.nn.scans import running_sums
+from vibe_rl.types import Transition
 
 
 def td_target(
-    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: float
+    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: float | jax.Array
 ) -> jax.Array:
     """r + gamma V(s'), where only a termination makes V(s') zero. A time limit does not."""
     return reward + gamma * jnp.where(terminated, 0.0, next_value)
+
+
+def n_step(steps: Transition, written: jax.Array, gamma: float) -> tuple[Transition, jax.Array]:
+    """Consecutive steps [n, B] as single transitions [B], with the discount of each `next_obs`.
+
+    A sequence stops early at its episode's end, or at the last step that has been `written`.
+    """
+    ended = (steps.terminated | steps.truncated).astype(jnp.int32)
+    used = written & (jnp.cumsum(ended, axis=0) == ended)
+    discounts = gamma ** jnp.arange(len(used), dtype=jnp.float32)[:, None]
+    count = used.sum(axis=0)
+    last = jax.tree.map(lambda x: x[count - 1, jnp.arange(len(count))], steps)
+    reward = jnp.where(used, discounts * steps.reward, 0.0).sum(axis=0)
+    merged = last._replace(obs=steps.obs[0], action=steps.action[0], reward=reward)
+    return merged, gamma ** count.astype(jnp.float32)
 
 
 def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:

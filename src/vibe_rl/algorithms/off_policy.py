@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.algorithms.base import Agent, merge_time
+from vibe_rl.algorithms.losses import n_step
 from vibe_rl.algorithms.replay import Replay
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.mlp import MLP
@@ -46,6 +47,7 @@ class OffPolicyAgent(Agent):
         network: MLP,
         training: PyTree,
         batch: Transition,
+        discount: jax.Array,
         key: jax.Array,
         clock: Clock,
         starts_burst: jax.Array,
@@ -96,14 +98,14 @@ class OffPolicyAgent(Agent):
         def step(index: jax.Array, carry: PyTree) -> PyTree:
             network, training, totals = carry
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = replay.sample(sample_key, config.batch_size)
+            batch, discount = self._sample(replay, sample_key)
             batch = batch._replace(
                 obs=self.inputs(normalizer, batch.obs),
                 next_obs=self.inputs(normalizer, batch.next_obs),
             )
             starts_burst = index % config.gradient_steps == 0
             network, training, losses = self.learn(
-                network, training, batch, learn_key, clock, starts_burst
+                network, training, batch, discount, learn_key, clock, starts_burst
             )
             return network, training, totals + losses
 
@@ -116,6 +118,21 @@ class OffPolicyAgent(Agent):
         state = AgentState(policy, OffPolicyLearner(training, replay, credit))
         metrics = dict(zip(self.losses, totals / jnp.maximum(updates, 1), strict=True))
         return state, {**metrics, **self.read_gauges(state), "updates": updates}
+
+    def cut_episodes(self, state: AgentState) -> AgentState:
+        replay = state.learner.replay
+        newest = (replay.position - 1 - jnp.arange(self.task.num_envs)) % self.task.buffer_size
+        data = replay.data._replace(truncated=replay.data.truncated.at[newest].set(True))
+        return state._replace(learner=state.learner._replace(replay=replay._replace(data=data)))
+
+    def _sample(self, replay: Replay, key: jax.Array) -> tuple[Transition, jax.Array]:
+        """A batch, and the discount of its `next_obs`."""
+        config = self.config
+        if config.n_step == 1:
+            return replay.sample(key, config.batch_size), config.gamma
+        # One environment's steps are a row of environments apart.
+        steps = replay.sample_sequences(key, config.batch_size, config.n_step, self.task.num_envs)
+        return n_step(*steps, config.gamma)
 
     def _epsilon(self, step: jax.Array) -> jax.Array:
         return jnp.where(step < float(self.task.warmup_steps), 1.0, self.exploration(step))

@@ -39,3 +39,14 @@ class Replay(NamedTuple):
         """`count` items, drawn uniformly with replacement."""
         rows = jax.random.randint(key, (count,), 0, self.size)
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self.data)
+
+    def sample_sequences(
+        self, key: jax.Array, count: int, length: int, stride: int
+    ) -> tuple[PyTree, jax.Array]:
+        """Items [length, count] that lie `stride` apart, and which of them are written yet."""
+        capacity = len(jax.tree.leaves(self.data)[0])
+        first = jax.random.randint(key, (1, count), 0, self.size)
+        offsets = stride * jnp.arange(length)[:, None]
+        rows = (first + offsets) % capacity
+        items = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self.data)
+        return items, offsets <= (self.position - 1 - first) % capacity

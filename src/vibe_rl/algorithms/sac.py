@@ -36,6 +36,7 @@ class SACConfig(AlgorithmConfig):
     alpha_lr: float = option(3e-4, "The temperature's learning rate", at_least=0)
     lr_schedule: Decay = option("constant", "With linear, all three fall to 0 over the budget")
     gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
+    n_step: int = option(1, "Rewards in a target before it bootstraps", at_least=1, at_most=100)
     batch_size: int = option(256, "Transitions in a gradient step", at_least=1)
     tau: float = option(0.005, "How far the targets move in a gradient step", above=0, at_most=1)
     init_alpha: float = option(1.0, "First temperature", above=0)
@@ -113,6 +114,7 @@ class SAC(OffPolicyAgent):
         network: MLP,
         training: SACTraining,
         batch: Transition,
+        discount: jax.Array,
         key: jax.Array,
         clock: Clock,
         starts_burst: jax.Array,
@@ -124,7 +126,7 @@ class SAC(OffPolicyAgent):
         next_action, next_log_prob = squash(_gaussian(network, batch.next_obs), next_noise)
         next_q = _q_values(training.targets, batch.next_obs, next_action).min(axis=0)
         next_value = next_q - alpha * next_log_prob
-        wanted = td_target(batch.reward, next_value, batch.terminated, config.gamma)
+        wanted = td_target(batch.reward, next_value, batch.terminated, discount)
 
         def critic_loss(critics: tuple[MLP, MLP]) -> tuple[jax.Array, jax.Array]:
             q = _q_values(critics, batch.obs, batch.action)

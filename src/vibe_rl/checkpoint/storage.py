@@ -128,6 +128,9 @@ def _save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     try:
         with _checkpointer() as checkpointer:
             checkpointer.save(folder.absolute(), arrays)
+        # Orbax notes the absolute path here, which a shared checkpoint should not give away.
+        for marker in folder.glob("commit_success.txt"):
+            marker.write_text("Complete.\n")
     except ValueError as error:
         # TensorStore reports a full disk as a ValueError, with the cause deep in its text.
         code = re.search(r"os_error_code='(\d+)'|OS error (\d+)", str(error))

@@ -44,16 +44,20 @@ PRESETS: dict[str, tuple[str, TrainConfig]] = {
         TrainConfig(
             "CartPole-v1",
             DQNConfig(
-                hidden_sizes=(256, 256),
-                lr=2.3e-3,
+                hidden_sizes=(64, 64),
+                lr=2e-3,
                 lr_schedule="linear",
+                gamma=0.997,
+                n_step=5,
+                batch_size=128,
+                huber_delta=None,
                 train_freq=256,
                 gradient_steps=128,
                 target_update_freq=256,
                 epsilon_end=0.04,
-                epsilon_decay_steps=8_000,
+                epsilon_decay_steps=16_000,
             ),
-            _runner(50_000),
+            _runner(100_000),
         ),
     ),
     "pendulum_ppo": (
@@ -119,6 +123,7 @@ PRESETS: dict[str, tuple[str, TrainConfig]] = {
         TrainConfig(
             algo=DQNConfig(
                 lr_schedule="linear",
+                n_step=3,
                 batch_size=128,
                 train_freq=4,
                 gradient_steps=2,
