@@ -5,7 +5,6 @@ of the last checkpoint, and the same log rows apart from times and rates.
 """
 
 import argparse
-import json
 import random
 import subprocess
 import sys
@@ -59,8 +58,7 @@ def kill_once(args: list[str], run: RunDir, rng: random.Random, *, in_a_save: bo
 
 def fingerprint(run: RunDir) -> tuple[list[bytes], list[dict]]:
     last = run.checkpoint_dir(list_steps(run.checkpoints)[-1])
-    folder = json.loads((last / "checkpoint.json").read_text())["arrays"]
-    arrays = [ocp.PyTreeCheckpointer().restore(last / folder)]
+    arrays = [ocp.PyTreeCheckpointer().restore(next(last.glob("arrays-*")))]
     arrays += [load_file(path) for path in (run.policy_path, run.best_policy_path)]
     rows = [row | {"wall_time": 0, "sps": 0} for row in read_metrics(run)]
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(arrays)], rows
