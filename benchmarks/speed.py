@@ -14,7 +14,7 @@ from pathlib import Path
 from contestants.workloads import FOR_ACCELERATORS, WORKLOADS
 
 HERE = Path(__file__).parent
-PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six")
+PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six", "torch==2.13.0")
 
 
 def peers_python() -> str:

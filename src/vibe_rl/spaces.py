@@ -73,8 +73,8 @@ class ActionDecoder:
         if isinstance(space, Box):
             self._low, self._high = space.low[None], space.high[None]
             self._whole = not np.issubdtype(space.dtype, np.floating)
-            low = np.where(bounded(space), space.low, -1).astype(np.float64)[None]
-            high = np.where(bounded(space), space.high, 1).astype(np.float64)[None]
+            low = np.where(bounded(space), space.low.astype(np.float64), -1)[None]
+            high = np.where(bounded(space), space.high.astype(np.float64), 1)[None]
             self._centre = (high + low) / 2
             # The extra half gives the outermost integers as wide a share as the others.
             self._radius = (high - low) / 2 + (0.5 if self._whole else 0.0)

@@ -55,7 +55,9 @@ class LogBook:
             if end in points:
                 gauges = {name: _short(report.metrics[name][end - 1]) for name in self._gauges}
                 row = stamp(int(steps[end])) | self._means() | gauges | {"sps": round(sps, 1)}
-                rows += [*self.window.episode_rows, row | (closing or {} if end == count else {})]
+                if closing and end == count:
+                    row |= closing
+                rows += [*self.window.episode_rows, row]
                 self.window = Window()
         return rows
 
