@@ -9,6 +9,7 @@ _REWARD_THRESHOLDS = {
     "MountainCar-v0": -110.0,
     "MountainCarContinuous-v0": 90.0,
     "Pendulum-v1": None,
+    "PixelGridWorld-v0": None,
 }
 
 

@@ -34,8 +34,9 @@ def test_types_are_fixed_even_with_traced_params(env_id, x64):
     assert is_jax_env(env)
     assert types(state) == types(first_state)
     assert not any(weak for *_, weak in types(state))
-    shape = env.observation_space(params).shape
-    assert types(obs) == types(first_obs) == [(shape, jnp.float32, False)]
+    space = env.observation_space(params)
+    assert space.dtype == (np.uint8 if "Pixel" in env_id else np.float32)
+    assert types(obs) == types(first_obs) == [(space.shape, space.dtype, False)]
     assert types(scalars) == [((), jnp.float32, False), ((), bool, False), ((), bool, False)]
     assert info == {}
 

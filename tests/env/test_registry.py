@@ -78,6 +78,7 @@ def test_built_in_options_take_the_type_of_their_field():
         ("GridWorld-v0", {"size": True}, "whole number"),
         ("GridWorld-v0", {"size": "big"}, "whole number"),
         ("GridWorld-v0", {"max_steps": 2**31}, "at most 2147483647"),
+        ("PixelGridWorld-v0", {"size": 33}, "size of PixelGridWorld-v0 must be at most 32"),
         ("Pendulum-v1", {"g": float("nan")}, "finite"),
         ("Pendulum-v1", {"g": 10**400}, "at most"),
         ("Pendulum-v1", {"dt": 0}, "above 0"),

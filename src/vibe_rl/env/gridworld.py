@@ -47,7 +47,8 @@ class GridWorld:
         return spaces.Discrete(4)
 
     def reset(self, key: jax.Array, params: GridWorldParams) -> tuple[jax.Array, State]:
-        return jnp.zeros(2, jnp.float32), State.start(jnp.zeros(2, jnp.int32))
+        cell = jnp.zeros(2, jnp.int32)
+        return self._observe(cell, params), State.start(cell)
 
     def step(
         self, key: jax.Array, state: State, action: ArrayLike, params: GridWorldParams
@@ -55,8 +56,7 @@ class GridWorld:
         last = params.size - 1
         cell = jnp.clip(state.vector + jnp.asarray(_MOVES)[action], 0, last)
         state = state.advance(cell)
-        # The compiler multiplies by 1 / last, which for some sizes misses 1 at the far wall.
-        obs = jnp.where(cell == last, 1, cell / last).astype(jnp.float32)
+        obs = self._observe(cell, params)
         terminated = jnp.all(cell == last)
         reward = jnp.where(terminated, params.goal_reward, params.step_reward).astype(jnp.float32)
         return obs, state, reward, terminated, state.time >= params.max_steps, {}
@@ -67,3 +67,8 @@ class GridWorld:
 
         row, column = np.asarray(state.vector).tolist()
         return draw_gridworld(row, column, params.size)
+
+    def _observe(self, cell: jax.Array, params: GridWorldParams) -> jax.Array:
+        last = params.size - 1
+        # The compiler multiplies by 1 / last, which for some sizes misses 1 at the far wall.
+        return jnp.where(cell == last, 1, cell / last).astype(jnp.float32)

@@ -25,9 +25,20 @@ __all__ = [
 _LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
 
 
-def option(default: Any, *, at_least: float | None = None, above: float | None = None) -> Any:
-    """A field of a params dataclass whose type and range `replace_params` checks."""
-    return dataclasses.field(default=default, metadata={"option": (at_least, above)})
+def option(
+    default: Any,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    static: bool = False,
+) -> Any:
+    """A field of a params dataclass whose type and range `replace_params` checks.
+
+    JAX never traces a `static` field, so it may decide a shape.
+    """
+    metadata = {"option": (at_least, above, at_most), "static": static}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:
@@ -133,11 +144,13 @@ def _checked(env_id: str, field: dataclasses.Field[Any], value: Any) -> Any:
         raise refuse(wanted)
     if kind is int and number != int(number):
         raise refuse(wanted)
-    at_least, above = field.metadata["option"]
+    at_least, above, at_most = field.metadata["option"]
     if at_least is not None and number < at_least:
         raise refuse(f"at least {at_least}")
     if above is not None and number <= above:
         raise refuse(f"above {above}")
+    if at_most is not None and number > at_most:
+        raise refuse(f"at most {at_most}")
     if abs(number) > _LARGEST[kind]:
         raise refuse(f"at most {_LARGEST[kind]:.10g} in size")
     return kind(number)

@@ -24,6 +24,7 @@ _BUILT_IN = {
     "MountainCar-v0": ("mountain_car", "MountainCar"),
     "MountainCarContinuous-v0": ("mountain_car", "MountainCarContinuous"),
     "Pendulum-v1": ("pendulum", "Pendulum"),
+    "PixelGridWorld-v0": ("pixel_gridworld", "PixelGridWorld"),
 }
 
 
