@@ -5,6 +5,7 @@ import importlib.util
 from vibe_rl.errors import UsageError
 
 _MODULES = {
+    "gymnax": ("gymnax", "six"),
     "tensorboard": ("tensorboardX",),
     "video": ("imageio", "imageio_ffmpeg"),
     "wandb": ("wandb",),

@@ -92,7 +92,6 @@ def test_built_in_options_take_the_type_of_their_field():
         ("gymnasium:GridWorld-v0", {}, "does not register"),
         ("users_absent.inner:A-v0", {}, "neither installed nor in"),
         ("envs/maze.py:A-v0", {}, "not a path"),
-        ("gymnax:CartPole-v1", {}, "not supported"),
         ("a:b:c", {}, "looks like"),
         ("", {}, "looks like"),
         (None, {}, "looks like"),

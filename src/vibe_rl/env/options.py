@@ -14,8 +14,10 @@ from vibe_rl.errors import UsageError
 
 __all__ = [
     "Constructor",
+    "checked_value",
     "did_you_mean",
     "option",
+    "param_changes",
     "param_names",
     "replace_params",
     "unknown_option",
@@ -111,6 +113,17 @@ def param_names(params: Any) -> list[str]:
     return list(getattr(params, "_fields", ()))
 
 
+def param_changes(
+    env_id: str, params: Any, constructor: Constructor, kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The `kwargs` that name a field of `params`. All others must be for the constructor."""
+    fields = param_names(params)
+    for name in kwargs:
+        if name not in fields and not constructor.takes(name):
+            raise unknown_option(env_id, name, {*fields, *constructor.names})
+    return {name: value for name, value in kwargs.items() if name in fields}
+
+
 def replace_params(env_id: str, params: Any, changes: Mapping[str, Any]) -> Any:
     """A copy of `params` with `changes`, whose names are all among `param_names(params)`."""
     if not changes:
@@ -127,11 +140,23 @@ def replace_params(env_id: str, params: Any, changes: Mapping[str, Any]) -> Any:
 def _checked(env_id: str, field: dataclasses.Field[Any], value: Any) -> Any:
     if "option" not in field.metadata:
         return value
+    return checked_value(env_id, field.name, value, type(field.default), *field.metadata["option"])
+
+
+def checked_value(
+    env_id: str,
+    name: str,
+    value: Any,
+    kind: Any,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+) -> Any:
+    """The option `name` as a `kind`, which is bool, int or float."""
 
     def refuse(wanted: str) -> UsageError:
-        return UsageError(f"Option {field.name} of {env_id} must be {wanted}, not {value!r}.")
+        return UsageError(f"Option {name} of {env_id} must be {wanted}, not {value!r}.")
 
-    kind: Any = type(field.default)
     is_bool = isinstance(value, bool | np.bool_)
     if kind is bool:
         if not is_bool:
@@ -144,7 +169,6 @@ def _checked(env_id: str, field: dataclasses.Field[Any], value: Any) -> Any:
         raise refuse(wanted)
     if kind is int and number != int(number):
         raise refuse(wanted)
-    at_least, above, at_most = field.metadata["option"]
     if at_least is not None and number < at_least:
         raise refuse(f"at least {at_least}")
     if above is not None and number <= above:

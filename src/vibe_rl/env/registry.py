@@ -8,9 +8,10 @@ from typing import Any
 
 import gymnasium
 
+from vibe_rl import extras
 from vibe_rl.env.base import is_jax_env, missing_methods
 from vibe_rl.env.gymnasium_factory import GymnasiumFactory, find_factory
-from vibe_rl.env.options import Constructor, param_names, replace_params, unknown_option
+from vibe_rl.env.options import Constructor, param_changes, replace_params
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 
@@ -63,15 +64,16 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
 
     `kwargs` go to the constructor, or replace the fields of `params` with the same names. An id of
     the form `module:Id` imports the module first, which may be in the current directory.
+    `gymnax:Id` is a gymnax environment.
     """
     if not isinstance(env_id, str) or env_id.count(":") > 1 or not all(env_id.split(":")):
         raise UsageError(f"An environment id looks like CartPole-v1 or module:Id, not {env_id!r}.")
     module, _, name = env_id.rpartition(":")
-    if module == "gymnax":  # Otherwise this would give Gymnasium's environment of the same name.
-        raise UsageError(
-            f"{env_id} is a gymnax id, which is not supported. "
-            "Add a JAX environment with vibe_rl.env.register."
-        )
+    if module == "gymnax":
+        extras.require("gymnax", env_id)
+        from vibe_rl.env.gymnax_adapter import make_gymnax
+
+        return make_gymnax(name, kwargs)
     if module:
         import_user_module(module, env_id)
     entry = _REGISTERED.get(name)
@@ -104,11 +106,7 @@ def _build(env_id: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> 
         raise UsageError(f"{env_id} is not a JAX environment: what its factory returns {reason}.")
 
     params = env.default_params()
-    fields = param_names(params)
-    for name in kwargs:
-        if name not in fields and not constructor.takes(name):
-            raise unknown_option(env_id, name, {*fields, *constructor.names})
-    changes = {name: value for name, value in kwargs.items() if name in fields}
+    changes = param_changes(env_id, params, constructor, kwargs)
     return env, replace_params(env_id, params, changes)
 
 
