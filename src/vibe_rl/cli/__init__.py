@@ -1,5 +1,6 @@
 """The `vibe-rl` command. Results go to standard output; progress and errors to standard error."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -8,26 +9,30 @@ from collections.abc import Sequence
 
 import vibe_rl
 from vibe_rl.cli.jax_settings import apply_jax_settings
+from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics import setup_logging
 from vibe_rl.options import suggestion
 
 __all__ = ["main"]
 
-# Each has a module with `main(args, prog)`. Only the one that runs is imported.
+# Each has a module with `main(args, prog)`, which may return an exit status. Only the one that
+# runs is imported.
 _COMMANDS = {
     "train": ("train", "Train a preset, or an algorithm on any environment"),
     "resume": ("resume", "Finish an interrupted run, or extend a finished one"),
     "eval": ("evaluate", "Score a run or a policy file, and film it"),
     "plot": ("plot", "Draw reward curves"),
     "list": ("listing", "Show the presets, algorithms and environments"),
+    "check": ("check", "Play an environment at random, and report its faults"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 2 for a mistake, 1 for a failed run, 128 + N for signal N."""
-    args = list(sys.argv[1:] if argv is None else argv)
+    """Run a command. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
+    status = None
     try:
+        args, modules = _split_imports(sys.argv[1:] if argv is None else argv)
         if not args or args[0] in ("-h", "--help"):
             print(_help())
         elif args[0] == "--version":
@@ -35,8 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif args[0] in _COMMANDS:
             setup_logging()
             apply_jax_settings()
+            with contextlib.redirect_stdout(sys.stderr):
+                for module in modules:
+                    import_user_module(module, f"--import {module}")
             command = importlib.import_module(f"vibe_rl.cli.{_COMMANDS[args[0]][0]}")
-            command.main(args[1:], f"vibe-rl {args[0]}")
+            status = command.main(args[1:], f"vibe-rl {args[0]}")
         else:
             raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
         sys.stdout.flush()
@@ -53,7 +61,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not _reader_left():  # Then the pipe belongs to the user's environment.
             raise
         return 128 + signal.SIGPIPE
-    return 0
+    return status or 0
+
+
+def _split_imports(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The command's own arguments, and the modules that `--import` names."""
+    args, modules = [], []
+    words = iter(argv)
+    for word in words:
+        flag, equals, module = word.partition("=")
+        if flag != "--import":
+            args.append(word)
+            continue
+        module = module if equals else next(words, "")
+        if not module or module.startswith("-"):
+            raise UsageError("--import needs the name of a module, as in --import my_envs.")
+        modules.append(module)
+    return args, modules
 
 
 def _reader_left() -> bool:
@@ -71,6 +95,9 @@ def _help() -> str:
     return (
         "usage: vibe-rl COMMAND [options]\n\n"
         f"{vibe_rl.__doc__}\n\ncommands:\n{commands}\n\n"
+        "options of every command:\n"
+        "  --import MODULE  First import a module, which may be in the current directory, so that\n"
+        "                   it can register algorithms or environments. May be repeated\n\n"
         "Start with: vibe-rl train cartpole_ppo\n"
         "Each command has its own --help."
     )

@@ -24,6 +24,7 @@ class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
         self._env, self._params = make_built_in(env_id, **options)
         self._state: Any = None
         self._key: Any = None
+        self.max_steps: int = self._params.max_steps
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": self._env.render_fps}
         self.observation_space = self._env.observation_space(self._params)

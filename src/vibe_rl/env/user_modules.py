@@ -1,4 +1,4 @@
-"""Imports the module that an id of the form `module:Id` names."""
+"""Imports a module that the user names, as in `module:Id` or `--import module`."""
 
 import importlib
 import importlib.machinery
@@ -21,15 +21,14 @@ def search_in(directory: str) -> None:
         sys.path.append(directory)
 
 
-def import_user_module(module: str, env_id: str) -> ModuleType:
+def import_user_module(module: str, label: str) -> ModuleType:
     """Import `module`, which is installed or in the current directory.
 
+    `label` is what the user wrote, and starts each error message.
     Only the absence of the module itself is a `UsageError`. What its code raises passes through.
     """
     if not all(module.split(".")) or "/" in module or "\\" in module:
-        raise UsageError(
-            f"{env_id} must name a module, not a path: for envs/maze.py write envs.maze:Id."
-        )
+        raise UsageError(f"{label} must name a module, not a path: envs/maze.py is envs.maze.")
     # The file may be newer than Python's listing of its directory.
     importlib.invalidate_caches()
     directory = str(Path.cwd())
@@ -45,6 +44,6 @@ def import_user_module(module: str, env_id: str) -> ModuleType:
         else:
             fix = "Install it, or run from the directory that holds it."
         raise UsageError(
-            f"{env_id} needs the module {module!r}, which is neither installed "
+            f"{label} needs the module {module!r}, which is neither installed "
             f"nor in {directory}. {fix}"
         ) from None

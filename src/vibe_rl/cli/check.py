@@ -1,0 +1,51 @@
+"""The `check` command."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+
+from vibe_rl.arguments import Parser
+from vibe_rl.configs.flags import parse_env_kwargs
+from vibe_rl.env import make
+from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
+from vibe_rl.env.check.report import counted
+from vibe_rl.errors import UsageError
+
+
+def main(args: Sequence[str], prog: str) -> int:
+    parser = Parser(
+        prog=prog,
+        description="Play an environment at random, and report faults in its spaces, return "
+        "values, masks, seeding and time limit. The exit status is 1 if there is an error.",
+    )
+    add = parser.add_argument
+    add("env_id", metavar="ENV_ID", help="any id that train takes, such as my_env:Mine-v0")
+    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
+        help="options for the environment")  # fmt: skip
+    add("--steps", metavar="N", help=f"how many to play; by default {DEFAULT_STEPS}, "
+        f"or as many as take {DEFAULT_SECONDS} seconds")  # fmt: skip
+    known = parser.parse_args(args)
+    steps, options = _steps(known.steps), parse_env_kwargs(known.env_kwargs)
+
+    report = Report()
+    try:
+        # What an environment prints must not mix with the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            check_env(*make(known.env_id, **options), report, steps)
+    finally:  # If the environment raised, what was found before may be the cause.
+        for name, fact in report.facts.items():
+            print(f"{name + ':':<14}{fact}")
+        for level, place, message in report.findings.values():
+            print(f"\n{level}{f' at {place}' if place else ''}: {message}")
+    errors, warnings = report.count("error"), report.count("warning")
+    print(f"\n{known.env_id}: {counted(errors, 'error')}, {counted(warnings, 'warning')}")
+    return 1 if errors else 0
+
+
+def _steps(text: str | None) -> int | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if (number := float(text)) >= 1 and number.is_integer():
+            return int(number)
+    raise UsageError(f"--steps must be a whole number above 0, not {text!r}.")
