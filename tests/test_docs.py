@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from vibe_rl.algorithms.registry import ALGORITHMS
+from vibe_rl.algorithms.registry import BUILT_IN
 from vibe_rl.cli import main
 from vibe_rl.configs.flags import shown_help, shown_value
 from vibe_rl.runner import RunnerConfig
@@ -67,6 +67,6 @@ def settings_table(kind):
     return f"## {kind.__name__}\n\n| Field | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
 
 
-@pytest.mark.parametrize("kind", [RunnerConfig, *(algorithm.config for algorithm in ALGORITHMS)])
+@pytest.mark.parametrize("kind", [RunnerConfig, *(algorithm.config for algorithm in BUILT_IN)])
 def test_the_reference_lists_every_setting(kind):
     assert settings_table(kind) in (ROOT / "docs/configuration.md").read_text()

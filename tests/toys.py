@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TransformObservation
 
-from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
+from vibe_rl.algorithms.registry import algorithm_named
 from vibe_rl.env import AutoResetWrapper
 
 
@@ -110,15 +110,20 @@ FORMS = {
 }
 COLLECTORS = ("jax", "gymnasium")
 ALGORITHMS = ("ppo", "dqn", "sac")
+TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
+DISCRETE = ("ppo", "a2c", "dqn", "qrdqn", *TABULAR)
+_SMALL = {
+    "ppo": {"hidden_sizes": (8,), "n_steps": 16, "n_minibatches": 2, "n_epochs": 2},
+    "a2c": {"hidden_sizes": (8,), "n_steps": 8},
+    "dqn": {"hidden_sizes": (8,), "batch_size": 16},
+    "qrdqn": {"hidden_sizes": (8,), "batch_size": 16, "n_quantiles": 4},
+    "sac": {"hidden_sizes": (8,), "batch_size": 16},
+}
 
 
 def small(algorithm, **fields):
     """A config that compiles and trains quickly."""
-    if algorithm == "ppo":
-        sizes = {"n_steps": 16, "n_minibatches": 2, "n_epochs": 2}
-        return PPOConfig(**{"hidden_sizes": (8,), **sizes, **fields})
-    kind = DQNConfig if algorithm == "dqn" else SACConfig
-    return kind(**{"hidden_sizes": (8,), "batch_size": 16, **fields})
+    return algorithm_named(algorithm).config(**_SMALL.get(algorithm, {}) | fields)
 
 
 def toy_for(algorithm, **fields):

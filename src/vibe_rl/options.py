@@ -75,10 +75,15 @@ def convert(value: Any, kind: Any, name: str) -> Any:
             return value.strip().lower()
         raise _refusal(name, "one of " + ", ".join(arguments), value)
     if origin is tuple:
+        if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
+            return ()
         items = re.findall(r"[^\s,()\[\]]+", value) if isinstance(value, str) else value
         items = [items] if isinstance(items, numbers.Real) else items
         if not isinstance(items, list | tuple) or len(items) > MAX_TUPLE_LENGTH:
-            raise _refusal(name, f"a list of at most {MAX_TUPLE_LENGTH} numbers, like 64,64", value)
+            like = "names, like a,b" if arguments[0] is str else "numbers, like 64,64"
+            raise _refusal(name, f"a list of at most {MAX_TUPLE_LENGTH} {like}", value)
+        if arguments[0] is str:  # A Tuple's entries are named by number.
+            items = [str(item) if type(item) is int else item for item in items]
         return tuple(convert(item, arguments[0], name) for item in items)
     return _CONVERTERS[kind](value, name)
 

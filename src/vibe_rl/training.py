@@ -43,6 +43,7 @@ def train(
     *,
     env: Any = None,
     eval_env: Any = None,
+    encoder: Any = None,
     overrides: Mapping[str, Any] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
     progress_bar: bool = False,
@@ -55,6 +56,8 @@ def train(
             `(env, params)` pair, a Gymnasium environment or `VectorEnv`, or a factory of one.
         eval_env: The environment to evaluate on, in any of the same forms. A Gymnasium instance
             needs one for evaluations before the end.
+        encoder: Turns one observation into a vector, in front of the algorithm's own layers. An
+            Equinox module, or a class that is built as `encoder(observation_space, key=key)`.
         overrides: Settings to change, nested or dotted, as in `{"algo.lr": 1e-3}`.
         run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
         progress_bar: Draw a bar if standard error is a terminal.
@@ -66,7 +69,9 @@ def train(
     elif isinstance(config, str):
         name, config = resolve(config, [overrides or {}], run_dir)
     elif isinstance(config, Mapping):
-        name, config = resolve(None, [config, overrides or {}], run_dir)
+        name, config = resolve(
+            None, [config, overrides or {}], run_dir, encoder=encoder is not None
+        )
     else:
         raise UsageError(
             f"config must be a TrainConfig, a preset's name or a dict, but is {config!r:.60}."
@@ -79,7 +84,8 @@ def train(
             raise UsageError("env_kwargs need an environment's id, but env is an object.")
         config = dataclasses.replace(config, env_id="")
         name = run_name(config)
-    return run_training(name, config, run_dir, env=env, eval_env=eval_env, bar=progress_bar)
+    objects = {"env": env, "eval_env": eval_env, "encoder": encoder}
+    return run_training(name, config, run_dir, **objects, bar=progress_bar)
 
 
 def run_training(
@@ -89,6 +95,7 @@ def run_training(
     *,
     env: Any = None,
     eval_env: Any = None,
+    encoder: Any = None,
     bar: bool,
 ) -> TrainResult:
     runner = config.runner
@@ -108,6 +115,7 @@ def run_training(
             runner,
             saving=True,
             eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+            encoder=encoder,
             env_id=config.env_id,
             env_kwargs=config.env_kwargs,
         ) as plan,

@@ -11,12 +11,13 @@ Metrics = dict[str, jax.Array]
 class Transition(NamedTuple):
     """Steps of experience. In a rollout every field starts with the axes [T, N]."""
 
-    obs: PyTree  # Raw, as the environment gave it.
-    action: jax.Array  # On the agent's scale: see `spaces.ActionDecoder`.
+    obs: PyTree  # Raw values, with their action mask: see `spaces.layout.Observation`.
+    action: jax.Array  # On the agent's scale: see `spaces.actions.ActionDecoder`.
     reward: jax.Array
     next_obs: PyTree  # At an episode's end, its last observation: never the next episode's first.
     terminated: jax.Array  # Nothing follows, so the value of `next_obs` is 0.
     truncated: jax.Array  # The episode was cut short, and `next_obs` keeps its value.
+    memory: jax.Array | None = None  # What an agent with memory held before it saw `obs`.
 
 
 class AgentState(NamedTuple):

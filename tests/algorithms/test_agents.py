@@ -85,7 +85,7 @@ def test_the_temperature_moves_towards_the_target_entropy(goal, rises):
 
 def test_sac_warms_up_with_uniform_actions():
     agent, state = build("sac", warmup_steps=10)
-    actions = agent.act(state.policy, jnp.zeros((8000, 1)), agent.noise(KEY, (8000,)))
+    actions = agent.act(state.policy, None, jnp.zeros((8000, 1)), agent.noise(KEY, (8000,)))[0]
     np.testing.assert_allclose(np.histogram(actions, 4, (-1, 1))[0], 2000, rtol=0.08)
 
 

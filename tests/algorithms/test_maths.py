@@ -35,17 +35,13 @@ def test_the_value_loss_takes_the_worse_of_clipped_and_not():
     assert losses.value_loss(value, old, target, 1.0).tolist() == [4.5, 24.5]
 
 
-def test_double_q_values_the_online_choice():
-    assert losses.double_q_value(jnp.array([[0.0, 1.0]]), jnp.array([[9.0, 2.0]])).tolist() == [2]
-
-
 @pytest.mark.parametrize("share", [0.0, 0.03, 0.5])
 def test_next_values_equal_the_critic_on_next_obs(share):
     rng = np.random.default_rng(0)
     obs, truncated = rng.normal(size=(65, 3)), rng.random((64, 3)) < share
     next_obs = np.where(truncated, 50.0, obs[1:])
-    rollout = jax.tree.map(jnp.asarray, Transition(obs[:-1], 0, obs[1:], next_obs, 0, truncated))
-    found = next_values(lambda x: 2 * x, 2 * rollout.obs.ravel(), rollout)
+    values, after = jnp.asarray(2 * obs[:-1].ravel()), jnp.asarray(next_obs.ravel())
+    found = next_values(lambda x: 2 * x, values, after, jnp.asarray(truncated))
     np.testing.assert_allclose(found, 2 * next_obs.ravel(), rtol=1e-6)
 
 

@@ -2,14 +2,19 @@
 
 import abc
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from vibe_rl.nn.normalizers import RunningMoments
-from vibe_rl.options import Options, field_types
-from vibe_rl.spaces import Space, features, flat_size
+from vibe_rl.nn.encoders import Blueprint, Channels
+from vibe_rl.options import Options, field_types, option
+from vibe_rl.spaces.features import flat_size
+from vibe_rl.spaces.layout import Layout, packed, unpacked
+from vibe_rl.spaces.masks import choices
 from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
 
@@ -21,6 +26,8 @@ class AlgorithmConfig(Options):
     """
 
     section: ClassVar[str] = "algo"
+
+    obs_keys: tuple[str, ...] = option((), "Keys of the observation to use; with none, all")
 
     def __init_subclass__(cls) -> None:
         def flatten(config: AlgorithmConfig) -> tuple[list[Any], tuple[Any, ...]]:
@@ -42,36 +49,64 @@ class AlgorithmConfig(Options):
 class Task:
     """What an agent knows of its environment and its run."""
 
-    observation_space: Space
-    action_space: Space
+    observation_space: Any
+    action_space: Any
     num_envs: int = 1
     buffer_size: int = 1
     warmup_steps: int = 0
+    masked: bool = False  # Whether the training environment gives action masks.
+    obs_keys: tuple[str, ...] = ()
+    encoder: Blueprint | None = None
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
-        return hash((self.observation_space.shape, self.action_space.shape, self.num_envs))
+        return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout(self.observation_space, self.obs_keys)
+
+    @property
+    def observation_spec(self) -> PyTree:
+        """The shapes and dtypes of one observation, as a rollout holds it."""
+        pairs = zip(self.layout.parts, self.layout.dtypes, strict=True)
+        parts = [jax.ShapeDtypeStruct(part.space.shape, dtype) for part, dtype in pairs]
+        mask = jax.ShapeDtypeStruct((sum(choices(self.action_space)),), bool)
+        return packed(parts, mask if self.masked else None)
 
 
 class Agent(eqx.Module):
-    """Pure functions over explicit state. An agent sees no environment, device or file."""
+    """Pure functions over explicit state. An agent sees no environment, device or file.
+
+    Observations are opaque pytrees: read them with `features` and `action_mask`.
+    """
 
     config: Any
     task: Task = eqx.field(static=True)
 
     # The metrics that a log row gives as their latest value. The others are averaged.
     gauges: ClassVar[tuple[str, ...]] = ()
+    # The actions that `accepts` takes, in words.
+    actions: ClassVar[str] = "its own choice of"
+
+    @classmethod
+    def accepts(cls, action_space: Any) -> bool:
+        return True
 
     @property
-    @abc.abstractmethod
     def rollout_steps(self) -> int:
         """T: the steps that each environment takes between two calls of `update`."""
+        return 1
 
     @property
     def min_budget(self) -> int:
         """The fewest environment steps that make one batch."""
         return self.rollout_steps * self.task.num_envs
 
-    @abc.abstractmethod
+    @property
+    def memory_size(self) -> int:
+        """The floats that the agent carries from step to step. An episode starts with zeros."""
+        return 0
+
     def check(self) -> None:
         """Raise `UsageError` if the config does not suit the task."""
 
@@ -83,8 +118,10 @@ class Agent(eqx.Module):
         """The random numbers for `shape` actions. A rollout draws them all at once, up front."""
 
     @abc.abstractmethod
-    def act(self, policy: PyTree, obs: jax.Array, noise: jax.Array | None) -> jax.Array:
-        """Actions for raw observations [N, ...]. Without noise they are greedy."""
+    def act(
+        self, policy: PyTree, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Actions for observations [N, ...], and the next memory. Without noise they are greedy."""
 
     @abc.abstractmethod
     def update(
@@ -96,20 +133,37 @@ class Agent(eqx.Module):
         """Forget the unfinished episodes, because the environments are about to be reset."""
         return state
 
-    def new_normalizer(self) -> RunningMoments | None:
-        size = flat_size(self.task.observation_space)
-        return RunningMoments.create((size,)) if self.config.normalize_obs else None
+    def review(self, metrics: dict[str, np.ndarray]) -> None:
+        """See a chunk's metrics on the host, before they are logged. It may raise, or drop some."""
 
-    def inputs(self, normalizer: RunningMoments | None, obs: jax.Array) -> jax.Array:
-        """Raw observations [B, ...] as network inputs [B, D]."""
-        x = features(self.task.observation_space, obs)
-        return x if normalizer is None else normalizer.normalize(x)
+    def blank_memory(self, count: int) -> Any:
+        return np.zeros((count, self.memory_size), np.float32) if self.memory_size else None
 
-    def observe(self, normalizer: RunningMoments | None, obs: jax.Array) -> RunningMoments | None:
-        """The normaliser after it has seen raw observations [B, ...]."""
-        return None if normalizer is None else normalizer.update(self.inputs(None, obs))
+    @property
+    def num_features(self) -> int:
+        return sum(flat_size(part.space) for part in self.task.layout.parts)
+
+    def features(self, obs: PyTree) -> jax.Array:
+        """Observations [B, ...] as float32 [B, num_features]."""
+        return Channels.of(self.task.layout, images=False).split(obs).vector  # type: ignore[return-value]
+
+    def action_mask(self, obs: PyTree) -> jax.Array | None:
+        """The allowed options [B, A], or None if there is no mask. No choice is left empty."""
+        mask, counts = unpacked(obs).mask, choices(self.task.action_space)
+        if mask is None:
+            return None
+        if len(set(counts)) == 1:
+            rows = mask.reshape(-1, counts[0])
+            return (rows | ~rows.any(axis=1, keepdims=True)).reshape(mask.shape)
+        ends = np.cumsum(counts)
+        before = jnp.pad(jnp.cumsum(mask, axis=1), ((0, 0), (1, 0)))
+        return mask | (before[:, ends.repeat(counts)] == before[:, (ends - counts).repeat(counts)])
 
 
 def merge_time(rollout: PyTree) -> PyTree:
     """[T, N, ...] as [T * N, ...]."""
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
+
+
+def take_rows(tree: PyTree, rows: jax.Array) -> PyTree:
+    return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), tree)

@@ -5,26 +5,26 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.base import merge_time
-from vibe_rl.types import Transition
+from vibe_rl.algorithms.base import take_rows
+from vibe_rl.types import PyTree
 
 
 def next_values(
-    critic: Callable[[jax.Array], jax.Array], values: jax.Array, rollout: Transition
+    critic: Callable[[PyTree], jax.Array], values: jax.Array, after: PyTree, truncated: jax.Array
 ) -> jax.Array:
-    """V(next_obs) [T * N] from V(obs) [T * N]. Where a step terminated, it is arbitrary.
+    """`critic(after)` [T * N], given each step's own value. After a termination it is arbitrary.
 
-    Within an episode it is the following step's value. Only the truncated steps and the rollout's
-    last ones need the critic, and they usually fit in a small batch.
+    Within an episode it is the following step's value. Only the steps that are `truncated` [T, N]
+    and the rollout's last ones need the critic, and they usually fit in a small batch.
     """
-    count, num_envs = len(values), rollout.reward.shape[1]
-    next_obs, room = merge_time(rollout.next_obs), num_envs + count // 16
+    count, num_envs = len(values), truncated.shape[1]
+    room = num_envs + count // 16
     if jax.default_backend() != "cpu" or 2 * room > count:
-        return critic(next_obs)
-    needed = rollout.truncated.at[-1].set(True).ravel()
+        return critic(after)
+    needed = truncated.at[-1].set(True).ravel()
 
     def few() -> jax.Array:
         (rows,) = jnp.nonzero(needed, size=room, fill_value=count - 1)
-        return jnp.roll(values, -num_envs).at[rows].set(critic(next_obs[rows]))
+        return jnp.roll(values, -num_envs).at[rows].set(critic(take_rows(after, rows)))
 
-    return jax.lax.cond(needed.sum() <= room, few, lambda: critic(next_obs))
+    return jax.lax.cond(needed.sum() <= room, few, lambda: critic(after))

@@ -2,8 +2,8 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from vibe_rl.nn.distributions import pick
 from vibe_rl.nn.scans import running_sums
 from vibe_rl.types import Transition
 
@@ -26,7 +26,8 @@ def n_step(steps: Transition, written: jax.Array, gamma: float) -> tuple[Transit
     count = used.sum(axis=0)
     last = jax.tree.map(lambda x: x[count - 1, jnp.arange(len(count))], steps)
     reward = jnp.where(used, discounts * steps.reward, 0.0).sum(axis=0)
-    merged = last._replace(obs=steps.obs[0], action=steps.action[0], reward=reward)
+    obs = jax.tree.map(lambda x: x[0], steps.obs)
+    merged = last._replace(obs=obs, action=steps.action[0], reward=reward)
     return merged, gamma ** count.astype(jnp.float32)
 
 
@@ -54,6 +55,14 @@ def value_loss(
     return 0.5 * error
 
 
-def double_q_value(online_q: jax.Array, target_q: jax.Array) -> jax.Array:
-    """The target network's value of the online network's best action (van Hasselt et al. 2016)."""
-    return pick(target_q, jnp.argmax(online_q, axis=1))
+def quantile_loss(quantiles: jax.Array, targets: jax.Array, delta: float | None) -> jax.Array:
+    """The quantile Huber loss [B] of estimates [B, Q] against samples [B, K] (Dabney et al. 2018).
+
+    With u = target - estimate and tau = (i + 1/2) / Q, it sums over the estimates the mean of
+    |tau - [u < 0]| huber(u) / delta. Without `delta`, |u| takes the place of huber(u) / delta.
+    """
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    count = quantiles.shape[1]
+    levels = (jnp.arange(count, dtype=jnp.float32)[None, :, None] + 0.5) / count
+    size = jnp.abs(errors) if delta is None else optax.huber_loss(errors, delta=delta) / delta
+    return (jnp.where(errors < 0, 1.0 - levels, levels) * size).mean(axis=2).sum(axis=1)

@@ -1,11 +1,18 @@
 """The algorithms by name. A new algorithm is one module and one line here."""
 
-from typing import NamedTuple
+import inspect
+import re
+from typing import Any, NamedTuple
 
+from vibe_rl.algorithms.a2c import A2C, A2CConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.algorithms.dqn import DQN, DQNConfig
+from vibe_rl.algorithms.epsilon_greedy_bandit import EpsilonGreedyBandit, EpsilonGreedyBanditConfig
 from vibe_rl.algorithms.ppo import PPO, PPOConfig
+from vibe_rl.algorithms.q_learning import QLearning, QLearningConfig
+from vibe_rl.algorithms.qrdqn import QRDQN, QRDQNConfig
 from vibe_rl.algorithms.sac import SAC, SACConfig
+from vibe_rl.algorithms.ucb_bandit import UCBBandit, UCBBanditConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 
@@ -17,24 +24,66 @@ class Algorithm(NamedTuple):
     summary: str
 
 
-ALGORITHMS = (
-    Algorithm("ppo", PPOConfig, PPO, "Proximal policy optimisation; Discrete or Box actions"),
-    Algorithm("dqn", DQNConfig, DQN, "Double deep Q-learning; Discrete actions"),
-    Algorithm("sac", SACConfig, SAC, "Soft actor-critic; Box actions with finite bounds"),
+BUILT_IN = (
+    Algorithm("ppo", PPOConfig, PPO, "Proximal policy optimisation"),
+    Algorithm("a2c", A2CConfig, A2C, "Advantage actor-critic"),
+    Algorithm("dqn", DQNConfig, DQN, "Double deep Q-learning"),
+    Algorithm("qrdqn", QRDQNConfig, QRDQN, "Quantile regression DQN"),
+    Algorithm("sac", SACConfig, SAC, "Soft actor-critic"),
+    Algorithm("q_learning", QLearningConfig, QLearning, "Tabular Q-learning"),
+    Algorithm(
+        "epsilon_greedy_bandit", EpsilonGreedyBanditConfig, EpsilonGreedyBandit, "Contextual bandit"
+    ),
+    Algorithm("ucb_bandit", UCBBanditConfig, UCBBandit, "Contextual bandit, by confidence bounds"),
 )
+ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+
+
+def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> None:
+    """Make an algorithm of your own known by `name`, with `config()` as its general preset.
+
+    Registering a name again replaces it, as running a notebook's cell twice requires.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UsageError(f"An algorithm's name has lower-case letters, digits and _, not {name!r}.")
+    if ALGORITHMS.get(name) in BUILT_IN:
+        raise UsageError(f"{name} is a built-in algorithm. Choose another name.")
+    for given, base in ((config, AlgorithmConfig), (agent, Agent)):
+        if not (isinstance(given, type) and issubclass(given, base)):
+            raise UsageError(f"register needs a subclass of {base.__name__}, not {given!r:.60}.")
+    if "__dataclass_fields__" not in vars(config):
+        raise UsageError(f"Decorate {config.__name__} with @dataclass(frozen=True, kw_only=True).")
+    if lacking := sorted(agent.__abstractmethods__):
+        raise UsageError(f"{agent.__name__} lacks {', '.join(lacking)}.")
+    for other in ALGORITHMS.values():
+        if other.config is config and other.name != name:
+            raise UsageError(f"{config.__name__} belongs to {other.name}. Make a subclass of it.")
+    summary = inspect.cleandoc(vars(agent).get("__doc__") or agent.__name__).splitlines()[0]
+    ALGORITHMS[name] = Algorithm(name, config, agent, summary.rstrip("."))
 
 
 def algorithm_named(name: object) -> Algorithm:
-    for algorithm in ALGORITHMS:
-        if algorithm.name == str(name).lower():
-            return algorithm
-    hint = suggestion(str(name), (algorithm.name for algorithm in ALGORITHMS))
-    raise UsageError(f"There is no algorithm {name!r}. {hint}")
+    if algorithm := ALGORITHMS.get(str(name).lower()):
+        return algorithm
+    raise UsageError(
+        f"There is no algorithm {name!r}. {suggestion(str(name), ALGORITHMS)} If it is your own, "
+        "register it first; a command takes --import MODULE."
+    )
 
 
 def algorithm_of(config: object) -> Algorithm:
-    for algorithm in ALGORITHMS:
-        if isinstance(config, algorithm.config):
-            return algorithm
-    names = ", ".join(algorithm.config.__name__ for algorithm in ALGORITHMS)
+    by_config: dict[type, Algorithm] = {known.config: known for known in ALGORITHMS.values()}
+    for kind in type(config).__mro__:
+        if kind in by_config:
+            return by_config[kind]
+    names = ", ".join(kind.__name__ for kind in by_config)
     raise UsageError(f"algo must be one of {names}, but is a {type(config).__name__}.")
+
+
+def check_pairing(algorithm: Algorithm, action_space: Any) -> None:
+    if not algorithm.agent.accepts(action_space):
+        *names, last = (known.name for known in BUILT_IN if known.agent.accepts(action_space))
+        raise UsageError(
+            f"{algorithm.name} needs {algorithm.agent.actions} actions, but the action space is "
+            f"{action_space}. Use {', '.join(names)} or {last}."
+        )

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.algorithms.base import take_rows
 from vibe_rl.types import PyTree
 
 
@@ -38,7 +39,7 @@ class Replay(NamedTuple):
     def sample(self, key: jax.Array, count: int) -> PyTree:
         """`count` items, drawn uniformly with replacement."""
         rows = jax.random.randint(key, (count,), 0, self.size)
-        return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self.data)
+        return take_rows(self.data, rows)
 
     def sample_sequences(
         self, key: jax.Array, count: int, length: int, stride: int
@@ -48,5 +49,5 @@ class Replay(NamedTuple):
         first = jax.random.randint(key, (1, count), 0, self.size)
         offsets = stride * jnp.arange(length)[:, None]
         rows = (first + offsets) % capacity
-        items = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self.data)
+        items = take_rows(self.data, rows)
         return items, offsets <= (self.position - 1 - first) % capacity

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.flags import parse_env_kwargs
+from vibe_rl.configs.flags import add_encoder_flag, named_encoder, parse_env_kwargs
 from vibe_rl.env import make
 from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.policy.file import policy_file, read_policy
@@ -36,10 +36,11 @@ def main(args: Sequence[str], prog: str) -> None:
         help="options for the environment")  # fmt: skip
     add("--video", action="store_true", help="also film one episode")
     add("--json", action="store_true", help="print the result as JSON")
+    add_encoder_flag(parser)
     known = parser.parse_args(args)
 
     path = policy_file(known.source)
-    agent, weights, origin = read_policy(path)
+    agent, weights, origin = read_policy(path, named_encoder(known.encoder))
     episodes = _number(known.episodes, "--episodes", "eval_episodes", origin.eval_episodes)
     seed = _number(known.seed, "--seed", "seed", origin.seed)
     max_steps = _number(known.max_steps, "--max-steps", "eval_max_steps", origin.eval_max_steps)
@@ -50,7 +51,8 @@ def main(args: Sequence[str], prog: str) -> None:
 
     # What an environment prints must not mix with the result.
     with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
-        env = open_env(*make(env_id, **options | parse_env_kwargs(known.env_kwargs)))
+        made, params = make(env_id, **options | parse_env_kwargs(known.env_kwargs))
+        env = open_env(made, params, agent.task.obs_keys)
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from vibe_rl.algorithms.registry import ALGORITHMS
 from vibe_rl.arguments import Parser
-from vibe_rl.configs import PRESETS
+from vibe_rl.configs.presets import all_presets
 from vibe_rl.env.registry import registered_ids
 
 
 def main(args: Sequence[str], prog: str) -> None:
     Parser(prog=prog, description="Show the presets, algorithms and environments.").parse_args(args)
     print("presets:")
-    for name, (summary, config) in PRESETS.items():
-        print(f"  {name:<16}{summary} ({config.runner.total_timesteps:,} steps)")
+    for name, (summary, config) in all_presets().items():
+        print(f"  {name:<23}{summary} ({config.runner.total_timesteps:,} steps)")
     print("\nalgorithms:")
-    for algorithm in ALGORITHMS:
-        print(f"  {algorithm.name:<16}{algorithm.summary}")
+    for algorithm in ALGORITHMS.values():
+        print(f"  {algorithm.name:<23}{algorithm.summary} ({algorithm.agent.actions} actions)")
     print("\nenvironments, built in and compiled:")
     for env_id in registered_ids():
         print(f"  {env_id}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
 from vibe_rl.cli.train import train_and_report
-from vibe_rl.configs.flags import split_settings
+from vibe_rl.configs.flags import add_encoder_flag, split_settings
 from vibe_rl.configs.overrides import dotted, override, resolve
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
@@ -18,12 +18,14 @@ def main(args: Sequence[str], prog: str) -> None:
         "Intervals and outputs may change; settings that shape the training may not.",
     )
     parser.add_argument("run", metavar="RUN", help="a run directory")
+    add_encoder_flag(parser)
     rest, settings = split_settings(args, presets=False)
-    run = RunDir.at(parser.parse_args(rest).run)
+    known = parser.parse_args(rest)
+    run = RunDir.at(known.run)
     if not run.config_path.is_file():
         raise UsageError(f"{run} is not a run directory: it has no config.json.")
     record = run.load_config()
-    name, config = resolve(None, [record])
+    name, config = resolve(None, [record], encoder=bool(known.encoder))
     if place := dotted(record).get("runner.checkpoint_dir"):
         settings = {"runner.checkpoint_dir": run / str(place)} | settings
     if not config.env_id:
@@ -32,4 +34,4 @@ def main(args: Sequence[str], prog: str) -> None:
             "overrides={'runner.resume': True}."
         )
     config = override(config, {**settings, "runner.resume": True}, scale=False)
-    train_and_report(name, config, str(run))
+    train_and_report(name, config, str(run), known.encoder)

@@ -1,6 +1,7 @@
 """Reads a config from command-line arguments."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import re
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple
 
 from vibe_rl.arguments import Parser
 from vibe_rl.configs.overrides import dotted, field_kinds, resolve
-from vibe_rl.configs.presets import PRESETS
+from vibe_rl.configs.presets import all_presets
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types
 from vibe_rl.run_dir import read_config
@@ -26,12 +28,16 @@ class TrainRequest(NamedTuple):
     name: str
     config: TrainConfig
     run_dir: str | None
+    encoder: str | None
 
 
 def cli(args: Sequence[str] | None = None) -> TrainConfig:
     """The config that `args`, or else `sys.argv`, describes. A mistake prints and exits 2."""
     try:
-        return parse_train(sys.argv[1:] if args is None else args, prog=None).config
+        request = parse_train(sys.argv[1:] if args is None else args, prog=None)
+        if request.encoder is not None:
+            raise UsageError("A config holds no --encoder. Pass encoder=... to vibe_rl.train.")
+        return request.config
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
@@ -53,6 +59,7 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     add("--config", action="append", default=[], metavar="FILE",
         help="a JSON file, such as a run's config.json; may be repeated")  # fmt: skip
     add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
+    add_encoder_flag(parser)
 
     rest, settings = split_settings(args)
     known, unknown = parser.parse_known_args(rest)
@@ -62,12 +69,31 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
         settings["env_id"] = known.env_id
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
     if known.help and not (known.preset or known.config):
-        presets = (f"  {name:<16}{summary}" for name, (summary, _) in PRESETS.items())
+        presets = (f"  {name:<23}{summary}" for name, (summary, _) in all_presets().items())
         _show_help(parser, "presets:\n" + "\n".join(presets))
-    name, config = resolve(known.preset, [*map(read_config, known.config), settings], known.run_dir)
+    sources = [*map(read_config, known.config), settings]
+    name, config = resolve(known.preset, sources, known.run_dir, encoder=bool(known.encoder))
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
-    return TrainRequest(name, config, known.run_dir)
+    return TrainRequest(name, config, known.run_dir, known.encoder)
+
+
+def add_encoder_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoder", metavar="MODULE:CLASS", help="your own Equinox encoder")
+
+
+def named_encoder(name: str | None) -> Any:
+    """The object that the user's own `--encoder` names. No file ever chooses it."""
+    if name is None:
+        return None
+    module, _, attribute = name.partition(":")
+    if not (module and attribute):
+        raise UsageError(f"--encoder takes MODULE:CLASS, as in my_nets:Encoder, not {name!r}.")
+    with contextlib.redirect_stdout(sys.stderr):
+        imported = import_user_module(module, f"--encoder {name}")
+    if not hasattr(imported, attribute):
+        raise UsageError(f"--encoder {name}: the module {module} has no {attribute}.")
+    return getattr(imported, attribute)
 
 
 def split_settings(
@@ -86,8 +112,8 @@ def split_settings(
             current = words[f"{section}.{field}"] = ["false"] if negated else []
             current += [] if value is None else [value]
             current = None if negated or value is not None else current
-        elif word.startswith("--") or word == "-h" or (presets and word in PRESETS):
-            presets = presets and word not in PRESETS
+        elif word.startswith("--") or word == "-h" or (presets and word in all_presets()):
+            presets = presets and word not in all_presets()
             rest.append(word)
             current = None
         else:
@@ -118,7 +144,7 @@ def describe(config: Options) -> str:
 def shown_value(value: Any) -> str:
     """A value as a flag would spell it."""
     if isinstance(value, tuple):
-        return ",".join(map(str, value))
+        return ",".join(map(str, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
@@ -130,7 +156,7 @@ def shown_help(config_class: type, field: dataclasses.Field) -> str:
 
 def _unknown_argument(word: str, parser: argparse.ArgumentParser) -> UsageError:
     field = word.lstrip("-").partition("=")[0].replace("-", "_")
-    keys = (key for _, config in PRESETS.values() for key in field_kinds(config))
+    keys = (key for _, config in all_presets().values() for key in field_kinds(config))
     hints = (f"Did you mean --{key}?" for key in keys if key.endswith(f".{field}"))
     return UsageError(f"Unknown argument {word}. {next(hints, f'See {parser.prog} --help.')}")
 
@@ -139,7 +165,7 @@ def _joined(key: str, values: list[str]) -> str:
     if values:
         return " ".join(values)
     section, field = next(iter(dotted({key: None}))).split(".", 1)
-    for _, config in PRESETS.values():
+    for _, config in all_presets().values():
         if field_types(type(getattr(config, section))).get(field, bool) is not bool:
             raise UsageError(f"--{key} needs a value.")
     return "true"

@@ -9,6 +9,7 @@ from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.presets import PRESETS, preset
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
+from vibe_rl.nn.encoders import HOW_TO_PASS
 from vibe_rl.options import convert, field_types, suggestion
 from vibe_rl.run_dir import RunDir
 
@@ -22,13 +23,20 @@ _SCALED = (
     "algo.epsilon_decay_steps",
 )
 # Keys of a config file that describe the file, or choose what its settings are laid over.
-_HEADER = ("format_version", "library_version", "eval_env", "preset", "algorithm")
+_HEADER = ("format_version", "library_version", "eval_env", "encoder", "preset", "algorithm")
 
 
 def resolve(
-    name: str | None, sources: Sequence[Mapping[str, Any]], run_dir: RunPath = None
+    name: str | None,
+    sources: Sequence[Mapping[str, Any]],
+    run_dir: RunPath = None,
+    *,
+    encoder: bool = False,
 ) -> tuple[str, TrainConfig]:
-    """A name for the run, and the config from the preset `name` and `sources`. Later ones win."""
+    """A name for the run, and the config from the preset `name` and `sources`. Later ones win.
+
+    `encoder` says whether the caller has one, which a source may call for but never supplies.
+    """
     settings: dict[str, Any] = {}
     for source in sources:
         layer = dotted(source)
@@ -36,6 +44,8 @@ def resolve(
             layer.pop("runner.checkpoint_dir", None)
         settings |= layer
     header = {key: settings.pop(key) for key in _HEADER if key in settings}
+    if header.get("encoder") and not encoder:
+        raise UsageError(f"The config is for the encoder {header['encoder']!r:.60}. {HOW_TO_PASS}")
     name = name or header.get("preset")
     if name is not None:
         base = preset(name)

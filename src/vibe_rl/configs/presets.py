@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
+from vibe_rl.algorithms import (
+    A2CConfig,
+    DQNConfig,
+    EpsilonGreedyBanditConfig,
+    PPOConfig,
+    QLearningConfig,
+    QRDQNConfig,
+    SACConfig,
+    UCBBanditConfig,
+)
+from vibe_rl.algorithms.registry import ALGORITHMS
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
@@ -150,10 +160,28 @@ PRESETS: dict[str, tuple[str, TrainConfig]] = {
             runner=_runner(50_000, num_envs=4, buffer_size=300_000),
         ),
     ),
+    "a2c": ("", TrainConfig(algo=A2CConfig(num_envs=8), runner=_runner(500_000))),
+    "qrdqn": ("", TrainConfig(algo=QRDQNConfig(), runner=_runner(100_000))),
+    "q_learning": ("", TrainConfig(algo=QLearningConfig(), runner=_runner(100_000))),
+    "epsilon_greedy_bandit": (
+        "",
+        TrainConfig(algo=EpsilonGreedyBanditConfig(), runner=_runner(100_000)),
+    ),
+    "ucb_bandit": ("", TrainConfig(algo=UCBBanditConfig(), runner=_runner(100_000))),
 }
 
 
+def all_presets() -> dict[str, tuple[str, TrainConfig]]:
+    """`PRESETS`, and the defaults of each algorithm that the user has registered."""
+    return PRESETS | {
+        name: (algorithm.summary, TrainConfig(algo=algorithm.config(), runner=_runner(100_000)))
+        for name, algorithm in ALGORITHMS.items()
+        if name not in PRESETS
+    }
+
+
 def preset(name: object) -> TrainConfig:
-    if not isinstance(name, str) or name not in PRESETS:
-        raise UsageError(f"There is no preset {name!r}. {suggestion(str(name), PRESETS)}")
-    return PRESETS[name][1]
+    known = all_presets()
+    if not isinstance(name, str) or name not in known:
+        raise UsageError(f"There is no preset {name!r}. {suggestion(str(name), known)}")
+    return known[name][1]

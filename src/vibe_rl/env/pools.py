@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
+from vibe_rl.env.reader import Reader, checked_reset
 from vibe_rl.errors import UsageError
+from vibe_rl.spaces.layout import each_array
 
 
 class PoolStep(NamedTuple):
-    obs: np.ndarray  # What to act on next.
-    next_obs: np.ndarray  # What the action led to. It differs from `obs` at an episode's end.
+    obs: Any  # What to act on next, packed with its mask.
+    next_obs: Any  # What the action led to. It differs from `obs` at an episode's end.
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -23,10 +25,9 @@ class PoolStep(NamedTuple):
 
 class Pool(Protocol):
     num_envs: int
-    observation_space: Any
-    action_space: Any
+    reader: Reader
 
-    def reset(self, seeds: list[int]) -> np.ndarray: ...
+    def reset(self, seeds: list[int]) -> Any: ...
 
     def step(self, actions: np.ndarray) -> PoolStep: ...
 
@@ -36,27 +37,25 @@ class Pool(Protocol):
 class LocalPool:
     """Environments in this process. It leaves out the info merging that slows `SyncVectorEnv`."""
 
-    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
-        self._envs = envs
+    def __init__(self, envs: Sequence[gymnasium.Env], reader: Reader) -> None:
+        self._envs, self.reader = envs, reader
         self.num_envs = len(envs)
-        self.observation_space: Any = envs[0].observation_space
-        self.action_space: Any = envs[0].action_space
 
-    def reset(self, seeds: list[int]) -> np.ndarray:
-        results = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
-        for result in results:
-            if not isinstance(result, tuple) or len(result) != 2:
-                raise UsageError("The environment's reset must return (observation, info).")
-            check_shape(np.shape(result[0]), self.observation_space)
-        return np.array([obs for obs, _ in results], self.observation_space.dtype)
+    def reset(self, seeds: list[int]) -> Any:
+        batch = self.reader.blank(self.num_envs)
+        for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            obs, info = checked_reset(env.reset(seed=seed))
+            self.reader.layout.check_shapes(obs)
+            self.reader.write(batch, index, obs, info, env)
+        return batch
 
     def step(self, actions: np.ndarray) -> PoolStep:
-        space, count = self.observation_space, self.num_envs
-        obs = next_obs = np.empty((count, *space.shape), space.dtype)
+        count, write = self.num_envs, self.reader.write
+        obs = next_obs = self.reader.blank(count)
         reward = np.empty(count)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         endings, starts = {}, {}
-        discrete = type(self.action_space) is gymnasium.spaces.Discrete
+        discrete = type(self.reader.action_space) is gymnasium.spaces.Discrete
         members = actions.tolist() if discrete else [actions[i, ...] for i in range(count)]
         for index, env in enumerate(self._envs):
             result = env.step(members[index])
@@ -65,17 +64,19 @@ class LocalPool:
                     "The environment's step must return (observation, reward, terminated, "
                     f"truncated, info), but returns {len(result)} values."
                 )
-            # Copies the observation before any reset, as an environment may reuse its array.
-            next_obs[index], gain, stopped, cut, info = result
+            seen, gain, stopped, cut, info = result
+            # Copies the observation before any reset, as an environment may reuse its array. A
+            # terminal state has no actions, so asking for their mask may well fail.
+            write(next_obs, index, seen, info, None if stopped else env)
             reward[index] = gain.item() if type(gain) is np.ndarray else gain
             if stopped or cut:
                 terminated[index], truncated[index] = bool(stopped), bool(cut)
                 endings[index] = numeric_info(info)
-                starts[index] = env.reset()[0]
+                starts[index] = env.reset()
         if starts:
-            obs = next_obs.copy()
-            for index, start in starts.items():
-                obs[index] = start
+            obs = each_array(np.copy, next_obs)
+            for index, (seen, info) in starts.items():
+                write(obs, index, seen, info, self._envs[index])
         return PoolStep(obs, next_obs, reward, terminated, truncated, endings)
 
     def close(self) -> None:
@@ -90,14 +91,6 @@ def numeric_info(info: Mapping[Any, Any]) -> dict[str, float]:
         for name, value in info.items()
         if _is_number(value) and math.isfinite(value)
     }
-
-
-def check_shape(shape: tuple[int, ...], space: gymnasium.Space) -> None:
-    if shape != space.shape:
-        raise UsageError(
-            f"The environment gives observations of shape {shape}, but its observation space has "
-            f"shape {space.shape}. Make the two agree."
-        )
 
 
 def _is_number(value: Any) -> bool:

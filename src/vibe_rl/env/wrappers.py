@@ -16,8 +16,9 @@ class AutoResetWrapper:
     """Starts a new episode in the step that ends the old one.
 
     That step returns the new episode's observation and state, with the old episode's reward and
-    flags. On every step, `info["final_obs"]` is the observation from before any reset. The state is
-    the wrapped environment's own, and so are all other attributes.
+    flags. On every step, `info["final_obs"]` is the observation from before any reset, and
+    `info["final_action_mask"]` is its mask if the environment has `action_masks`. The state is the
+    wrapped environment's own, and so are all other attributes.
     """
 
     def __init__(self, env: Any) -> None:
@@ -44,6 +45,8 @@ class AutoResetWrapper:
         )
         # If an inner layer has reset already, its `final_obs` is the true one.
         info = {"final_obs": obs, **info}
+        if hasattr(self.env, "action_masks") and "final_action_mask" not in info:
+            info["final_action_mask"] = self.env.action_masks(state, params)
         done = jnp.logical_or(terminated, truncated)
         fresh_obs, fresh_state = self.env.reset(reset_key, params)
         obs, state = jax.tree.map(

@@ -5,8 +5,29 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Its probability is exactly 0, as that of -inf is, but times 0 it is not NaN.
+_FORBIDDEN = -1e30
+
+
+def masked(values: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Logits or action values, with the forbidden ones below all others."""
+    return values if mask is None else jnp.where(mask, values, _FORBIDDEN)
+
+
+def best(values: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The allowed action with the highest value. The first wins a tie."""
+    values = values if mask is None else jnp.where(mask, values, -jnp.inf)
+    return jnp.argmax(values, axis=1).astype(jnp.int32)
+
+
+def any_allowed(mask: jax.Array, uniform: jax.Array) -> jax.Array:
+    """One of each row's allowed actions, all equally likely, from numbers [B] in [0, 1)."""
+    ranks = jnp.cumsum(mask, axis=1, dtype=jnp.int32)
+    chosen = jnp.minimum((uniform * ranks[:, -1]).astype(jnp.int32), ranks[:, -1] - 1)
+    return (ranks <= chosen[:, None]).sum(axis=1, dtype=jnp.int32)
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:
@@ -32,6 +53,35 @@ class Categorical(NamedTuple):
         return -(jnp.exp(log_probs) * log_probs).sum(axis=1)
 
 
+class MultiCategorical(NamedTuple):
+    """Independent choices. The logits hold each one's `counts` options in turn."""
+
+    logits: jax.Array
+    counts: tuple[int, ...]
+
+    def sample(self, gumbel: jax.Array) -> jax.Array:
+        return self._replace(logits=self.logits + gumbel).mode()
+
+    def mode(self) -> jax.Array:
+        return self._rows().mode().reshape(-1, len(self.counts))
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return self._rows().log_prob(action.ravel()).reshape(action.shape).sum(axis=1)
+
+    def entropy(self) -> jax.Array:
+        return self._rows().entropy().reshape(-1, len(self.counts)).sum(axis=1)
+
+    def _rows(self) -> Categorical:
+        """One row for each choice of each sample, padded with forbidden options."""
+        counts, logits = np.array(self.counts), self.logits
+        if counts.min() < counts.max():
+            options = np.arange(counts.max())[None]
+            real = options < counts[:, None]
+            columns = np.where(real, (counts.cumsum() - counts)[:, None] + options, 0)
+            logits = jnp.where(real[None], logits[:, columns], _FORBIDDEN)
+        return Categorical(logits.reshape(-1, counts.max()))
+
+
 class Gaussian(NamedTuple):
     """A normal distribution with a diagonal covariance."""
 
@@ -50,6 +100,9 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> jax.Array:
         return (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum(axis=1)
+
+
+Distribution = Categorical | MultiCategorical | Gaussian
 
 
 def squash(gaussian: Gaussian, noise: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,9 +1,11 @@
 """The policy file: safetensors, with one JSON record in its header. Nothing is pickled."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +15,22 @@ import safetensors
 import safetensors.numpy
 
 from vibe_rl.algorithms.base import Agent, Task
-from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.algorithms.registry import algorithm_named, algorithm_of, check_pairing
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
+from vibe_rl.nn.encoders import HOW_TO_PASS, Blueprint, by_name
 from vibe_rl.options import convert, field_types
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
-from vibe_rl.spaces import space_from_json, space_to_json
+from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.records import space_from_json, space_to_json
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 _RECORD = "vibe_rl"
-_MAX_SPACE_SIZE = 2**26
 
 
 def write_policy(
@@ -38,16 +41,21 @@ def write_policy(
         "algo": dataclasses.asdict(agent.config),
         "observation_space": space_to_json(agent.task.observation_space),
         "action_space": space_to_json(agent.task.action_space),
+        "masked": agent.task.masked,
+        "encoder": getattr(agent.task.encoder, "name", None),
         "origin": dataclasses.asdict(origin),
     }
-    tensors = {name: np.array(leaf, order="C") for name, leaf in _by_name(weights).items()}
+    tensors = {name: np.array(leaf, order="C") for name, leaf in by_name(weights).items()}
     header = {"format_version": str(FORMAT_VERSION), _RECORD: json.dumps(record)}
     write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Load a policy file, or the final policy of a run directory."""
-    return Policy(*read_policy(policy_file(path)))
+def load_policy(path: str | os.PathLike[str], *, encoder: Any = None) -> Policy:
+    """Load a policy file, or the final policy of a run directory.
+
+    A file holds weights and no code, so one trained with an `encoder` needs it again.
+    """
+    return Policy(*read_policy(policy_file(path), encoder))
 
 
 def policy_file(path: str | os.PathLike[str]) -> Path:
@@ -59,7 +67,7 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
         return run.root
     if run.policy_path.exists():
         steps = list_steps(run.checkpoints)
-        if steps and (step := read_policy(run.policy_path)[2].step) < steps[-1]:
+        if steps and (step := _step_of(run.policy_path)) < steps[-1]:
             log.warning("%s is being extended. Using its final policy from step %d.", run, step)
         return run.policy_path
     if run.best_policy_path.exists():
@@ -69,7 +77,21 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
     raise UsageError(f"{run} holds no policy. {fix}")
 
 
-def read_policy(path: Path) -> tuple[Agent, PyTree, Origin]:
+def read_policy(path: Path, encoder: Any = None) -> tuple[Agent, PyTree, Origin]:
+    with _opened(path) as (record, file):
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        agent = _agent(record, encoder)
+        return agent, _weights(agent, tensors), _origin(record["origin"])
+
+
+def _step_of(path: Path) -> int:
+    with _opened(path) as (record, _):
+        return _origin(record["origin"]).step
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The record and the file. What goes wrong while they are read becomes a `UsageError`."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
@@ -79,30 +101,33 @@ def read_policy(path: Path) -> tuple[Agent, PyTree, Origin]:
                 raise ValueError(
                     f"its format version {version} is newer than {FORMAT_VERSION}. Upgrade vibe-rl"
                 )
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        record = json.loads(header[_RECORD])
-        agent = _agent(record)
-        return agent, _weights(agent, tensors), _origin(record["origin"])
+            yield json.loads(header[_RECORD]), file
+        return
     except safetensors.SafetensorError as error:
         problem = f"it is damaged, or not a safetensors file ({error})"
     except KeyError as error:
         problem = f"its header lacks {error}"
-    except (OSError, ValueError, TypeError, AssertionError, RecursionError) as error:
+    except (OSError, ValueError, TypeError, IndexError, AssertionError, RecursionError) as error:
         problem = str(error).rstrip(".")
     raise UsageError(f"Cannot read the policy {path}: {problem}.")
 
 
-def _agent(record: dict[str, Any]) -> Agent:
+def _agent(record: dict[str, Any], encoder: Any) -> Agent:
     algorithm = algorithm_named(record["algorithm"])
-    spaces = record["observation_space"], record["action_space"]
-    for space in spaces:
-        if (
-            np.prod(space["shape"] if "shape" in space else space["n"], dtype=float)
-            > _MAX_SPACE_SIZE
-        ):
-            raise ValueError(f"a space has more than {_MAX_SPACE_SIZE:,} entries")
-    task = Task(space_from_json(spaces[0]), space_from_json(spaces[1]))
-    return algorithm.agent(algorithm.config(**record["algo"]), task)
+    config = algorithm.config(**record["algo"])
+    spaces = space_from_json(record["observation_space"]), space_from_json(record["action_space"])
+    check_action_space(spaces[1])
+    check_pairing(algorithm, spaces[1])
+    masked = bool(record.get("masked"))
+    task = Task(*spaces, masked=masked, obs_keys=config.obs_keys)
+    # The name is only ever shown. The class comes from the caller.
+    if (name := record.get("encoder")) and encoder is None:
+        raise ValueError(f"it was trained with the encoder {name!r:.60}. {HOW_TO_PASS}")
+    if encoder is not None:
+        if not name:
+            raise ValueError("it was trained without an encoder. Leave it out")
+        task = dataclasses.replace(task, encoder=Blueprint(encoder, task.layout))
+    return algorithm.agent(config, task)
 
 
 def _origin(record: dict[str, Any]) -> Origin:
@@ -115,7 +140,7 @@ def _origin(record: dict[str, Any]) -> Origin:
 
 def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
     like = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32)).policy
-    wanted = _by_name(like)
+    wanted = by_name(like)
     if odd := sorted(wanted.keys() ^ tensors.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unknown'}")
     for name, leaf in wanted.items():
@@ -128,8 +153,3 @@ def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
         if not np.isfinite(found).all():
             raise ValueError(f"the tensor {name} holds a NaN or an infinity")
     return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in wanted])
-
-
-def _by_name(tree: PyTree) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,12 @@ from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms.base import Agent, Task
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces import ActionDecoder, Space, array_spec
+from vibe_rl.policy.arguments import checked_batch
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +35,14 @@ class Origin:
 
 
 @functools.lru_cache(maxsize=16)
-def _greedy(kind: type[Agent], config: Any, task: Task, tree: Any) -> Callable[..., jax.Array]:
+def _greedy(kind: type[Agent], config: Any, task: Task, tree: Any) -> Callable[..., Any]:
     """Policies of one shape share their compiled code."""
     agent = kind(config, task)
-    return jax.jit(lambda leaves, obs: agent.act(jax.tree.unflatten(tree, leaves), obs, None))
+
+    def act(leaves: list[jax.Array], memory: Any, obs: PyTree) -> tuple[jax.Array, Any]:
+        return agent.act(jax.tree.unflatten(tree, leaves), memory, obs, None)
+
+    return jax.jit(act)
 
 
 class Policy:
@@ -47,31 +56,47 @@ class Policy:
         self._leaves, tree = jax.tree.flatten(jax.device_put(weights))
         self._act = _greedy(type(agent), agent.config, agent.task, tree)
         self._decode = ActionDecoder(self.action_space)
-        self._spec = array_spec(self.observation_space)
+        self._warned = False
 
     @property
-    def observation_space(self) -> Space:
+    def observation_space(self) -> Any:
         return self._agent.task.observation_space
 
     @property
-    def action_space(self) -> Space:
+    def action_space(self) -> Any:
         return self._agent.task.action_space
 
-    def __call__(self, obs: Any) -> Any:
-        traced = isinstance(obs, jax.core.Tracer)
-        obs = jnp.asarray(obs, self._spec.dtype) if traced else self._checked(obs)
-        single = obs.shape == self._spec.shape
-        if not single and obs.shape[1:] != self._spec.shape:
-            raise UsageError(
-                f"The policy takes an observation of shape {self._spec.shape}, or a batch of "
-                f"them, but got shape {obs.shape}."
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        """The action. Without `action_mask`, a mask under that key of `obs` applies, if any."""
+        if self._agent.memory_size and not self._warned:
+            self._warned = True
+            log.warning(
+                "This policy has memory, but a plain call acts as at an episode's first step. "
+                "Carry it with: action, memory = policy.step(obs, memory)"
             )
-        actions = self._act(self._leaves, obs[None] if single else obs)
-        actions = self._decode(actions if traced else np.asarray(actions))
+        return self.step(obs, action_mask=action_mask)[0]
+
+    def step(self, obs: Any, memory: Any = None, action_mask: Any = None) -> tuple[Any, Any]:
+        """The action, and the memory for the next step. It is None for a policy that has none.
+
+        Start each episode with None or, for one row of a batch, with zeros.
+        """
+        traced = any(
+            isinstance(leaf, jax.core.Tracer)
+            for value in (*self._agent.task.layout.pick(obs), memory, action_mask)
+            for leaf in (value if isinstance(value, list | tuple) else (value,))
+        )
+        xp = jnp if traced else np
+        batch, single = checked_batch(self._agent.task, obs, action_mask, xp)
+        count = len(unpacked(batch).parts[0])
+        actions, memory = self._act(self._leaves, self._memory(memory, count, single, xp), batch)
+        actions = self._decode(xp.asarray(actions))
+        memory = None if memory is None else xp.array(memory)
         if not single:
-            return actions
+            return actions, memory
         whole = isinstance(self.action_space, Discrete) and not traced
-        return int(actions[0]) if whole else actions[0, ...]
+        memory = None if memory is None else memory.reshape(-1)
+        return int(actions[0]) if whole else actions[0, ...], memory
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a policy file that `load_policy` reads."""
@@ -84,17 +109,13 @@ class Policy:
             f"Policy({type(self._agent).__name__}, {self.observation_space}, {self.action_space})"
         )
 
-    def _checked(self, obs: Any) -> np.ndarray:
-        try:
-            array = np.asarray(obs, self._spec.dtype)
-        except (TypeError, ValueError, OverflowError):
+    def _memory(self, memory: Any, count: int, single: bool, xp: Any) -> Any:
+        size = self._agent.memory_size
+        if memory is None:
+            return self._agent.blank_memory(count)
+        if not size or np.shape(memory) != ((size,) if single else (count, size)):
             raise UsageError(
-                f"The policy takes a member of {self.observation_space}, but got {obs!r:.80}."
-            ) from None
-        space = self.observation_space
-        if isinstance(space, Discrete):
-            if ((array < space.start) | (array >= space.start + space.n)).any():
-                raise UsageError(f"The observation {obs!r:.80} is not in {space}.")
-        elif not np.isfinite(array).all():
-            raise UsageError("The observation holds a NaN or an infinity.")
-        return array
+                f"memory has shape {np.shape(memory)}. Pass None, or what the last call of step "
+                "returned for as many observations."
+            )
+        return xp.asarray(memory, np.float32).reshape(count, size)

@@ -84,8 +84,12 @@ def clock_at(count: jax.Array, batch: int, iterations: jax.Array) -> Clock:
 def faults(rollout: Transition, xp: Any) -> Any:
     """A `Fault` for each step [T, N], in the order of cause and effect. `xp` is np or jnp."""
 
-    def bad(x: Any) -> Any:
-        return ~xp.isfinite(x).reshape(*rollout.reward.shape, -1).all(axis=2)
+    def bad(tree: PyTree) -> Any:
+        found = xp.zeros(rollout.reward.shape, bool)
+        for x in jax.tree.leaves(tree):
+            if x.dtype.kind not in "biu":
+                found = found | ~xp.isfinite(x).reshape(*found.shape, -1).all(axis=2)
+        return found
 
     code = xp.where(bad(rollout.reward), Fault.REWARD.value, Fault.NONE.value)
     code = xp.where(bad(rollout.next_obs), Fault.OBSERVATION.value, code)

@@ -21,7 +21,8 @@ from vibe_rl.runner.collector import (
 )
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key
-from vibe_rl.spaces import ActionDecoder
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.features import image_axes
 from vibe_rl.types import Metrics, PyTree, Transition
 
 # The environment steps that a chunk's report holds: about a second's worth, in a few megabytes.
@@ -33,10 +34,11 @@ _UNROLL = 8  # On an accelerator, so that kernels fuse across steps.
 
 
 class EnvBatch(NamedTuple):
-    obs: jax.Array
+    obs: PyTree
     state: PyTree
     episode_return: jax.Array  # Of the unfinished episodes.
     episode_length: jax.Array
+    memory: jax.Array | None  # The agent's, if it has any.
 
 
 class Endings(NamedTuple):
@@ -68,7 +70,8 @@ class CompiledCollector:
         def create(agent: Agent, agent_key: jax.Array, reset_key: jax.Array) -> RunState:
             obs, state = jax.vmap(self._env.reset)(jax.random.split(reset_key, self._num_envs))
             zeros = jnp.zeros(self._num_envs, jnp.int32)
-            envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros)
+            memory = agent.blank_memory(self._num_envs)
+            envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
             return RunState(agent.init(agent_key), envs)
 
         keys = (stream_key(self._seed, stream) for stream in (Stream.AGENT, Stream.RESET))
@@ -97,30 +100,32 @@ class CompiledCollector:
         """One rollout [T, N]."""
 
         def step(carry: PyTree, draws: PyTree) -> tuple[PyTree, PyTree]:
-            (obs, state), (noise, keys) = carry, draws
-            action = agent.act(policy, obs, noise)
+            (obs, state, memory), (noise, keys) = carry, draws
+            action, kept = agent.act(policy, memory, obs, noise)
             step_keys = jax.random.split(keys[0], self._num_envs)
             new = jax.vmap(self._env.step)(step_keys, state, self._decode(action))
-            carry, next_obs = (new.obs, new.state), new.final_obs
+            live, next_obs = (new.obs, new.state), new.final_obs
+            done = new.terminated | new.truncated
             if next_obs is None:
-                carry = self._reset(new.terminated | new.truncated, carry, keys[1])
-                next_obs = new.obs
+                live, next_obs = self._reset(done, live, keys[1]), new.obs
+            kept = None if kept is None else jnp.where(done[:, None], 0.0, kept)
             transition = Transition(
-                obs, action, new.reward, next_obs, new.terminated, new.truncated
+                obs, action, new.reward, next_obs, new.terminated, new.truncated, memory
             )
-            return carry, (transition, new.info)
+            return (*live, kept), (transition, new.info)
 
         keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
         noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
         draws = noise, keys[1:].reshape(agent.rollout_steps, 2, -1)
         unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
-        live, (rollout, info) = jax.lax.scan(step, (envs.obs, envs.state), draws, unroll=unroll)
+        start = envs.obs, envs.state, envs.memory
+        (obs, state, memory), (rollout, info) = jax.lax.scan(step, start, draws, unroll=unroll)
         done = rollout.terminated | rollout.truncated
         returns, open_return = episode_sums(rollout.reward, done, envs.episode_return)
         lengths, open_length = episode_sums(
             jnp.ones_like(done, jnp.int32), done, envs.episode_length
         )
-        envs = EnvBatch(live[0], live[1], open_return, open_length)
+        envs = EnvBatch(obs, state, open_return, open_length, memory)
         return envs, rollout, Endings(returns, lengths * done, info)
 
     def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
@@ -172,7 +177,8 @@ class CompiledCollector:
 
 def _compiler_options(agent: Agent) -> dict[str, str] | None:
     """Options that change how kernels are run, not what they compute."""
-    work = agent.min_budget * max(agent.config.hidden_sizes, default=1)
+    images = [part.space.low.size for part in agent.task.layout.parts if image_axes(part.space)]
+    work = agent.min_budget * max([1, *getattr(agent.config, "hidden_sizes", ()), *images])
     if jax.default_backend() == "gpu":
         # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
         kinds = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"

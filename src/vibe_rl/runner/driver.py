@@ -113,6 +113,8 @@ class _Run:
         began = time.monotonic()
         self._state, report = plan.collector.advance(self._state, position.iteration, count)
         ended = time.monotonic()
+        if report.fault is None:
+            plan.agent.review(report.metrics)
         if problem := _first_non_finite(report, self._state, count, plan.batch):
             # The log gets what led up to it. Nothing is saved.
             sound = report.head((problem[0] - 1) // plan.batch, plan.batch)

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import logging
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ from vibe_rl.errors import UsageError
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces import ActionDecoder, array_spec
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.types import PyTree
 
 __all__ = ["EvalMetrics", "evaluate", "jit_evaluate"]
@@ -26,6 +29,9 @@ log = logging.getLogger("vibe_rl")
 
 DEFAULT_MAX_STEPS = 10_000
 _HOST_ENVS = 5
+
+# From the memory and a batch of packed observations to members of the action space and new memory.
+Actor = Callable[[Any, PyTree], tuple[Any, Any]]
 
 
 class EvalMetrics(NamedTuple):
@@ -44,7 +50,7 @@ class Episodes(NamedTuple):
 
 
 def evaluate(
-    act_fn: Callable[[Any, Any], Any],
+    act_fn: Callable[..., Any],
     agent_state: Any,
     env: Any,
     env_params: Any = None,
@@ -56,23 +62,40 @@ def evaluate(
     """Play `n_episodes` episodes, of at most `max_steps` steps, with `act_fn(agent_state, obs)`.
 
     `act_fn` takes one observation and returns a member of the action space. On a JAX environment
-    it is traced, and the episodes run side by side.
+    it is traced, and the episodes run side by side. If it has a parameter `action_mask`, that
+    receives the environment's mask.
     """
     if n_episodes < 1 or max_steps < 1:
         raise UsageError(
             f"n_episodes and max_steps must be at least 1, but are {n_episodes} and {max_steps}."
         )
     opened = open_env(env, env_params)
-    if isinstance(opened, JaxEnv):
-        act = jax.vmap(functools.partial(act_fn, agent_state))
-        return _play_compiled(opened, act, n_episodes, max_steps, rng).summary()
+    passes_mask = opened.masked and _takes_mask(act_fn)
 
-    def act_each(batch: np.ndarray) -> np.ndarray:
-        return np.array([act_fn(agent_state, obs) for obs in batch], opened.action_space.dtype)
+    def act_once(obs: PyTree) -> Any:
+        parts, mask = unpacked(obs)
+        options = {"action_mask": mask} if passes_mask else {}
+        return act_fn(agent_state, opened.layout.nest(parts), **options)
+
+    if isinstance(opened, JaxEnv):
+        act: Actor = lambda _, obs: (jax.vmap(act_once)(obs), None)  # noqa: E731
+        return _play_compiled(opened, act, None, n_episodes, max_steps, rng).summary()
+
+    def act_each(_: None, batch: PyTree) -> tuple[np.ndarray, None]:
+        count = len(unpacked(batch).parts[0])
+        rows = (each_array(operator.itemgetter(index), batch) for index in range(count))
+        return np.array([act_once(obs) for obs in rows], opened.action_space.dtype), None
 
     with contextlib.closing(opened):
         seeds = jax.random.randint(rng, (n_episodes,), 0, 2**31 - 1).tolist()
-        return _play_on_host(opened.pool(1), act_each, seeds, max_steps).summary()
+        return _play_on_host(opened.pool(1), act_each, None, seeds, max_steps).summary()
+
+
+def _takes_mask(act_fn: Callable[..., Any]) -> bool:
+    try:
+        return "action_mask" in inspect.signature(act_fn).parameters
+    except (TypeError, ValueError):
+        return False
 
 
 jit_evaluate = eqx.filter_jit(evaluate)
@@ -99,29 +122,31 @@ class Evaluator:
 
             @jax.jit
             def compiled(policy: PyTree, key: jax.Array) -> Episodes:
-                def act(obs: jax.Array) -> jax.Array:
-                    return decode(agent.act(policy, obs, None))
+                def act(memory: Any, obs: PyTree) -> tuple[jax.Array, Any]:
+                    action, memory = agent.act(policy, memory, obs, None)
+                    return decode(action), memory
 
-                return _play_compiled(env, act, episodes, self._limit, key)
+                memory = agent.blank_memory(episodes)
+                return _play_compiled(env, act, memory, episodes, self._limit, key)
 
             self._play = lambda policy: compiled(policy, stream_key(seed, Stream.EVALUATE))
             return
 
         pool = env.pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
         seeds = stream_seeds(seed, Stream.EVALUATE, episodes)
-        dtype = array_spec(env.observation_space).dtype
 
         @functools.partial(jax.jit, static_argnums=0)
-        def greedy(tree: Any, leaves: list[jax.Array], obs: jax.Array) -> jax.Array:
-            return agent.act(jax.tree.unflatten(tree, leaves), obs, None)
+        def greedy(tree: Any, leaves: list[jax.Array], memory: Any, obs: PyTree) -> PyTree:
+            return agent.act(jax.tree.unflatten(tree, leaves), memory, obs, None)
 
         def on_host(policy: PyTree) -> Episodes:
             leaves, tree = jax.tree.flatten(policy)
 
-            def act(obs: np.ndarray) -> np.ndarray:
-                return decode(np.asarray(greedy(tree, leaves, obs.astype(dtype, copy=False))))
+            def act(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
+                action, memory = greedy(tree, leaves, memory, agent.task.layout.for_device(obs))
+                return decode(np.asarray(action)), memory
 
-            return _play_on_host(pool, act, seeds, self._limit)
+            return _play_on_host(pool, act, agent.blank_memory(pool.num_envs), seeds, self._limit)
 
         self._play = on_host
 
@@ -140,40 +165,40 @@ class Evaluator:
 
 
 def _play_compiled(
-    env: JaxEnv, act: Callable[[jax.Array], jax.Array], count: int, max_steps: int, key: jax.Array
+    env: JaxEnv, act: Actor, memory: Any, count: int, max_steps: int, key: jax.Array
 ) -> Episodes:
     reset_key, step_key = jax.random.split(key)
-    spec = array_spec(env.action_space)
 
     def step(carry: PyTree) -> PyTree:
-        time, obs, state, (returns, lengths, finished) = carry
+        time, obs, state, (returns, lengths, finished), memory = carry
         keys = jax.random.split(jax.random.fold_in(step_key, time), count)
-        new = jax.vmap(env.step)(keys, state, act(obs).astype(spec.dtype))
+        action, memory = act(memory, obs)
+        new = jax.vmap(env.step)(keys, state, action.astype(env.action_spec.dtype))
         episodes = Episodes(
             returns + jnp.where(finished, 0.0, new.reward),
             lengths + ~finished,
             finished | new.terminated | new.truncated,
         )
-        return time + 1, new.obs, new.state, episodes
+        return time + 1, new.obs, new.state, episodes, memory
 
     zeros = jnp.zeros(count, jnp.int32)
     episodes = Episodes(zeros.astype(jnp.float32), zeros, zeros.astype(bool))
-    start = (jnp.int32(0), *jax.vmap(env.reset)(jax.random.split(reset_key, count)), episodes)
+    obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, count))
+    start = jnp.int32(0), obs, state, episodes, memory
     return jax.lax.while_loop(lambda c: (c[0] < max_steps) & ~c[3].finished.all(), step, start)[3]
 
 
-def _play_on_host(
-    pool: Pool, act: Callable[[np.ndarray], np.ndarray], seeds: list[int], max_steps: int
-) -> Episodes:
+def _play_on_host(pool: Pool, act: Actor, blank: Any, seeds: list[int], max_steps: int) -> Episodes:
     """Plays in rounds of one episode for each environment."""
     count, rounds = pool.num_envs, []
     for first in range(0, len(seeds), count):
         batch = seeds[first : first + count]
         obs = pool.reset(batch + batch[:1] * (count - len(batch)))
         returns, lengths = np.zeros(count), np.zeros(count, int)
-        finished = np.arange(count) >= len(batch)
+        finished, memory = np.arange(count) >= len(batch), blank
         for _ in range(max_steps):
-            new = pool.step(act(obs))
+            action, memory = act(memory, obs)
+            new = pool.step(action)
             obs = new.obs
             returns += np.where(finished, 0.0, new.reward)
             lengths += ~finished

@@ -23,7 +23,8 @@ from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import Plan, planned
 from vibe_rl.runner.progress import log_lines
 from vibe_rl.seeding import Stream, stream_key
-from vibe_rl.spaces import flat_size
+from vibe_rl.spaces.actions import action_size
+from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import AgentState, PyTree
 
 RunPath = str | os.PathLike[str] | None
@@ -34,7 +35,7 @@ class PPOTrainState(eqx.Module):
 
     agent_state: AgentState
     env_state: PyTree
-    env_obs: jax.Array | None
+    env_obs: PyTree
     rng: jax.Array  # The key from which every iteration's keys derive.
     _agent: tuple[type[Agent], AlgorithmConfig, Any] = eqx.field(static=True, repr=False)
 
@@ -85,7 +86,7 @@ def train_ppo(
     state = PPOTrainState(
         agent_state,
         env_state=None if envs is None else envs.state,
-        env_obs=None if envs is None else envs.obs,
+        env_obs=None if envs is None else plan.agent.task.layout.nest(unpacked(envs.obs).parts),
         rng=jnp.asarray(stream_key(plan.runner.seed, Stream.TRAIN)),
         _agent=(type(plan.agent), algo, plan.agent.task),
     )
@@ -150,7 +151,7 @@ def _train(
 ) -> tuple[Plan, Outcome]:
     runner = _checked(runner_config, RunnerConfig, "runner_config")
     with planned((env, params), algo, runner, saving=runner.checkpoint_dir is not None) as plan:
-        size = flat_size(plan.agent.task.action_space)
+        size = action_size(plan.agent.task.action_space)
         if action_dim not in (None, size):
             raise UsageError(f"action_dim is {action_dim}, but actions have {size} entries.")
         run = None if run_dir is None else RunDir.at(run_dir)

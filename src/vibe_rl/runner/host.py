@@ -20,8 +20,9 @@ from vibe_rl.runner.collector import (
     later,
 )
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces import ActionDecoder, array_spec
-from vibe_rl.types import AgentState, Transition
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import each_array
+from vibe_rl.types import AgentState, PyTree, Transition
 
 log = logging.getLogger("vibe_rl")
 
@@ -33,14 +34,15 @@ class HostCollector:
     """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
 
     max_iterations = 2**13
-    _obs: np.ndarray
+    _obs: PyTree
+    _memory: np.ndarray | None
     _returns: np.ndarray  # Of the unfinished episodes.
     _lengths: np.ndarray
 
     def __init__(self, pool: Pool, agent: Agent, *, seed: int, iterations: int) -> None:
         self._pool, self._agent, self._seed = pool, agent, seed
-        self._decode = ActionDecoder(pool.action_space)
-        self._obs_dtype = array_spec(pool.observation_space).dtype
+        self._decode = ActionDecoder(agent.task.action_space)
+        self._for_device = agent.task.layout.for_device
         self._steps = agent.rollout_steps
         self._batch = self._steps * pool.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
@@ -101,13 +103,13 @@ class HostCollector:
         skipped: dict[int, np.ndarray] = {}
         skips, length = np.zeros(count, int), steps
         while len(rows) < length:
-            obs = self._obs.astype(self._obs_dtype, copy=False)
-            result, key = self._act(policy, obs, key)
+            obs, memory = self._for_device(self._obs), self._memory
+            result, kept, key = self._act(policy, memory, obs, key)
             action = np.asarray(result)
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 # No environment ever receives it. The caller finds the fault in this last row.
                 never = np.zeros(count, bool)
-                rows.append((obs, action, np.zeros(count), obs, never, never))
+                rows.append((obs, action, np.zeros(count), obs, never, never, memory))
                 return self._stacked(rows), endings
             new = self._pool.step(self._decode(action))
             self._obs = new.obs
@@ -118,7 +120,14 @@ class HostCollector:
                 skipped[len(rows)] = new.resetting
                 skips += new.resetting
                 length = steps + skips.max()
-            rows.append((obs, action, new.reward, new.next_obs, new.terminated, new.truncated))
+            if kept is not None:
+                fresh = (
+                    new.terminated | new.truncated | (new.resetting is not None and new.resetting)
+                )
+                self._memory = np.where(fresh[:, None], np.float32(0), kept)
+            rows.append(
+                (obs, action, new.reward, new.next_obs, new.terminated, new.truncated, memory)
+            )
             for env, info in new.endings.items():
                 values = {f"info:{name}": value for name, value in info.items()}
                 totals = {
@@ -131,9 +140,11 @@ class HostCollector:
         return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
 
     def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
-        dtypes = (self._obs_dtype, None, np.float32, self._obs_dtype, bool, bool)
-        columns: Any = map(np.array, zip(*rows, strict=True), dtypes)
-        return Transition(*columns)
+        obs, action, reward, next_obs, *flags, memory = zip(*rows, strict=True)
+        obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
+        stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
+        stacked += (self._for_device(next_obs), *map(np.array, flags))
+        return Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]
 
     def _restart(self, iteration: int) -> None:
         count = self._pool.num_envs
@@ -141,6 +152,7 @@ class HostCollector:
             stream_seeds(self._seed, Stream.RESET, count, iteration=iteration)
         )
         self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
+        self._memory = self._agent.blank_memory(count)
 
     def _unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
         return AgentState(
@@ -148,10 +160,11 @@ class HostCollector:
             jax.tree.unflatten(self._learner_tree, learner),
         )
 
-    def _act_flat(self, policy: Leaves, obs: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+    def _act_flat(self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array) -> PyTree:
         key, noise_key = jax.random.split(key)
-        noise = self._agent.noise(noise_key, (len(obs),))
-        return self._agent.act(jax.tree.unflatten(self._policy_tree, policy), obs, noise), key
+        noise = self._agent.noise(noise_key, (self._pool.num_envs,))
+        weights = jax.tree.unflatten(self._policy_tree, policy)
+        return *self._agent.act(weights, memory, obs, noise), key
 
     def _update_flat(
         self,
@@ -189,6 +202,6 @@ def _without_resets(rollout: Transition, skipped: dict[int, np.ndarray], steps: 
         is_reset[row] = resetting
     rows = np.argsort(is_reset, axis=0, kind="stable")[:steps]
     envs = np.arange(rows.shape[1])
-    kept: Any = Transition(*(column[rows, envs] for column in rollout))
+    kept: Any = jax.tree.map(lambda column: column[rows, envs], rollout)
     kept.truncated[-1] |= ((~is_reset).sum(axis=0) > steps) & ~kept.terminated[-1]
     return kept

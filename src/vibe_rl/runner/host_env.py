@@ -1,6 +1,6 @@
 """The ways in which a user can hand over an environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -8,11 +8,14 @@ from gymnasium.vector import VectorEnv
 
 from vibe_rl.env.base import is_jax_env, missing_methods
 from vibe_rl.env.pools import LocalPool, Pool
-from vibe_rl.env.vector_pool import SubprocessPool, VectorPool
+from vibe_rl.env.reader import MaskSource, Reader, checked_reset, mask_source
+from vibe_rl.env.vector_pool import SubprocessPool, VectorPool, has_mask_method
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.jax_env import JaxEnv
-from vibe_rl.spaces import checked_space
+from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.layout import Layout
+from vibe_rl.spaces.masks import MASK_METHOD
 
 
 class HostEnv:
@@ -22,14 +25,26 @@ class HostEnv:
     """
 
     def __init__(
-        self, first: gymnasium.Env | VectorEnv, factory: Callable[..., Any] | None
+        self,
+        first: gymnasium.Env | VectorEnv,
+        factory: Callable[..., Any] | None,
+        keys: Sequence[str],
     ) -> None:
         self.first, self.factory = first, factory
-        self._first_pool = _pool_of(first)
         self._first_in_use = False
-        self._opened: list[Pool] = [] if factory is None else [self._first_pool]
-        self.observation_space = checked_space(self._first_pool.observation_space, "observation")
-        self.action_space = checked_space(self._first_pool.action_space, "action")
+        self._opened: list[Any] = [] if factory is None else [first]
+        prefix = "single_" if isinstance(first, VectorEnv) else ""
+        self.observation_space = getattr(first, f"{prefix}observation_space")
+        self.action_space = getattr(first, f"{prefix}action_space")
+        try:
+            self.layout = Layout(self.observation_space, keys)
+            check_action_space(self.action_space)
+            self.reader = Reader(self.layout, self.action_space, self._mask_source())
+        except BaseException:
+            self.close()
+            raise
+        self.masked = self.reader.source is not None
+        self._first_pool = self._pool_of(first)
         self.time_limit: int | None = getattr(first.spec, "max_episode_steps", None)
         # The number of environments, where the caller has no say in it.
         free = factory is not None and isinstance(first, gymnasium.Env)
@@ -41,7 +56,7 @@ class HostEnv:
             return self._first_pool
         pool: Pool
         if subprocesses and self.fixed_count is None:
-            pool = SubprocessPool(self.factory, count)
+            pool = SubprocessPool(self.factory, count, self.reader)
         elif self.fixed_count is None:
             reused = [] if self._first_in_use else [self.first]
             envs: list[Any] = [*reused, *(self.factory() for _ in range(count - len(reused)))]
@@ -51,10 +66,10 @@ class HostEnv:
                     "or pass the environment itself."
                 )
             if reused:
-                self._opened.remove(self._first_pool)
-            pool, self._first_in_use = LocalPool(envs), True
+                self._opened.remove(self.first)
+            pool, self._first_in_use = LocalPool(envs, self.reader), True
         elif self._first_in_use:
-            pool = _pool_of(self.factory())
+            pool = self._pool_of(self.factory())
         else:
             self._first_in_use = True
             return self._first_pool
@@ -65,22 +80,38 @@ class HostEnv:
         while self._opened:
             self._opened.pop().close()
 
+    def _pool_of(self, env: gymnasium.Env | VectorEnv) -> Pool:
+        if isinstance(env, VectorEnv):
+            return VectorPool(env, self.reader)
+        return LocalPool([env], self.reader)
 
-def open_env(env: Any, params: Any = None) -> JaxEnv | HostEnv:
-    """Take a JAX environment, a Gymnasium environment or vector, or a factory of any of them."""
+    def _mask_source(self) -> MaskSource | None:
+        env = self.first
+
+        def has_method() -> bool:
+            vector = isinstance(env, VectorEnv)
+            return has_mask_method(env) if vector else env.has_wrapper_attr(MASK_METHOD)  # type: ignore[arg-type,union-attr]
+
+        def first_info() -> Any:
+            return checked_reset(env.reset(seed=0))[1]
+
+        return mask_source(self.observation_space, self.action_space, first_info, has_method)
+
+
+def open_env(env: Any, params: Any = None, keys: Sequence[str] = ()) -> JaxEnv | HostEnv:
+    """Take a JAX environment, a Gymnasium environment or vector, or a factory of any of them.
+
+    `keys` are the parts of the observation to keep. Without any, all are kept.
+    """
     env = env.env if type(env) is AutoResetWrapper else env
     factory = None
     if callable(env) and not is_jax_env(env) and not isinstance(env, gymnasium.Env | VectorEnv):
         factory, env = env, env()
     if is_jax_env(env):
-        return JaxEnv(env, params)
+        return JaxEnv(env, params, keys)
     if isinstance(env, gymnasium.Env | VectorEnv):
-        return HostEnv(env, factory)
+        return HostEnv(env, factory, keys)
     raise UsageError(
         f"The environment is a {type(env).__name__}, which is not a gymnasium.Env or VectorEnv, "
         f"and lacks a JAX environment's {', '.join(missing_methods(env))}."
     )
-
-
-def _pool_of(env: gymnasium.Env | VectorEnv) -> Pool:
-    return VectorPool(env) if isinstance(env, VectorEnv) else LocalPool([env])

@@ -1,32 +1,37 @@
 """A JAX environment, checked once and then seen with fixed shapes and dtypes."""
 
+import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vibe_rl.env.pools import check_shape
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces import array_spec, checked_space
+from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.layout import Layout, packed
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask
 from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
 
 
 class EnvStep(NamedTuple):
-    obs: jax.Array
+    obs: PyTree  # Packed with its mask.
     state: PyTree
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
     info: dict[str, jax.Array]  # Only the entries that are single numbers.
-    final_obs: jax.Array | None  # Given by an environment that resets itself.
+    final_obs: PyTree | None  # Given by an environment that resets itself.
 
 
 class JaxEnv:
     """One instance with its params bound. Params are constants, so they may decide shapes."""
 
-    def __init__(self, env: Any, params: Any = None) -> None:
+    def __init__(self, env: Any, params: Any = None, keys: Sequence[str] = ()) -> None:
         # The collector resets by itself, and skips the work on steps where no episode ends.
         self.env = env.env if type(env) is AutoResetWrapper else env
         self.params = self.env.default_params() if params is None else params
@@ -38,18 +43,24 @@ class JaxEnv:
                 known,
                 self.env.default_params(),
             )
-        self.observation_space = checked_space(env.observation_space(known), "observation")
-        self.action_space = checked_space(env.action_space(known), "action")
-        limit = getattr(known, "max_steps", None)
+        self.observation_space = env.observation_space(known)
+        self.action_space = env.action_space(known)
+        self.layout = Layout(self.observation_space, keys)
+        check_action_space(self.action_space)
+        dtype = jax.dtypes.canonicalize_dtype(self.action_space.dtype)
+        self.action_spec = jax.ShapeDtypeStruct(self.action_space.shape, dtype)
+        own_limit = callable(getattr(env, "time_limit", None))
+        limit = env.time_limit(known) if own_limit else getattr(known, "max_steps", None)
         self.time_limit = None if limit is None else int(limit)
 
         key = jax.ShapeDtypeStruct((2,), jnp.uint32)
-        start = jax.eval_shape(lambda key: self.env.reset(key, self.params), key)
-        if not isinstance(start, tuple) or len(start) != 2:
-            raise UsageError("A JAX environment's reset must return (obs, state).")
-        check_shape(np.shape(start[0]), self.observation_space)
+        self._mask_size = sum(choices(self.action_space))
+        self._has_method = callable(getattr(env, MASK_METHOD, None))
+        self._mask_in_obs = holds_mask(self.observation_space)
+        # Tracing a step, just below, finds a mask in its info.
+        self.masked = self._mask_size > 0 and (self._mask_in_obs or self._has_method)
         self._state = None
-        self._state = self._state_spec(key, start[1])
+        self._state = self._state_spec(key, jax.eval_shape(self.reset, key)[1])
 
     def _state_spec(self, key: jax.ShapeDtypeStruct, state: PyTree) -> PyTree:
         """A state built from Python numbers takes some steps to settle on its dtypes."""
@@ -61,7 +72,7 @@ class JaxEnv:
             return jax.ShapeDtypeStruct(new.shape, old.dtype if narrows else new.dtype)
 
         for _ in range(len(jax.tree.leaves(state)) + 2):
-            new = jax.eval_shape(self.step, key, state, array_spec(self.action_space)).state
+            new = jax.eval_shape(self.step, key, state, self.action_spec).state
             before, after = (jax.tree.map(np.shape, tree) for tree in (state, new))
             if before != after:
                 raise UsageError(
@@ -73,9 +84,12 @@ class JaxEnv:
                 return state
         raise UsageError("A JAX environment's state must keep its dtypes, but they keep changing.")
 
-    def reset(self, key: jax.Array) -> tuple[jax.Array, PyTree]:
-        obs, state = self.env.reset(key, self.params)
-        return self._obs(obs), self._settled(state)
+    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+        start = self.env.reset(key, self.params)
+        if not isinstance(start, tuple) or len(start) != 2:
+            raise UsageError("A JAX environment's reset must return (obs, state).")
+        state = self._settled(start[1])
+        return self._obs(start[0], self._asked(state)), state
 
     def step(self, key: jax.Array, state: PyTree, action: jax.Array) -> EnvStep:
         result = self.env.step(key, state, action, self.params)
@@ -91,19 +105,45 @@ class JaxEnv:
             if name != "final_obs" and isinstance(value, jax.Array | int | float | np.number)
             if np.shape(value) == ()
         }
+        state, mask = self._settled(state), info.get(MASK_KEY)
+        if mask is not None and self._mask_size and not self.masked:
+            self.masked = True
+            log.warning(
+                "A JAX environment's reset has no info, so each episode's first action is not "
+                "masked. To mask it too, add the method action_masks(state, params)."
+            )
+        if "final_obs" in info:  # Then `obs` and `state` may be a new episode's, unlike `info`.
+            final_obs = self._obs(info["final_obs"], info.get("final_action_mask", mask))
+            if mask is not None and self.masked:
+                ended = jnp.logical_or(terminated, truncated).reshape(())
+                mask = None if self._has_method else self._mask(mask) | ended
+        else:
+            final_obs = None
         return EnvStep(
-            self._obs(obs),
-            self._settled(state),
+            self._obs(obs, self._asked(state) if mask is None else mask),
+            state,
             _scalar(reward, jnp.float32, "reward"),
             _scalar(terminated, jnp.bool, "terminated"),
             _scalar(truncated, jnp.bool, "truncated"),
             numbers,
-            self._obs(info["final_obs"]) if "final_obs" in info else None,
+            final_obs,
         )
 
-    def _obs(self, obs: Any) -> jax.Array:
-        check_shape(np.shape(obs), self.observation_space)
-        return jnp.asarray(obs, array_spec(self.observation_space).dtype)
+    def _obs(self, obs: Any, mask: Any) -> PyTree:
+        self.layout.check_shapes(obs)
+        parts = list(map(jnp.asarray, self.layout.pick(obs), self.layout.dtypes))
+        if not self.masked:
+            return packed(parts)
+        return packed(parts, self._mask(obs.get(MASK_KEY) if self._mask_in_obs else mask))
+
+    def _asked(self, state: PyTree) -> Any:
+        wanted = self.masked and self._has_method and not self._mask_in_obs
+        return getattr(self.env, MASK_METHOD)(state, self.params) if wanted else None
+
+    def _mask(self, mask: Any) -> jax.Array:
+        if mask is None:
+            return jnp.ones(self._mask_size, bool)
+        return as_mask(mask, self.action_space, self._mask_size, jnp)
 
     def _settled(self, state: PyTree) -> PyTree:
         if self._state is None:

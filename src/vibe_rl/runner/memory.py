@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import MAX_COUNT
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces import flat_size
 from vibe_rl.types import PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -19,8 +19,12 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 def check_memory(agent: Agent, *, saving: bool) -> None:
     """The estimate is a lower bound, so a run that is refused could not have worked."""
-    task, hidden = agent.task, agent.config.hidden_sizes
-    limit, inputs = memory_limit(), flat_size(task.observation_space)
+    task, limit = agent.task, memory_limit()
+    hidden: tuple[int, ...] = ()
+    channels, inputs = hidden, 0
+    if isinstance(agent, NeuralAgent):
+        hidden, inputs = agent.config.hidden_sizes, agent.encoded_size
+        channels = agent.config.cnn_channels if any(agent.channels.is_image) else ()
 
     def check(size: int, what: str, fix: str) -> None:
         if size > limit:
@@ -29,16 +33,20 @@ def check_memory(agent: Agent, *, saving: bool) -> None:
                 f"{limit / 2**30:,.1f} GiB of memory. Lower {fix}."
             )
 
-    # These two come first because `init` cannot even be traced with absurd shapes.
+    # These come first because `init` cannot even be traced with absurd shapes.
     weights = sum(a * b for a, b in zip((inputs, *hidden), hidden, strict=False))
     check(12 * weights, f"A network with algo.hidden_sizes {hidden}", "it")
+    weights = sum(a * b for a, b in zip(channels, (*channels[1:], inputs), strict=False))
+    check(12 * weights, f"A CNN with algo.cnn_channels {channels}", "it, or algo.cnn_features")
     check(
-        4 * agent.min_budget * (inputs + max(hidden, default=0)),
+        agent.min_budget * (_bytes(task.observation_spec) + 4 * (inputs + max(hidden, default=0))),
         f"A batch of {agent.min_budget:,} steps",
         "the number of environments or the size of a batch",
     )
     state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32))
-    if hasattr(state.learner, "replay"):
+    if not hasattr(state.learner, "replay"):
+        check(_bytes(state), "The agent", "the size of its network or table")
+    else:
         what = f"Replay with runner.buffer_size {task.buffer_size:,}"
         check(_bytes(state), what, "it")
         if saving and jax.default_backend() == "cpu":

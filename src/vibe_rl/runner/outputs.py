@@ -124,7 +124,9 @@ class Outputs(contextlib.ExitStack):
 
     def how_to_resume(self) -> str:
         if self._config is not None and self._plan.env_id and not self._config["eval_env"]:
-            return f"vibe-rl resume {shlex.quote(str(self.run))}"
+            encoder = self._config["encoder"]
+            more = f" --encoder MODULE:{encoder}" if encoder else ""
+            return f"vibe-rl resume {shlex.quote(str(self.run))}{more}"
         return "the same call with runner.resume set"
 
     def _check_earlier_run(self, run: RunDir) -> None:

@@ -6,12 +6,16 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
+from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import OffPolicyAgent
-from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.registry import algorithm_of, check_pairing
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
+from vibe_rl.nn.encoders import Blueprint
 from vibe_rl.policy.policy import Origin
 from vibe_rl.runner.collector import Collector
 from vibe_rl.runner.compiled import CompiledCollector
@@ -52,6 +56,7 @@ class Plan:
         runner = dataclasses.replace(self.runner, resume=False, overwrite=False)
         return {
             "algorithm": algorithm_of(self.agent.config).name,
+            "encoder": getattr(self.agent.task.encoder, "name", None),
             "env_id": self.env_id,
             "env_kwargs": self.env_kwargs,
             "algo": dataclasses.asdict(self.agent.config),
@@ -72,6 +77,7 @@ def planned(
     *,
     saving: bool = False,
     eval_env: Any = None,
+    encoder: Any = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
 ) -> Iterator[Plan]:
@@ -91,7 +97,8 @@ def planned(
     with contextlib.ExitStack() as stack:
 
         def opened(env: Any) -> JaxEnv | HostEnv:
-            source = open_env(*env) if isinstance(env, tuple) else open_env(env)
+            env, params = env if isinstance(env, tuple) else (env, None)
+            source = open_env(env, params, algo.obs_keys)
             if isinstance(source, HostEnv):
                 stack.callback(source.close)
             return source
@@ -99,7 +106,7 @@ def planned(
         source = opened(env)
         judge = source if eval_env is None else opened(eval_env)
         check_same_spaces(source, judge, "eval_env", "the training environment")
-        agent = _agent(source, algo, runner)
+        agent = _agent(source, algo, runner, encoder)
         iterations = _iterations(agent, runner)
         check_memory(agent, saving=saving)
         if isinstance(agent, OffPolicyAgent) and runner.total_timesteps < runner.warmup_steps:
@@ -136,15 +143,30 @@ def planned(
 
 def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: str) -> None:
     """Refuse an environment on which a policy made for `expected` cannot act."""
-    for role in ("observation", "action"):
-        wanted, found = getattr(expected, f"{role}_space"), getattr(env, f"{role}_space")
+    wanted, found = ({p.name: p.space for p in side.layout.parts} for side in (expected, env))
+    if odd := sorted(wanted.keys() ^ found.keys()):
+        raise UsageError(
+            f"The observation spaces of {name} and {owner} differ in the keys "
+            f"{', '.join(repr(key) for key in odd if key)}."
+        )
+    pairs = [("action space", expected.action_space, env.action_space)]
+    for key, space in wanted.items():
         # Observations outside the old bounds still work; actions on another scale do not.
-        alike = role == "observation" and wanted.shape == found.shape != ()
-        if not alike and wanted != found:
-            raise UsageError(f"The {role} space of {name} is {found}, but {owner} has {wanted}.")
+        boxes = isinstance(space, Box) and isinstance(found[key], Box)
+        if not (boxes and space.shape == found[key].shape):
+            pairs.append((f"observation space{key and f' under {key!r}'}", space, found[key]))
+    for role, old, new in pairs:
+        if old != new:
+            raise UsageError(f"The {role} of {name} is {new}, but {owner} has {old}.")
 
 
-def _agent(source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig) -> Agent:
+def _agent(
+    source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig, encoder: Any
+) -> Agent:
+    algorithm = algorithm_of(algo)
+    check_pairing(algorithm, source.action_space)
+    if encoder is not None and not issubclass(algorithm.agent, NeuralAgent):
+        raise UsageError(f"{algorithm.name} takes no encoder. Use ppo, a2c, dqn, qrdqn or sac.")
     asked = {"algo.num_envs": getattr(algo, "num_envs", 1), "runner.num_envs": runner.num_envs}
     count = max(asked.values())
     if min(asked.values()) not in (1, count):
@@ -156,9 +178,17 @@ def _agent(source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig
         if count not in (1, source.fixed_count):
             log.info("Using the %d environment(s) given, not %d.", source.fixed_count, count)
         count = source.fixed_count
-    spaces = source.observation_space, source.action_space
-    task = Task(*spaces, count, runner.buffer_size, runner.warmup_steps)
-    agent = algorithm_of(algo).agent(algo, task)
+    task = Task(
+        source.observation_space,
+        source.action_space,
+        count,
+        runner.buffer_size,
+        runner.warmup_steps,
+        source.masked,
+        algo.obs_keys,
+        None if encoder is None else Blueprint(encoder, source.layout),
+    )
+    agent = algorithm.agent(algo, task)
     agent.check()
     return agent
 

@@ -91,7 +91,7 @@ def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: objec
 def _identity(record: dict[str, Any]) -> dict[str, Any]:
     runner = record.get("runner", {})
     fields = {
-        **{name: record.get(name) for name in ("algorithm", "env_id", "env_kwargs")},
+        **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
         **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
     }

@@ -20,7 +20,8 @@ from vibe_rl.files import write_atomically
 from vibe_rl.runner.host_env import HostEnv
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces import ActionDecoder, array_spec
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import PyTree
 
 MAX_FRAMES = 2_000
@@ -32,9 +33,9 @@ class Camera:
 
     def __init__(self, env: JaxEnv | HostEnv, agent: Agent, seed: int) -> None:
         require("video", "Video")
-        self._env, self._seed = env, seed
+        self._env, self._agent, self._seed = env, agent, seed
         self._decode = ActionDecoder(env.action_space)
-        self._act = jax.jit(lambda policy, obs: agent.act(policy, obs, None))
+        self._act = jax.jit(lambda policy, memory, obs: agent.act(policy, memory, obs, None))
         if isinstance(env, JaxEnv):
             if not hasattr(env.env, "render"):
                 raise UsageError("Video needs the environment's method render(state, params).")
@@ -74,10 +75,11 @@ class Camera:
 
     def _draw(self, env: JaxEnv, policy: PyTree) -> Generator[Any]:
         key = stream_key(self._seed, Stream.EVALUATE)
-        obs, state = self._reset(key)
+        (obs, state), memory = self._reset(key), self._agent.blank_memory(1)
         yield env.env.render(jax.device_get(state), env.params)
         for time in itertools.count():
-            action = self._actions(policy, np.asarray(obs))[0]
+            batch = each_array(lambda x: np.asarray(x)[None], obs)
+            action, memory = self._action(policy, memory, batch)
             new = self._step(jax.random.fold_in(key, time), state, action)
             obs, state = new.obs, new.state
             yield env.env.render(jax.device_get(state), env.params)
@@ -86,18 +88,21 @@ class Camera:
 
     def _film(self, source: HostEnv, policy: PyTree) -> Generator[Any]:
         with _drawing_env(source) as env:
-            pool = LocalPool([env])
-            obs = pool.reset(stream_seeds(self._seed, Stream.EVALUATE, 1))[0]
+            reader, memory = source.reader, self._agent.blank_memory(1)
+            batch = LocalPool([env], reader).reset(stream_seeds(self._seed, Stream.EVALUATE, 1))
             yield env.render()
-            ended = False
-            while not ended:
-                obs, _, terminated, truncated, _ = env.step(self._actions(policy, obs)[0])
-                ended = terminated or truncated
+            while True:
+                action, memory = self._action(policy, memory, batch)
+                obs, _, terminated, truncated, info = env.step(action)
                 yield env.render()
+                if terminated or truncated:
+                    return
+                batch = reader.blank(1)
+                reader.write(batch, 0, obs, info, env)
 
-    def _actions(self, policy: PyTree, obs: Any) -> np.ndarray:
-        batch = np.asarray(obs, array_spec(self._env.observation_space).dtype)[None]
-        return self._decode(np.asarray(self._act(policy, batch)))
+    def _action(self, policy: PyTree, memory: Any, batch: PyTree) -> tuple[Any, Any]:
+        actions, memory = self._act(policy, memory, self._agent.task.layout.for_device(batch))
+        return self._decode(np.asarray(actions))[0], memory
 
 
 @contextlib.contextmanager

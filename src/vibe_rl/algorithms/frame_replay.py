@@ -1,0 +1,90 @@
+"""Replay for large observations, such as images. It stores each of them once."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from vibe_rl.algorithms.base import merge_time, take_rows
+from vibe_rl.algorithms.losses import n_step
+from vibe_rl.types import PyTree, Transition
+
+_DRAWS = 12  # At least about half of the rows hold a step, so all of these miss one time in 4,096.
+
+
+class FrameReplay(NamedTuple):
+    """Each environment has a ring of rows, in which a step's `next_obs` is the next row's `obs`.
+
+    A truncated step's last observation takes a row to itself, and so does the newest `next_obs`.
+    Those rows hold no step. After a termination `next_obs` is arbitrary, as nothing reads it.
+    Row r of environment n is at r * N + n.
+    """
+
+    data: Transition  # Without `next_obs`.
+    is_step: jax.Array
+    position: jax.Array  # [N], the row of each environment's next step.
+    filled: jax.Array  # The rows in use by the environment that is furthest on.
+
+    @classmethod
+    def create(cls, item: Transition, capacity: int, steps: int, num_envs: int) -> Self:
+        """An empty buffer for about `capacity` steps, added in rollouts [steps, num_envs]."""
+        size = num_envs * (max(math.ceil(capacity / num_envs), 2 * steps) + 1)
+        item = item._replace(next_obs=None)
+        data = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item)
+        return cls(data, jnp.zeros(size, bool), jnp.zeros(num_envs, jnp.int32), jnp.int32(0))
+
+    def add(self, rollout: Transition) -> "FrameReplay":
+        extra = rollout.truncated & ~rollout.terminated
+        taken = 1 + extra.astype(jnp.int32)
+        ends = self.position[None] + jnp.cumsum(taken, axis=0)
+        rows = self._index(ends - taken).ravel()
+        # An index past the end writes nothing.
+        kept = extra.at[-1].set(True)
+        after = jnp.where(kept, self._index(ends - taken + 1), len(self.is_step)).ravel()
+        flat = merge_time(rollout)
+
+        def write(store: PyTree, at: jax.Array, new: PyTree) -> PyTree:
+            return jax.tree.map(lambda x, y: x.at[at].set(y, mode="drop"), store, new)
+
+        data = write(self.data, rows, flat._replace(next_obs=None))
+        data = data._replace(obs=write(data.obs, after, flat.next_obs))
+        is_step = self.is_step.at[rows].set(True).at[after].set(False, mode="drop")
+        filled = jnp.clip(ends.max(), self.filled, self._length)
+        return FrameReplay(data, is_step, ends[-1] % self._length, filled)
+
+    def sample(
+        self, key: jax.Array, count: int, length: int, gamma: float
+    ) -> tuple[Transition, jax.Array]:
+        """`count` transitions of up to `length` steps, and the discount of each `next_obs`."""
+        num_envs, size = len(self.position), len(self.is_step)
+        draws = jax.random.randint(key, (_DRAWS, count), 0, self.filled * num_envs)
+        first = draws[jnp.argmax(self.is_step[draws], axis=0), jnp.arange(count)]
+        newest = self._index(self.position[None] - 1)[0, 0]
+        newest = jnp.where(self.is_step[newest], newest, (newest - num_envs) % size)
+        first = jnp.where(self.is_step[first], first, newest)
+
+        rows = (first[None] + num_envs * jnp.arange(length)[:, None]) % size
+        # Row numbers stand in for the observations, so that only two are fetched for each sample.
+        steps = take_rows(self.data._replace(obs=None), rows)
+        steps = steps._replace(obs=rows, next_obs=(rows + num_envs) % size)
+        batch, discount = n_step(steps, jnp.cumsum(~self.is_step[rows], axis=0) == 0, gamma)
+        obs, next_obs = (take_rows(self.data.obs, at) for at in (batch.obs, batch.next_obs))
+        return batch._replace(obs=obs, next_obs=next_obs), discount
+
+    def cut_episodes(self) -> "FrameReplay":
+        """Truncate each environment's newest step, and keep its last observation."""
+        newest = self._index(self.position[None] - 1)[0]
+        running = self.is_step[newest] & ~self.data.terminated[newest]
+        truncated = self.data.truncated.at[newest].set(running)
+        position = (self.position + running) % self._length
+        return self._replace(data=self.data._replace(truncated=truncated), position=position)
+
+    @property
+    def _length(self) -> int:
+        return len(self.is_step) // len(self.position)
+
+    def _index(self, rows: jax.Array) -> jax.Array:
+        """Where the rows [..., N] of each environment are."""
+        num_envs = len(self.position)
+        return rows % self._length * num_envs + jnp.arange(num_envs)[None]

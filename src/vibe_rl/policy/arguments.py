@@ -1,0 +1,74 @@
+"""Checks what a caller gives a policy, and packs it as a batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
+
+from vibe_rl.algorithms.base import Task
+from vibe_rl.errors import UsageError
+from vibe_rl.spaces.layout import Part, packed
+from vibe_rl.spaces.masks import MASK_KEY, as_mask, choices
+from vibe_rl.types import PyTree
+
+
+def checked_batch(task: Task, obs: Any, mask: Any, xp: Any) -> tuple[PyTree, bool]:
+    """The batch, and whether `obs` is a single observation. `xp` is jnp under a trace, or np."""
+    layout = task.layout
+    rows = zip(layout.parts, layout.pick(obs), layout.dtypes, strict=True)
+    arrays = [_array(part, value, dtype, xp) for part, value, dtype in rows]
+    single = arrays[0].ndim <= len(layout.parts[0].space.shape)
+    leading = () if single else arrays[0].shape[:1]
+    for part, array in zip(layout.parts, arrays, strict=True):
+        if array.shape != leading + part.space.shape:
+            raise UsageError(
+                f"The policy takes {part.label} in the shape {part.space.shape}, or a whole batch "
+                f"along a first axis, but got shape {array.shape}."
+            )
+        if xp is np:
+            _check_values(part, array)
+    size = sum(choices(task.action_space))
+    if mask is None and size and isinstance(obs, Mapping):
+        mask = obs.get(MASK_KEY)
+    if mask is not None:
+        if not size:
+            raise UsageError(f"action_mask cannot apply to the actions {task.action_space}.")
+        mask = _masks(mask, task.action_space, size, leading, xp)
+    return packed([x[None] if single else x for x in arrays], mask), single
+
+
+def _array(part: Part, value: Any, dtype: np.dtype, xp: Any) -> Any:
+    try:
+        array = xp.asarray(value)
+        # Casting would turn a picture scaled to [0, 1] into zeros, and a NaN into any number.
+        if xp is np and array.dtype.kind == "f" and dtype.kind != "f" and (array % 1 != 0).any():
+            raise ValueError
+        return xp.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise UsageError(
+            f"The policy takes {part.label} as a member of {part.space}, but got {value!r:.80}."
+        ) from None
+
+
+def _check_values(part: Part, array: np.ndarray) -> None:
+    space = part.space
+    if isinstance(space, Discrete | MultiDiscrete):
+        count = space.n if isinstance(space, Discrete) else space.nvec
+        if ((array < space.start) | (array >= space.start + count)).any():
+            raise UsageError(f"The value of {part.label}, {array!s:.80}, is not in {space}.")
+    elif array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise UsageError(f"There is a NaN or an infinity in {part.label}.")
+
+
+def _masks(mask: Any, space: Any, size: int, leading: tuple[int, ...], xp: Any) -> Any:
+    """[B, size], from a mask for each observation or one for all."""
+    count = leading[0] if leading else 1
+    if leading and isinstance(mask, tuple) and len(mask) and np.ndim(mask[0]) == 2:
+        mask = xp.concatenate([xp.asarray(entry) for entry in mask], axis=1)  # A batched Tuple.
+    try:
+        return xp.broadcast_to(as_mask(mask, space, size, xp)[None], (count, size))
+    except UsageError:
+        if not leading or not hasattr(mask, "__len__") or len(mask) != count:
+            raise
+    return xp.stack([as_mask(row, space, size, xp) for row in mask])

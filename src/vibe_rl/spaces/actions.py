@@ -1,0 +1,84 @@
+"""The one scale on which agents act, and the way from it to the environment's own space."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from vibe_rl.errors import UsageError
+from vibe_rl.spaces.layout import ARRAY_SPACES, fits_int32
+
+# Environments often write "no bound" as the largest float.
+_UNBOUNDED = 1e30
+
+
+def check_action_space(space: Any) -> None:
+    if not isinstance(space, ARRAY_SPACES):
+        raise UsageError(
+            f"The action space is a {type(space).__name__}. Supported are Box, Discrete, "
+            "MultiDiscrete and MultiBinary from gymnasium.spaces. Wrap the environment to "
+            "convert it."
+        )
+    if action_size(space) == 0:
+        raise UsageError(f"The action space {space} is empty.")
+    if not isinstance(space, Box) and not fits_int32(space):
+        raise UsageError(f"The action space {space} does not fit in 32 bits.")
+
+
+def action_size(space: Any) -> int:
+    """The entries of one action."""
+    return math.prod(space.shape)
+
+
+def blank_action(space: Any) -> np.ndarray:
+    """Zeros in the shape and dtype of one action on the agent's scale."""
+    shape = () if isinstance(space, Discrete) else (action_size(space),)
+    return np.zeros(shape, np.float32 if isinstance(space, Box) else np.int32)
+
+
+def bounded(space: Box) -> np.ndarray:
+    """Which entries have a finite bound on both sides."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+    if space.dtype == np.int64:  # Here an infinite bound has become the largest integer.
+        finite &= (low > -(2.0**62)) & (high < 2.0**62)
+    return finite
+
+
+class ActionDecoder:
+    """Turns a batch of an agent's actions into members of the environment's action space.
+
+    Agents work on one scale whatever the space: indices from 0, or a flat vector in which [-1, 1]
+    spans each bounded entry. NumPy arrays give NumPy arrays of the space's own dtype; JAX arrays
+    give JAX arrays.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self._space = space
+        if not isinstance(space, Box):
+            self._start = np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
+            return
+        self._low, self._high = space.low[None], space.high[None]
+        self._whole = not np.issubdtype(space.dtype, np.floating)
+        low = np.where(bounded(space), space.low.astype(np.float64), -1)[None]
+        high = np.where(bounded(space), space.high.astype(np.float64), 1)[None]
+        self._centre = (high + low) / 2
+        # The extra half gives the outermost integers as wide a share as the others.
+        self._radius = (high - low) / 2 + (0.5 if self._whole else 0.0)
+
+    def __call__(self, actions: Any) -> Any:
+        space, dtype = self._space, self._space.dtype
+        on_host = isinstance(actions, np.ndarray)
+        if not on_host:
+            import jax
+
+            dtype = jax.dtypes.canonicalize_dtype(dtype)
+        actions = actions.reshape(-1, *space.shape)
+        if not isinstance(space, Box):
+            return (actions + self._start).astype(dtype)
+        scaled = actions * self._radius + self._centre
+        scaled = scaled.round() if self._whole else scaled
+        if on_host:
+            return scaled.clip(self._low, self._high).astype(dtype)
+        return scaled.clip(self._low.astype(float), self._high.astype(float)).astype(dtype)

@@ -1,0 +1,176 @@
+"""Any observation, however it is nested, as a flat row of arrays and an action mask."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_DEPTH = 16
+MAX_PARTS = 1024
+_INT32 = np.iinfo(np.int32)
+
+
+class Part(NamedTuple):
+    """One array of an observation."""
+
+    name: str  # The path joined with dots. Empty where the observation is this one array.
+    path: tuple[Any, ...]
+    space: Any
+
+    @property
+    def label(self) -> str:
+        return f"the observation's key {self.name!r}" if self.path else "the observation"
+
+
+class Observation(NamedTuple):
+    """What passes between environments and agents. One part with no mask is a bare array."""
+
+    parts: tuple[Any, ...]
+    mask: Any
+
+
+def packed(parts: Sequence[Any], mask: Any = None) -> Any:
+    return parts[0] if len(parts) == 1 and mask is None else Observation(tuple(parts), mask)
+
+
+def unpacked(obs: Any) -> Observation:
+    return obs if isinstance(obs, Observation) else Observation((obs,), None)
+
+
+def each_array(function: Callable[..., Any], *observations: Any) -> Any:
+    """`jax.tree.map` for packed observations, without JAX."""
+    if not isinstance(observations[0], Observation):
+        return function(*observations)
+    parts, masks = zip(*observations, strict=True)
+    mask = None if masks[0] is None else function(*masks)
+    return Observation(tuple(map(function, *parts)), mask)
+
+
+def leaves(space: Any) -> list[Part]:
+    """The spaces that `space` nests. Keys are sorted, so the order of a Dict never matters."""
+
+    def walk(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
+        if len(path) > MAX_DEPTH:
+            raise UsageError(f"The observation space nests more than {MAX_DEPTH} levels deep.")
+        if not isinstance(space, spaces.Dict | spaces.Tuple):
+            yield Part(".".join(map(str, path)), path, space)
+            return
+        inner: Any = space.spaces
+        for key in sorted(inner, key=str) if isinstance(space, spaces.Dict) else range(len(inner)):
+            yield from walk(inner[key], (*path, key))
+
+    return list(walk(space, ()))
+
+
+class Layout:
+    """The parts of `space` that an agent sees: those under `keys`, or all if there are none."""
+
+    def __init__(self, space: Any, keys: Sequence[str] = ()) -> None:
+        self.space = space
+        found = leaves(space)
+        for key in keys:
+            if not any(_is_under(part, key) for part in found):
+                names = [part.name for part in found if part.path]
+                hint = suggestion(key, names) if names else f"The space is {space}, with no keys."
+                raise UsageError(f"algo.obs_keys names {key!r}, which is not observed. {hint}")
+        seen = [part for part in found if not keys or any(_is_under(part, key) for key in keys)]
+        for part in seen:
+            _check(part)
+        self.parts = tuple(part for part in seen if math.prod(part.space.shape))
+        if not self.parts:
+            raise UsageError(f"The observation space {space} is empty.")
+        if len(self.parts) > MAX_PARTS:
+            raise UsageError(
+                f"The observation has {len(self.parts):,} arrays; the most is {MAX_PARTS:,}. "
+                "Join some of them, or choose among them with algo.obs_keys."
+            )
+        self.dtypes = tuple(device_dtype(part.space) for part in self.parts)
+
+    def pick(self, obs: Any) -> list[Any]:
+        """The value of each part, from an observation or a batch in the environment's form."""
+        values = []
+        for part in self.parts:
+            value = obs
+            try:
+                for key in part.path:
+                    value = value[key]
+            except (KeyError, IndexError, TypeError):
+                raise UsageError(
+                    f"The observation lacks {part.name!r}, which its space has: {obs!r:.80}"
+                ) from None
+            values.append(value)
+        return values
+
+    def nest(self, values: Sequence[Any], kinds: tuple[Any, Any] = (dict, tuple)) -> Any:
+        """The reverse of `pick`. `kinds` builds each Dict from a dict, and each Tuple."""
+        by_path = {part.path: value for part, value in zip(self.parts, values, strict=True)}
+        used = {path[:length] for path in by_path for length in range(len(path) + 1)}
+
+        def build(space: Any, path: tuple[Any, ...]) -> Any:
+            if path in by_path:
+                return by_path[path]
+            named = isinstance(space, spaces.Dict)
+            keys = [key for key in (space if named else range(len(space))) if (*path, key) in used]
+            items = {key: build(space[key], (*path, key)) for key in keys}
+            return kinds[0](items) if named else kinds[1](items.values())
+
+        return build(self.space, ())
+
+    def check_shapes(self, obs: Any, batch_axes: int = 0) -> None:
+        for part, value in zip(self.parts, self.pick(obs), strict=True):
+            if (shape := np.shape(value)[batch_axes:]) != part.space.shape:
+                raise UsageError(
+                    f"The environment gives {part.label} the shape {shape}, but its space has "
+                    f"shape {part.space.shape}. Make the two agree."
+                )
+
+    def for_device(self, obs: Any) -> Any:
+        """Packed NumPy arrays in the dtypes that compiled code takes."""
+        if not isinstance(obs, Observation):
+            return obs.astype(self.dtypes[0], copy=False)
+        pairs = zip(obs.parts, self.dtypes, strict=True)
+        return Observation(tuple(x.astype(dtype, copy=False) for x, dtype in pairs), obs.mask)
+
+
+def device_dtype(space: Any) -> np.dtype:
+    """At most 32 bits wide. Whole numbers that would wrap round become floats."""
+    dtype = np.dtype(space.dtype)
+    if dtype.itemsize < 8:
+        return dtype
+    if dtype.kind == "f" or not fits_int32(space):
+        return np.dtype(np.float32)
+    return np.dtype(np.int32 if dtype.kind == "i" else np.uint32)
+
+
+def fits_int32(space: Any) -> bool:
+    if isinstance(space, spaces.MultiBinary):
+        return True
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    else:
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low = np.asarray(space.start, np.float64)
+        high = low + count - 1
+    return bool(np.all(low >= float(_INT32.min)) and np.all(high <= float(_INT32.max)))
+
+
+def _is_under(part: Part, key: str) -> bool:
+    return bool(part.path) and f"{part.name}.".startswith(f"{key}.")
+
+
+def _check(part: Part) -> None:
+    if not isinstance(part.space, ARRAY_SPACES):
+        fix = "Leave it out with algo.obs_keys, or wrap" if part.path else "Wrap"
+        raise UsageError(
+            f"The space of {part.label} is a {type(part.space).__name__}. Supported are Box, "
+            "Discrete, MultiDiscrete, MultiBinary, Dict and Tuple from gymnasium.spaces. "
+            f"{fix} the environment to convert it."
+        )
+    if not isinstance(part.space, spaces.Box) and not fits_int32(part.space):
+        raise UsageError(f"The space of {part.label}, {part.space}, does not fit in 32 bits.")

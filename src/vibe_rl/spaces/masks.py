@@ -1,0 +1,43 @@
+"""Action masks: one flag for each option of each entry of an action, in one flat row."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vibe_rl.errors import UsageError
+
+MASK_KEY = "action_mask"
+MASK_METHOD = "action_masks"
+
+
+def choices(space: Any) -> tuple[int, ...]:
+    """How many options each entry of an action has. A Box has no such entries."""
+    if isinstance(space, spaces.Discrete):
+        return (int(space.n),)
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (2,) * int(np.prod(space.shape)) if isinstance(space, spaces.MultiBinary) else ()
+
+
+def holds_mask(observation_space: Any) -> bool:
+    return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
+
+
+def as_mask(value: Any, space: Any, size: int | None = None, xp: Any = np) -> Any:
+    """One mask as flat booleans. `size` saves working out `sum(choices(space))` at every step."""
+    size = sum(choices(space)) if size is None else size
+    try:
+        if isinstance(value, tuple | list) and len(value) and np.ndim(value[0]):
+            value = xp.concatenate([xp.ravel(xp.asarray(entry)) for entry in value])
+        flags = xp.asarray(value)
+    except (TypeError, ValueError):
+        flags = np.asarray(None)
+    kind = flags.dtype.kind
+    # Some libraries mask with 0 and -inf, which as flags would mean the opposite.
+    if kind not in "biuf" or (kind == "f" and xp is np and not (flags >= 0).all()):
+        raise UsageError(f"An action mask holds true or 1 to allow, else 0, but is {value!r:.80}.")
+    if flags.size != size:
+        rule = "" if isinstance(space, spaces.Discrete) else ", one for each option of each entry"
+        raise UsageError(f"The action mask has {flags.size} flags, but {space} needs {size}{rule}.")
+    return flags.reshape(size).astype(bool)
