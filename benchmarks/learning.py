@@ -4,62 +4,66 @@ A score is the mean greedy return over 100 episodes. The status is 1 if a preset
 """
 
 import argparse
+import itertools
 import statistics
 import sys
-import tempfile
-import time
+from typing import NamedTuple
 
-import gymnasium
+from trials import Trial, run_all
 
-import vibe_rl
-from vibe_rl.configs import PRESETS
 
-# Preset: the floor for the mean of five seeds, and the floor for each of ten seeds, if it has one.
-FLOORS = {
-    "cartpole_ppo": (495, 475),
-    "cartpole_dqn": (475, None),
-    "pendulum_ppo": (-180, None),
-    "pendulum_sac": (-160, None),
-    "gridworld_dqn": (0.93, None),
+class Goal(NamedTuple):
+    published: str  # RL Baselines3 Zoo's score, and its steps.
+    floor: float  # For the mean of five seeds.
+    floor_of_each: float | None = None  # For each of ten seeds.
+
+
+GOALS = {
+    "cartpole_ppo": Goal("500 (100k)", 495, 475),
+    "cartpole_a2c": Goal("500 (500k)", 475),
+    "cartpole_dqn": Goal("500 (50k)", 475),
+    "cartpole_qrdqn": Goal("500 (50k)", 475),
+    "pendulum_ppo": Goal("-172 (100k)", -180),
+    "pendulum_sac": Goal("-157 (20k)", -160),
+    "acrobot_ppo": Goal("-73.5 (1M)", -85),
+    "mountaincar_dqn": Goal("-101 (120k)", -115),
+    "gridworld_dqn": Goal("", 0.93),
+    "gridworld_q_learning": Goal("", 0.93),
+    "pixelgridworld_ppo": Goal("", 0.93),
+    "lunarlander_ppo": Goal("242 (1M)", 240),
+    "hopper_ppo": Goal("2,410 (1M)", 2200),
 }
-EPISODES = 100
-
-
-def score(policy: vibe_rl.Policy, env_id: str) -> float:
-    env = gymnasium.make(env_id if env_id in gymnasium.registry else f"vibe_rl/{env_id}")
-    total = 0.0
-    for episode in range(EPISODES):
-        obs, done = env.reset(seed=episode)[0], False
-        while not done:
-            obs, reward, terminated, truncated, _ = env.step(policy(obs))
-            total, done = total + float(reward), terminated or truncated
-    return round(total / EPISODES, 4)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", help=f"from {', '.join(FLOORS)}")
+    parser.add_argument("presets", nargs="*", help=f"from {', '.join(GOALS)}")
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
+    if unknown := set(args.presets) - set(GOALS):
+        parser.error(f"there is no goal for {unknown.pop()}")
+    from vibe_rl.configs import PRESETS  # Not at the top: workers choose a core before JAX loads.
 
-    print("| Preset | Steps | Seconds | Mean of 5 seeds | Floor | Each seed |")
-    print("|---|---|---|---|---|---|")
+    counts = {name: 10 if GOALS[name].floor_of_each else 5 for name in args.presets or GOALS}
+    results = run_all(
+        [
+            Trial(name, PRESETS[name][1].env_id, {"runner.seed": args.first_seed + index})
+            for name, count in counts.items()
+            for index in range(count)
+        ]
+    )
+    print("| Preset | Steps | Seconds | Mean of 5 seeds | Floor | Zoo (steps) | Each seed |")
+    print("|---|---|---|---|---|---|---|")
     passed = True
-    for name in args.presets or FLOORS:
-        config, (floor, floor_of_each) = PRESETS[name][1], FLOORS[name]
-        scores, seconds = [], []
-        for seed in range(args.first_seed, args.first_seed + (10 if floor_of_each else 5)):
-            with tempfile.TemporaryDirectory() as folder:
-                start = time.perf_counter()
-                result = vibe_rl.train(config, overrides={"runner.seed": seed}, run_dir=folder)
-                seconds.append(time.perf_counter() - start)
-            scores.append(score(result.policy, config.env_id))
-        mean = round(statistics.mean(scores[:5]), 4)
-        passed &= mean >= floor and (floor_of_each is None or min(scores) >= floor_of_each)
+    for name, count in counts.items():
+        scores, steps, seconds = zip(*itertools.islice(results, count), strict=True)
+        goal, mean = GOALS[name], round(statistics.mean(scores[:5]), 4)
+        passed &= mean >= goal.floor and min(scores) >= (goal.floor_of_each or min(scores))
         each = ", ".join(f"{value:.4g}" for value in scores)
+        each = f"{scores[0]:.4g} on all {count}" if len(set(scores)) == 1 else each
         print(
-            f"| `{name}` | {result.steps:,} | {statistics.median(seconds):.0f} | {mean:.4g} "
-            f"| {floor} | {each} |",
+            f"| `{name}` | {steps[0]:,} | {max(seconds):.0f} | {mean:.4g} | {goal.floor} "
+            f"| {goal.published} | {each} |",
             flush=True,
         )
     return 0 if passed else 1

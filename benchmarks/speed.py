@@ -4,37 +4,11 @@ The peers live in an environment of their own, on the same JAX. It is built on f
 """
 
 import argparse
-import importlib.metadata
-import os
 import statistics
-import subprocess
 import sys
-from pathlib import Path
 
 from contestants.workloads import FOR_ACCELERATORS, WORKLOADS
-
-HERE = Path(__file__).parent
-PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six", "torch==2.13.0")
-
-
-def peers_python() -> str:
-    folder = HERE.parent / ".venv-peers"
-    python, ready = folder / "bin" / "python", folder / "ready"
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "gymnasium")]
-    if not ready.exists() or ready.read_text() != " ".join(pins):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS, *pins], check=True)
-        ready.write_text(" ".join(pins))
-    return str(python)
-
-
-def measure(python: str, contestant: str, workload: str) -> float:
-    script = HERE / "contestants" / f"{contestant}.py"
-    quiet = {**os.environ, "WANDB_MODE": "disabled", "PYTHONWARNINGS": "ignore"}
-    done = subprocess.run([python, script, workload], env=quiet, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{contestant} failed on {workload}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+from peers import measure, peers_python
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Settings that every test shares."""
 
+import importlib.metadata
 import logging
 import os
 
@@ -18,7 +19,10 @@ os.environ.update(
 )
 
 # Compiling takes most of the suite's time, and its runs are too short to repay optimising.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_FLAGS = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions abort on this one.
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Subprocesses import JAX many times.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -174,7 +174,11 @@ class GymPuzzle(gymnasium.Env):
     """Raises on an action that is forbidden or outside its space."""
 
     def __init__(self, puzzle):
-        self.puzzle, self.observation_space, self.action_space = puzzle, puzzle.space, puzzle.actions
+        self.puzzle, self.observation_space, self.action_space = (
+            puzzle,
+            puzzle.space,
+            puzzle.actions,
+        )
         if puzzle.masks == "method":
             self.action_masks = lambda: puzzle.mask(self.clue, self.time, np).tolist()
 

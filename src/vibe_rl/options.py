@@ -63,6 +63,24 @@ def field_types(config_class: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(config_class)}
 
 
+def check_field_types(config_class: type) -> None:
+    """Refuse a config class with a field that `convert` cannot read, or that has no default."""
+
+    def readable(kind: Any) -> bool:
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if origin in (types.UnionType, typing.Union, tuple):
+            return arguments[1:] in ((type(None),), (...,)) and readable(arguments[0])
+        return origin is Literal or kind in _CONVERTERS
+
+    kinds = field_types(config_class)
+    for field in dataclasses.fields(config_class):
+        if not readable(kinds[field.name]) or field.default is dataclasses.MISSING:
+            raise UsageError(
+                f"{config_class.__name__}.{field.name} needs a default, and one of the types bool, "
+                "int, float, str, Literal[...], tuple[X, ...] and X | None."
+            )
+
+
 def convert(value: Any, kind: Any, name: str) -> Any:
     """`value`, which may be text, as a `kind`. `name` is for the error message."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)

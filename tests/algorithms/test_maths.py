@@ -96,3 +96,11 @@ def test_n_step_targets_stop_at_endings_and_at_the_newest_step():
         (103, 6.5, 105, False, 0.25),
         (104, 5, 105, False, 0.5),
     }
+
+
+@pytest.mark.parametrize("delta", [None, 1.0])
+def test_the_quantile_loss(delta):
+    # Levels 1/4 and 3/4. The errors are (0.5, 3) for the first estimate, then (-0.5, 2).
+    found = losses.quantile_loss(jnp.array([[0.0, 1.0]]), jnp.array([[0.5, 3.0]]), delta)
+    sizes = [0.5, 3, 0.5, 2] if delta is None else [0.125, 2.5, 0.125, 1.5]
+    assert found.tolist() == [np.dot([0.25, 0.25, 0.25, 0.75], sizes) / 2]

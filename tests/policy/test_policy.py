@@ -3,12 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium.spaces import Box, Discrete
 
 import vibe_rl
+from puzzles import Guess, GymPuzzle
 from runs import train
 from toys import ALGORITHMS, GymToy, JaxToy, Toy, small
 from vibe_rl.errors import UsageError
@@ -79,3 +81,39 @@ def test_files_that_are_not_whole_policies_are_refused(result):
     for path, message in [("absent", "no run or policy file"), (".", "not a run directory")]:
         with pytest.raises(UsageError, match=message):
             vibe_rl.load_policy(path)
+
+
+def test_a_mask_applies_although_training_had_none(result):
+    policy, masks = result.policy, np.eye(3, dtype=int)
+    assert [policy([1.0], action_mask=mask) for mask in masks] == [10, 11, 12]
+    assert policy(np.ones((3, 1)), action_mask=masks).tolist() == [10, 11, 12]
+    assert policy(np.ones((3, 1)), action_mask=[0, 0, 1]).tolist() == [12] * 3
+    assert policy([1.0], action_mask=[0, 0, 0]) == policy([1.0])
+    assert jax.jit(jax.vmap(policy))(np.ones((3, 1)), masks).tolist() == [10, 11, 12]
+    with pytest.raises(UsageError, match="has 2 flags"):
+        policy([1.0], action_mask=[0, 1])
+
+
+def test_memory_is_carried_for_one_nested_observation_or_a_batch(caplog):
+    env = GymPuzzle(Guess("image in a dict"))
+    algo = small("a2c", recurrent=True, memory_size=5, cnn_channels=(2,), cnn_features=4)
+    policy = train(env, algo, total_timesteps=16).policy
+    env.observation_space.seed(0)
+    one, two = (env.observation_space.sample() for _ in range(2))
+    batch = {key: np.stack([one[key], two[key]]) for key in one}
+    memories = policy.step(batch, policy.step(batch)[1])[1]
+    action, memory = policy.step(two, policy.step(two)[1])
+    assert (type(action), memories.shape) == (int, (2, 5))
+    np.testing.assert_allclose(memories[1], memory, atol=1e-6)
+    assert not np.allclose(memory, policy.step(two)[1])
+
+    assert policy(one) == policy(one) == policy.step(one)[0]
+    assert caplog.text.count("policy.step(obs, memory)") == 1
+    for obs, memory, message in [
+        (one, memories, r"memory has shape \(2, 5\)"),
+        ({"speed": one["speed"]}, None, "lacks 'view'"),
+        (one | {"view": batch["view"]}, None, "key 'view' in the shape"),
+        (one | {"view": one["view"] / 255}, None, "key 'view' as a member of"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            policy.step(obs, memory)

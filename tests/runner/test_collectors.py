@@ -78,17 +78,19 @@ def test_starts_differ_between_episodes_and_environments(env_id):
     assert len({start.tobytes() for start in starts}) == len(starts) > 4
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS, "a2c", "qrdqn"])
 @pytest.mark.parametrize("form", COLLECTORS)
 def test_a_time_limit_is_not_terminal(form, algorithm):
     fields = {
         "ppo": {"lr": 0.05, "lr_schedule": "linear", "n_epochs": 4},
+        "a2c": {"lr": 0.05, "lr_schedule": "linear"},
         "dqn": {"lr": 0.03, "target_update_freq": 20},
+        "qrdqn": {"lr": 0.03, "lr_schedule": "linear", "target_update_freq": 20, "dueling": True},
         "sac": {"critic_lr": 0.03, "tau": 0.2, "init_alpha": 1e-6, "autotune_alpha": False},
     }[algorithm]
     env = FORMS[form](toy_for(algorithm, length=5, terminates=False, slope=0.0, offset=1.0))
     agent, state, rows = fit(env, small(algorithm, gamma=0.9, **fields), total_timesteps=2000)
-    if algorithm == "ppo":
+    if algorithm in ("ppo", "a2c"):
         value = state.policy.network(agent.inputs(None, jnp.ones((1, 1))))[1][0]
     else:
         value = column(rows, "q_mean")[-1]

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 import vibe_rl
+from puzzles import Guess, JaxPuzzle, Recall
 from runs import COMMAND, column, contents, leaf_bytes, runner, timeless_rows, train
-from toys import ALGORITHMS, GymToy, JaxToy, Toy, small
+from toys import ALGORITHMS, TABULAR, GymToy, JaxToy, Toy, small
 from vibe_rl.checkpoint import list_steps, load_metadata
 from vibe_rl.cli import main
 from vibe_rl.configs import cli
@@ -93,6 +94,33 @@ def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, mo
     Path("cut short").rename("moved")
     assert main(["resume", "moved"]) == 0
     assert ending("moved") == ending("whole")
+
+
+TINY_CNN = {"cnn_channels": (2,), "cnn_features": 4}
+
+
+@pytest.mark.parametrize(
+    ("puzzle", "algo"),
+    [
+        (Recall(), small("ppo", recurrent=True, memory_size=4)),
+        (Guess("nested", masks="obs"), small("a2c", normalize_obs=True, normalize_reward=True)),
+        (
+            Guess("channels last", masks="method"),
+            small("qrdqn", n_step=2, train_freq=8, **TINY_CNN),
+        ),
+        *((Guess("discrete"), small(name)) for name in TABULAR),
+    ],
+    ids=["recurrent ppo", "a2c", "qrdqn", *TABULAR],
+)
+def test_memory_masks_frames_and_tables_resume_exactly(puzzle, algo, monkeypatch):
+    fields = FIELDS | {"num_envs": 2, "checkpoint_interval": 300, "eval_every": 0}
+    train(JaxPuzzle(puzzle), algo, "whole", **fields)
+    stop_after(monkeypatch, 450, crash)
+    with pytest.raises(RuntimeError, match="crash"):
+        train(JaxPuzzle(puzzle), algo, "cut", **fields)
+    assert 0 < list_steps("cut/checkpoints")[-1] < 640
+    train(JaxPuzzle(puzzle), algo, "cut", resume=True, **fields)
+    assert ending("cut") == ending("whole")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

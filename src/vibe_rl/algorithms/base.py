@@ -127,7 +127,10 @@ class Agent(eqx.Module):
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
     ) -> tuple[AgentState, Metrics]:
-        """Learn from a rollout [T, N]. The metrics count the gradient steps as `updates`."""
+        """Learn from a rollout [T, N]. The metrics are single numbers, and are logged.
+
+        Where one named `updates` is 0, nothing was learned, and the others are left out of means.
+        """
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         """Forget the unfinished episodes, because the environments are about to be reset."""

@@ -14,7 +14,7 @@ from vibe_rl.algorithms.qrdqn import QRDQN, QRDQNConfig
 from vibe_rl.algorithms.sac import SAC, SACConfig
 from vibe_rl.algorithms.ucb_bandit import UCBBandit, UCBBanditConfig
 from vibe_rl.errors import UsageError
-from vibe_rl.options import suggestion
+from vibe_rl.options import check_field_types, suggestion
 
 
 class Algorithm(NamedTuple):
@@ -53,6 +53,7 @@ def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> No
             raise UsageError(f"register needs a subclass of {base.__name__}, not {given!r:.60}.")
     if "__dataclass_fields__" not in vars(config):
         raise UsageError(f"Decorate {config.__name__} with @dataclass(frozen=True, kw_only=True).")
+    check_field_types(config)
     if lacking := sorted(agent.__abstractmethods__):
         raise UsageError(f"{agent.__name__} lacks {', '.join(lacking)}.")
     for other in ALGORITHMS.values():

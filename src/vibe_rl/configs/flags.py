@@ -151,7 +151,7 @@ def shown_value(value: Any) -> str:
 def shown_help(config_class: type, field: dataclasses.Field) -> str:
     kind = field_types(config_class)[field.name]
     choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-    return field.metadata["help"] + (f" ({', '.join(choices)})" if choices else "")
+    return field.metadata.get("help", "") + (f" ({', '.join(choices)})" if choices else "")
 
 
 def _unknown_argument(word: str, parser: argparse.ArgumentParser) -> UsageError:

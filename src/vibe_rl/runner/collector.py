@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vibe_rl.types import AgentState, Clock, PyTree, Transition
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.errors import UsageError
+from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
 # An `info` entry with one of these names is logged as `info_<name>`.
 _ROW_KEYS = (
@@ -79,6 +81,30 @@ def iteration_keys(key: jax.Array, count: jax.Array) -> jax.Array:
 def clock_at(count: jax.Array, batch: int, iterations: jax.Array) -> Clock:
     done = count[0].astype(jnp.float32) * 2.0**32 + count[1].astype(jnp.float32)
     return Clock(step=(done + 1.0) * float(batch), progress=done / iterations)
+
+
+def learned(
+    agent: Agent, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
+) -> tuple[AgentState, Metrics]:
+    """`agent.update`, held to its contract, which matters for an agent of the user's own."""
+    new, metrics = agent.update(state, rollout, key, clock)
+    name = type(agent).__name__
+    before, after = (jax.tree.map(_in_words, s) for s in (state, new))
+    if before != after:
+        raise UsageError(
+            f"{name}.update must keep the structure, shapes and dtypes of its state, but turns "
+            f"{before!s:.200} into {after!s:.200}."
+        )
+    for metric, value in metrics.items():
+        if np.shape(value) != () or metric in _ROW_KEYS:
+            raise UsageError(
+                f"{name}'s metric {metric} must be one number, under a name of its own."
+            )
+    return new, {"updates": jnp.int32(1), **metrics}
+
+
+def _in_words(leaf: Any) -> str:
+    return f"{jnp.result_type(leaf)}{list(np.shape(leaf))}"
 
 
 def faults(rollout: Transition, xp: Any) -> Any:

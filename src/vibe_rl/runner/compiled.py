@@ -18,6 +18,7 @@ from vibe_rl.runner.collector import (
     info_key,
     iteration_keys,
     later,
+    learned,
 )
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key
@@ -156,9 +157,9 @@ class CompiledCollector:
                 agent, state.agent.policy, state.envs, collect_key
             )
             clock = clock_at(now, self._batch, iterations)
-            learned, metrics = agent.update(state.agent, rollout, update_key, clock)
+            new, metrics = learned(agent, state.agent, rollout, update_key, clock)
             codes = faults(rollout, jnp).astype(jnp.int8)
-            return RunState(learned, envs), (metrics, endings, codes)
+            return RunState(new, envs), (metrics, endings, codes)
 
         def body(index: jax.Array, carry: tuple[RunState, PyTree]) -> tuple[RunState, PyTree]:
             state, record = iterate(carry[0], later(start, index))

@@ -18,6 +18,7 @@ from vibe_rl.runner.collector import (
     info_key,
     iteration_keys,
     later,
+    learned,
 )
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
@@ -178,7 +179,8 @@ class HostCollector:
     ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, jax.Array]:
         """Also returns the next iteration's count and key, which saves two calls."""
         agent = jax.tree.unflatten(jax.tree.structure(self._agent), hyperparameters)
-        state, metrics = agent.update(
+        state, metrics = learned(
+            agent,
             self._unflatten(policy, learner),
             rollout,
             iteration_keys(key, now)[1],

@@ -1,0 +1,50 @@
+"""Trains and scores one run after another, or several at once on a core each."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import vibe_rl
+from contestants.scoring import score
+
+
+class Trial(NamedTuple):
+    preset: str
+    env_id: str
+    overrides: dict[str, Any]
+
+
+class Result(NamedTuple):
+    score: float
+    steps: int
+    seconds: float
+
+
+def run(trial: Trial) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        settings = {"env_id": trial.env_id, **trial.overrides}
+        result = vibe_rl.train(trial.preset, overrides=settings, run_dir=folder)
+        seconds = time.perf_counter() - start
+    return Result(score(result.policy, trial.env_id), result.steps, seconds)
+
+
+def run_all(trials: Sequence[Trial]) -> Iterator[Result]:
+    """The results in order. Each worker keeps to one core, where the system allows that."""
+    context = multiprocessing.get_context("spawn")
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [None]
+    free = context.Queue()
+    for core in cores:
+        free.put(core)
+    with ProcessPoolExecutor(len(cores), context, _take_core, (free,)) as pool:
+        yield from pool.map(run, trials)
+
+
+def _take_core(free: Any) -> None:
+    if (core := free.get()) is not None:
+        os.sched_setaffinity(0, {core})
+    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # As the command line does.

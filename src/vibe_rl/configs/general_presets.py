@@ -1,0 +1,119 @@
+"""One preset for each algorithm, for environments that nobody has tuned it on."""
+
+from typing import Any
+
+from vibe_rl.algorithms import (
+    A2CConfig,
+    DQNConfig,
+    EpsilonGreedyBanditConfig,
+    PPOConfig,
+    QLearningConfig,
+    QRDQNConfig,
+    SACConfig,
+    UCBBanditConfig,
+)
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.runner.config import RunnerConfig
+
+
+def runner_for(budget: int, **fields: Any) -> RunnerConfig:
+    """A hundred log points, ten evaluations and five checkpoints."""
+    return RunnerConfig(
+        total_timesteps=budget,
+        log_interval=budget // 100,
+        eval_every=budget // 10,
+        checkpoint_interval=budget // 5,
+        **fields,
+    )
+
+
+_DEEP_Q: dict[str, Any] = {
+    "lr_schedule": "linear",
+    "n_step": 3,
+    "batch_size": 128,
+    "train_freq": 4,
+    "gradient_steps": 2,
+    "target_update_freq": 250,
+    "epsilon_end": 0.05,
+    "epsilon_decay_steps": 20_000,
+    "normalize_obs": True,
+}
+
+GENERAL: dict[str, tuple[str, TrainConfig]] = {
+    "ppo": (
+        "PPO for any environment; give --env-id",
+        TrainConfig(
+            algo=PPOConfig(
+                num_envs=8,
+                n_steps=256,
+                n_minibatches=16,
+                n_epochs=10,
+                lr=5e-4,
+                lr_schedule="linear",
+                ent_coef=0.003,
+                normalize_obs=True,
+                normalize_reward=True,
+            ),
+            runner=runner_for(500_000),
+        ),
+    ),
+    "a2c": (
+        "A2C for any environment; give --env-id",
+        TrainConfig(
+            algo=A2CConfig(
+                num_envs=8,
+                n_steps=8,
+                lr=1e-3,
+                lr_schedule="linear",
+                gae_lambda=0.95,
+                ent_coef=0.003,
+                normalize_obs=True,
+                normalize_reward=True,
+            ),
+            runner=runner_for(500_000),
+        ),
+    ),
+    "dqn": (
+        "DQN for Discrete actions; give --env-id",
+        TrainConfig(algo=DQNConfig(**_DEEP_Q), runner=runner_for(100_000, num_envs=4)),
+    ),
+    "qrdqn": (
+        "QR-DQN for Discrete actions; give --env-id",
+        TrainConfig(
+            algo=QRDQNConfig(**_DEEP_Q, n_quantiles=16), runner=runner_for(100_000, num_envs=4)
+        ),
+    ),
+    "sac": (
+        "SAC for bounded Box actions; give --env-id",
+        TrainConfig(
+            algo=SACConfig(
+                hidden_sizes=(128, 128),
+                actor_lr=1e-3,
+                critic_lr=1e-3,
+                alpha_lr=1e-3,
+                train_freq=4,
+                gradient_steps=4,
+                normalize_obs=True,
+            ),
+            runner=runner_for(50_000, num_envs=4, buffer_size=300_000),
+        ),
+    ),
+    "q_learning": (
+        "A table of values, for few states and Discrete actions; give --env-id",
+        TrainConfig(
+            algo=QLearningConfig(lr=0.3, lr_schedule="linear", epsilon_decay_steps=100_000),
+            runner=runner_for(200_000, num_envs=8),
+        ),
+    ),
+    "epsilon_greedy_bandit": (
+        "Best immediate reward in each context, by random trials; give --env-id",
+        TrainConfig(
+            algo=EpsilonGreedyBanditConfig(epsilon_decay_steps=20_000),
+            runner=runner_for(100_000, num_envs=4),
+        ),
+    ),
+    "ucb_bandit": (
+        "Best immediate reward in each context, by confidence bounds; give --env-id",
+        TrainConfig(algo=UCBBanditConfig(), runner=runner_for(100_000, num_envs=4)),
+    ),
+}
