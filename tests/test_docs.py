@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from vibe_rl.algorithms.registry import BUILT_IN
+from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN
 from vibe_rl.cli import main
 from vibe_rl.configs.flags import shown_help, shown_value
 from vibe_rl.runner import RunnerConfig
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -42,8 +42,9 @@ def run_command(line):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_examples_run(page, two_runs):
+def test_examples_run(page, two_runs, request):
     shutil.copytree(two_runs, "runs", symlinks=True)
+    request.addfinalizer(lambda: ALGORITHMS.pop("reinforce", None))
     names = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
