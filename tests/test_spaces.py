@@ -1,3 +1,4 @@
+import enum
 import json
 
 import gymnasium
@@ -15,7 +16,7 @@ from vibe_rl.spaces.actions import ActionDecoder, action_size, check_action_spac
 from vibe_rl.spaces.features import flat_features, flat_size, image_axes
 from vibe_rl.spaces.layout import Layout
 from vibe_rl.spaces.masks import as_mask, choices
-from vibe_rl.spaces.records import space_from_json, space_to_json
+from vibe_rl.spaces.records import layout_to_json, space_from_json, space_to_json
 
 SHAPES = st.sampled_from([(1,), (3,), (2, 2)])
 SEEDS = st.integers(0, 2**32)
@@ -99,10 +100,28 @@ def test_the_order_of_a_dict_does_not_matter():
 def test_keys_select_whole_branches_and_leave_out_what_cannot_be_read():
     space = Dict(arm=Tuple([Discrete(2), Discrete(3)]), armour=Discrete(4), note=Text(5))
     assert [part.name for part in Layout(space, ["arm"]).parts] == ["arm.0", "arm.1"]
-    assert Layout(space, ["armour", "arm.1"]).nest([5, 6]) == {"arm": (5,), "armour": 6}
+    assert Layout(space, ["armour", "arm.1"]).nest([5, 6]) == {"arm": ((), 5), "armour": 6}
     assert (
         Layout(space_from_json(space_to_json(space)), ["arm"]).parts == Layout(space, ["arm"]).parts
     )
+
+
+def test_enum_keys_keep_their_places_in_a_file():
+    names = enum.Enum("Names", {"GOAL": "target", "POSITION": "agent"}, type=str)
+    space = Dict({names.GOAL: Discrete(9), names.POSITION: Discrete(9)})
+    loaded = space_from_json(json.loads(json.dumps(space_to_json(space))))
+    obs = {names.GOAL: 1, names.POSITION: 2}
+    assert Layout(space).pick(obs) == Layout(loaded).pick(obs) == [2, 1]
+
+
+def test_a_huge_key_that_is_left_out_does_not_lock_the_file():
+    layout = Layout(Dict(a=Tuple([Discrete(10**9), Discrete(3)])), ["a.1"])
+    assert Layout(space_from_json(layout_to_json(layout)), ["a.1"]).parts == layout.parts
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_unbounded_whole_actions_are_not_scaled(dtype):
+    assert ActionDecoder(Box(0, np.inf, (1,), dtype))(np.array([[2.0]])).tolist() == [[3]]
 
 
 def test_whole_numbers_beyond_32_bits_do_not_wrap():
@@ -174,6 +193,12 @@ def deep(levels):
         (lambda: as_mask([1, 0], Discrete(3)), "has 2 flags.*needs 3"),
         (lambda: as_mask([1, 0], MultiBinary(2)), "needs 4, one for each option"),
         (lambda: as_mask([0, -np.inf], Discrete(2)), "true or 1 to allow"),
+        (lambda: as_mask([0, -(10**9)], Discrete(2)), "true or 1 to allow"),
+        (lambda: as_mask([0, 1, 2], Discrete(3)), "true or 1 to allow"),
+        (lambda: Layout(Dict({(0, 1): Discrete(2)})), "text or whole numbers"),
+        (lambda: Layout(Box(0, 255, (1,), np.uint8)).check(np.array([0.5])), "cannot hold"),
+        (lambda: Layout(Box(0, 255, (1,), np.uint8)).check(jnp.array([0.5])), "cannot hold"),
+        (lambda: Layout(Discrete(3)).check(3), "cannot hold"),
         (lambda: as_mask("yes", Discrete(3)), "true or 1 to allow"),
     ],
 )

@@ -98,6 +98,7 @@ def test_few_of_1400_actions_give_a_finite_loss_and_gradient(algorithm):
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_ppos_first_ratio_is_one_under_alternating_masks(recurrent):
     fields = {"recurrent": recurrent, "sequence_length": 5, "memory_size": 4, "lr": 0.0}
+    fields["n_minibatches"] = 8  # More than there are sequences.
     agent, state = build("ppo", Discrete(4), **fields)
     actor = jax.tree.map(lambda x: 30 * x, state.policy.network.actor)  # So that memory matters.
     policy = state.policy._replace(network=state.policy.network._replace(actor=actor))

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vibe_rl.algorithms import losses
+from vibe_rl.algorithms.base import in_pieces
 from vibe_rl.algorithms.bootstrap import next_values
 from vibe_rl.algorithms.minibatches import minibatch_indices
 from vibe_rl.algorithms.replay import Replay
@@ -54,6 +55,15 @@ def test_an_epoch_holds_each_sample_at_most_once(extra, minibatches, seed):
     for epoch in epochs:
         assert len(set(epoch)) == samples // minibatches * minibatches
         assert set(epoch) <= set(range(samples))
+
+
+def test_pieces_give_what_the_whole_batch_does():
+    def function(pair):
+        assert len(pair[0]) <= 4
+        return pair[0] * 2, pair[1]
+
+    doubled, nothing = in_pieces(function, (jnp.arange(11), None), 4)
+    assert (doubled.tolist(), nothing) == (list(range(0, 22, 2)), None)
 
 
 def test_any_two_samples_share_a_minibatch_as_often_as_chance_says():

@@ -5,12 +5,14 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from puzzles import Guess, GymPuzzle
-from runs import fit, train
+from runs import fit, runner, train
 from toys import COLLECTORS, FORMS, GymToy, Toy, small
 from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
+from vibe_rl.runner.collector import counter
+from vibe_rl.runner.plan import planned
 from vibe_rl.spaces.layout import packed
 from vibe_rl.types import Clock, Transition
 
@@ -95,9 +97,21 @@ def test_one_hot_keys_make_a_small_table_and_the_mask_is_left_out():
         "destination": Box(0, 1, (14,)),
         "action_mask": MultiBinary(2),
     }
-    agent, hot = build("q_learning", Dict(keys)), np.eye(14)
+    agent, hot = build("q_learning", Dict(keys), max_table_size=1000), np.eye(14)
     pairs = [{"source": a, "destination": b, "action_mask": [1, 0]} for a in hot for b in hot]
     assert (len(set(rows_of(agent, *pairs))), agent.index.rows) == (14 * 14, 15 * 15)
+
+
+def test_short_flags_stay_flags_beside_a_long_one_hot_key():
+    assert build("q_learning", Dict(a=MultiBinary(3), b=MultiBinary(30))).index.rows == 8 * 31
+
+
+def test_a_step_does_not_copy_the_table():
+    with planned(make("GridWorld-v0"), small("q_learning", bins=300), runner(num_envs=4)) as plan:
+        collector, start = plan.collector, (counter(0), np.int32(1))
+        state = jax.eval_shape(collector.initial_state)
+        program = collector._chunk.lower(state, *collector._settings, *start).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 300 * 300 * 4 * 4 / 2
 
 
 def test_keys_choose_the_context():

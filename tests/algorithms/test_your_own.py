@@ -130,6 +130,7 @@ def test_commands_take_the_encoder_from_the_user_and_never_from_a_file(mine, cap
     assert main(["eval", "run", "--encoder", "mine:Net"]) == 0
     with pytest.raises(UsageError, match=r"the tensor network\.encoder"):
         vibe_rl.load_policy("run", encoder=eqx.nn.Linear(4, 5, key=jax.random.PRNGKey(0)))
+    assert "encoder 'Net', not 'Linear'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,6 @@ gymnasium.register("Guess-v0", Guess)
         ("train ppo --env-id CartPol-v1", "CartPole-v1"),
         ("train ppo --env-id nowhere:Thing-v0", "nowhere"),
         ("train ppo --env-id Blackjack-v1 --algo.obs_keys 3", "Choose from 0, 1, 2"),
-        ("train cartpole_ppo --algo.recurrent --algo.n_minibatches 9", "only 8 sequences"),
         ("train q_learning --env-id CartPole-v1", "A table needs finite bounds"),
         ("train pixelgridworld_ppo --algo.cnn_channels 1e6,1e6", "GiB of memory"),
         ("train cartpole_ppo --encoder nowhere:Net", "nowhere"),

@@ -70,9 +70,12 @@ def test_every_algorithm_reads_the_clue(algorithm, observation, form):
 
 @pytest.mark.parametrize("source", ["obs", "info", "method"])
 @pytest.mark.parametrize("algorithm", DISCRETE)
-def test_an_environment_that_raises_on_a_masked_action(algorithm, source):
+def test_an_environment_that_raises_on_a_masked_action(algorithm, source, caplog):
     keys = {"obs_keys": ["clue"]} if source == "obs" and algorithm in ("a2c", "dqn") else {}
     assert solve(algorithm, "gymnasium", Guess(masks=source), 800, **keys) == (1, 1)
+    if source != "obs" and algorithm in TABULAR:
+        vibe_rl.load_policy("policy")([1, 0, 0])
+        assert caplog.text.count("trained with action masks, but got none") == 1
 
 
 @pytest.mark.parametrize(

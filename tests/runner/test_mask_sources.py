@@ -2,19 +2,24 @@
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Dict, Text
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
-from gymnasium.wrappers import TimeLimit, TransformObservation
+from gymnasium.wrappers import FrameStackObservation, TimeLimit, TransformObservation
 
 from puzzles import Guess, GymPuzzle, JaxPuzzle
 from runs import fit, runner, stored
 from toys import Layer, small
+from vibe_rl.algorithms.base import Task
+from vibe_rl.algorithms.dqn import DQN
 from vibe_rl.env import AutoResetWrapper
 from vibe_rl.errors import UsageError
+from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.runner import evaluate
 from vibe_rl.runner.plan import planned
+from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 
 
 def vector(source, mode=AutoresetMode.NEXT_STEP):
@@ -79,7 +84,45 @@ def test_a_terminal_state_is_not_asked_for_its_mask():
             assert self.time < self.puzzle.length
             return self.puzzle.mask(self.clue, self.time, np)
 
-    assert fit(Strict, small("ucb_bandit"))[2][-1]["eval_return"] == 4
+    for env in (Strict, SyncVectorEnv([Strict])):
+        assert fit(env, small("ucb_bandit"))[2][-1]["eval_return"] == 4
+
+
+def test_a_stack_of_frames_gives_its_newest_mask():
+    def stacked():
+        return FrameStackObservation(GymPuzzle(Guess("discrete", masks="obs")), 2)
+
+    for env in (stacked, SyncVectorEnv([stacked])):
+        agent, state, _ = fit(env, small("ucb_bandit"))
+    obs = {"clue": [-5, -5], "action_mask": [[1, 0, 0], [0, 0, 1]]}
+    assert Policy(agent, state.policy, Origin())(obs) == 2
+
+
+def test_a_jax_mask_of_floats_is_refused_as_it_may_be_logits():
+    env = JaxPuzzle(Guess(masks="method"))
+    env.action_masks = lambda state, params: jnp.array([0, -jnp.inf, 0])
+    with pytest.raises(UsageError, match="must be booleans or integers"):
+        fit(env, small("ucb_bandit"))
+
+
+@pytest.mark.parametrize(
+    ("space", "warning"),
+    [
+        (Dict(agent=Dict(action_mask=MultiBinary(3))), "'agent.action_mask' is not used as a mask"),
+        (Box(-1, 1, (3, 64, 64)), "For a CNN, make it uint8"),
+    ],
+)
+def test_a_reading_that_may_surprise_is_announced(space, warning, caplog):
+    explain_reading(DQN(small("dqn"), Task(space, Discrete(3))))
+    assert warning in caplog.text
+
+
+def test_pictures_on_another_scale_are_another_space():
+    trained, other = (
+        Task(Box(0, *x), Discrete(2)) for x in ((255, (9, 9, 3), np.uint8), (1, (9, 9, 3)))
+    )
+    with pytest.raises(UsageError, match="observation space of eval_env"):
+        check_same_spaces(trained, other, "eval_env", "the policy")
 
 
 def test_a_mask_that_reset_leaves_out_is_refused_not_ignored():

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from vibe_rl.nn.encoders import Blueprint, Channels
 from vibe_rl.options import Options, field_types, option
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.layout import Layout, packed, unpacked
-from vibe_rl.spaces.masks import choices
+from vibe_rl.spaces.masks import choices, never_empty
 from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
 
@@ -152,20 +153,24 @@ class Agent(eqx.Module):
 
     def action_mask(self, obs: PyTree) -> jax.Array | None:
         """The allowed options [B, A], or None if there is no mask. No choice is left empty."""
-        mask, counts = unpacked(obs).mask, choices(self.task.action_space)
-        if mask is None:
-            return None
-        if len(set(counts)) == 1:
-            rows = mask.reshape(-1, counts[0])
-            return (rows | ~rows.any(axis=1, keepdims=True)).reshape(mask.shape)
-        ends = np.cumsum(counts)
-        before = jnp.pad(jnp.cumsum(mask, axis=1), ((0, 0), (1, 0)))
-        return mask | (before[:, ends.repeat(counts)] == before[:, (ends - counts).repeat(counts)])
+        mask = unpacked(obs).mask
+        return None if mask is None else never_empty(mask, self.task.action_space, jnp)
 
 
 def merge_time(rollout: PyTree) -> PyTree:
     """[T, N, ...] as [T * N, ...]."""
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
+
+
+def in_pieces(function: Callable[[PyTree], PyTree], batch: PyTree, size: int) -> PyTree:
+    """`function(batch)`, worked out `size` rows at a time to bound the memory that it takes."""
+    count = len(jax.tree.leaves(batch)[0])
+    if count <= size:
+        return function(batch)
+    pieces = -(-count // size)
+    rows = jnp.minimum(jnp.arange(pieces * -(-count // pieces)), count - 1).reshape(pieces, -1)
+    results = jax.lax.map(lambda some: function(take_rows(batch, some)), rows)
+    return jax.tree.map(lambda x: x[:count], merge_time(results))
 
 
 def take_rows(tree: PyTree, rows: jax.Array) -> PyTree:

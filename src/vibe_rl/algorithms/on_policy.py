@@ -11,7 +11,7 @@ import optax
 from gymnasium.spaces import Box, Discrete
 
 from vibe_rl.algorithms import losses
-from vibe_rl.algorithms.base import merge_time, take_rows
+from vibe_rl.algorithms.base import in_pieces, merge_time, take_rows
 from vibe_rl.algorithms.bootstrap import next_values
 from vibe_rl.algorithms.neural import NeuralAgent, NeuralConfig
 from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
@@ -23,8 +23,12 @@ from vibe_rl.nn.optimizer import optimizer_init
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay, decayed
 from vibe_rl.spaces.actions import action_size
+from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import choices
 from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
+
+# A CNN takes some thirty times its input in working memory, so a rollout passes through in pieces.
+_PIXELS_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -182,9 +186,15 @@ class OnPolicyAgent(NeuralAgent):
         """The rollout, flattened, with its probabilities and values worked out in one batch."""
         config, flat, network = self.config, merge_time(rollout), policy.network
         inputs, mask = self.inputs(policy.normalizer, flat.obs), self.action_mask(flat.obs)
-        out, value, next_memory = network(inputs, flat.memory)
+        pixels = sum(map(flat_size, self.channels.spaces(image=True)))
+        piece = max(1, _PIXELS_AT_ONCE // pixels) if pixels else self.min_budget
+
+        def forward(inputs: Inputs, memory: jax.Array | None) -> PyTree:
+            return in_pieces(lambda pair: network(*pair), (inputs, memory), piece)
+
+        out, value, next_memory = forward(inputs, flat.memory)
         next_value = next_values(
-            lambda after: network(self.inputs(policy.normalizer, after[0]), after[1])[1],
+            lambda after: forward(self.inputs(policy.normalizer, after[0]), after[1])[1],
             value,
             (flat.next_obs, next_memory),
             rollout.truncated,

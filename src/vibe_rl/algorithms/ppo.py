@@ -56,12 +56,10 @@ class PPO(OnPolicyAgent):
         return adam(eps=1e-5)
 
     def check(self) -> None:
-        config = self.config
-        if config.n_minibatches > self.units:
-            unit = "sequences of algo.sequence_length steps" if config.recurrent else "steps"
+        if self.config.n_minibatches > self.min_budget:
             raise UsageError(
-                f"algo.n_minibatches is {config.n_minibatches}, but a rollout holds only "
-                f"{self.units} {unit}. Lower it, or raise algo.n_steps or algo.num_envs."
+                f"algo.n_minibatches is {self.config.n_minibatches}, but a rollout holds only "
+                f"{self.min_budget} steps. Lower it, or raise algo.n_steps or algo.num_envs."
             )
 
     def learn(
@@ -75,10 +73,11 @@ class PPO(OnPolicyAgent):
     ) -> tuple[ActorCritic, PyTree, Metrics]:
         config = self.config
         clip = decayed(config.clip_eps, config.clip_schedule, clock.progress)
-        order = minibatch_indices(key, self.units, config.n_minibatches, config.n_epochs)
+        minibatches = min(config.n_minibatches, self.units)  # A sequence is never split.
+        order = minibatch_indices(key, self.units, minibatches, config.n_epochs)
 
         def descend(old: _Descent) -> _Descent:
-            batch = self.minibatch(samples, order[old.steps] if config.n_minibatches > 1 else None)
+            batch = self.minibatch(samples, order[old.steps] if minibatches > 1 else None)
             grads, metrics = jax.grad(self.loss, has_aux=True)(old.network, batch, clip)
             network, optimizer = optimizer_step(
                 self.rule, old.network, grads, old.optimizer,

@@ -30,7 +30,8 @@ class TableIndex:
     """Every combination of the entries' cells has a row.
 
     A space cannot say that a vector is one-hot. Where a table of all combinations would pass
-    `limit`, vectors of values from 0 to 1 are taken to be, and `broken` tells when one is not.
+    `limit`, vectors of values from 0 to 1 are taken to be, from the longest down, and `broken`
+    tells when one is not.
     """
 
     def __init__(
@@ -45,13 +46,15 @@ class TableIndex:
         self._grids = {place: _grid(part, bins) for place, part in self._parts.items()}
         self._full_size = self._digits(actions)
         self.one_hot: list[int] = []
+        sizes = {
+            at: math.prod(p.space.shape) for at, p in self._parts.items() if _may_be_one_hot(p)
+        }
+        for place in sorted(sizes, key=lambda place: -sizes[place]):
+            if self._too_large(actions):  # One cell for each entry, and one for all zeros.
+                self._grids[place] = _Grid(np.zeros(1), np.ones(1), np.array([sizes[place] + 1]))
+                self.one_hot.append(place)
         if self._too_large(actions):
-            self.one_hot = [place for place, part in self._parts.items() if _may_be_one_hot(part)]
-            for place in self.one_hot:  # One cell for each entry, and one for all zeros.
-                cells = math.prod(self._parts[place].space.shape) + 1
-                self._grids[place] = _Grid(np.zeros(1), np.ones(1), np.array([cells]))
-            if self._too_large(actions):
-                raise self._refusal(self._digits(actions), "")
+            raise self._refusal(self._digits(actions), "")
         self.rows = math.prod(n for grid in self._grids.values() for n in grid.counts.tolist())
 
     def __call__(self, obs: PyTree) -> jax.Array:

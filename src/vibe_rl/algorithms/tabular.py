@@ -113,16 +113,24 @@ class TabularAgent(Agent):
         after = index(flat.next_obs), self.action_mask(flat.next_obs)
         steps = Step(index(flat.obs), flat.action, flat.reward, flat.terminated, *after)
 
-        # One at a time, so that environments that meet in one cell each count once.
-        def visit(table: Table, step: Step) -> tuple[Table, jax.Array]:
+        def plan(table: Table, step: Step) -> tuple[jax.Array, ...]:
             cell = step.row, step.action
             value, visits = table.values[cell], jnp.minimum(table.visits[cell], _MAX_VISITS) + 1
             target, rate = self.learn(table, step, visits, clock)
-            values = table.values.at[cell].set(value + rate * (target - value))
-            table = table._replace(values=values, visits=table.visits.at[cell].set(visits))
-            return table, jnp.stack([0.5 * (target - value) ** 2, value])
+            return value, target - value, jnp.float32(rate), visits
 
-        table, found = jax.lax.scan(visit, state.policy, steps)
+        # One at a time, so that environments that meet in one cell each count once. A turn writes
+        # and then reads for the next: were it to read first, XLA would copy the whole table.
+        def visit(carry: PyTree, pair: tuple[Step, Step]) -> tuple[PyTree, jax.Array]:
+            (table, (value, error, rate, visits)), (step, following) = carry, pair
+            cell = step.row, step.action
+            values = table.values.at[cell].set(value + rate * error)
+            table = table._replace(values=values, visits=table.visits.at[cell].set(visits))
+            return (table, plan(table, following)), jnp.stack([0.5 * error**2, value])
+
+        start = state.policy, plan(state.policy, jax.tree.map(lambda x: x[0], steps))
+        following = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), steps)
+        (table, _), found = jax.lax.scan(visit, start, (steps, following))
         table = table._replace(epsilon=self._epsilon(clock.step))
         loss, q_mean = found.mean(axis=0)
         metrics = {"loss": loss, "q_mean": q_mean, "updates": jnp.int32(len(found))}

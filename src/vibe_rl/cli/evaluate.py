@@ -17,7 +17,7 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.host_env import HostEnv, open_env
-from vibe_rl.runner.plan import check_same_spaces
+from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.runner.video import Camera
 
 

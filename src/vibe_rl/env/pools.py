@@ -45,7 +45,7 @@ class LocalPool:
         batch = self.reader.blank(self.num_envs)
         for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
             obs, info = checked_reset(env.reset(seed=seed))
-            self.reader.layout.check_shapes(obs)
+            self.reader.layout.check(obs)
             self.reader.write(batch, index, obs, info, env)
         return batch
 
@@ -65,9 +65,8 @@ class LocalPool:
                     f"truncated, info), but returns {len(result)} values."
                 )
             seen, gain, stopped, cut, info = result
-            # Copies the observation before any reset, as an environment may reuse its array. A
-            # terminal state has no actions, so asking for their mask may well fail.
-            write(next_obs, index, seen, info, None if stopped else env)
+            # Copies the observation before any reset, as an environment may reuse its array.
+            write(next_obs, index, seen, info, env, stopped)
             reward[index] = gain.item() if type(gain) is np.ndarray else gain
             if stopped or cut:
                 terminated[index], truncated[index] = bool(stopped), bool(cut)

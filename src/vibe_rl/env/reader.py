@@ -7,7 +7,7 @@ import numpy as np
 
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.layout import Layout, packed, unpacked
-from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 
 MaskSource = Literal["obs", "info", "method"]
 
@@ -26,8 +26,10 @@ class Reader:
         parts = [np.empty((count, *space.shape), space.dtype) for space in spaces]
         return packed(parts, np.ones((count, self._size), bool) if self.source else None)
 
-    def write(self, batch: Any, index: int, obs: Any, info: Any, env: Any = None) -> None:
-        """Fill one row. Without `env`, its method is not asked for a mask."""
+    def write(
+        self, batch: Any, index: int, obs: Any, info: Any, env: Any, terminal: bool = False
+    ) -> None:
+        """Fill one row. A terminal state has no actions, so its mask is never asked for."""
         if self._plain:
             batch[index] = obs
         else:
@@ -36,10 +38,15 @@ class Reader:
         if self.source is None:
             self.refuse_late_mask(info)
             return
-        mask = obs.get(MASK_KEY) if self.source == "obs" else info.get(MASK_KEY)
-        if mask is None and self.source == "method" and env is not None:
-            mask = env.get_wrapper_attr(MASK_METHOD)()
+        mask = None
+        if not terminal:
+            mask = self.mask_in(obs) if self.source == "obs" else info.get(MASK_KEY)
+            if mask is None and self.source == "method" and env is not None:
+                mask = asked_mask(env)
         self.write_mask(batch, index, mask)
+
+    def mask_in(self, obs: Any) -> Any:
+        return mask_in(obs, self.layout.space, self._size)
 
     def write_mask(self, batch: Any, index: int, mask: Any) -> None:
         batch.mask[index] = True if mask is None else as_mask(mask, self.action_space, self._size)
@@ -50,6 +57,11 @@ class Reader:
                 f"The environment gives info[{MASK_KEY!r}], but its first reset did not. Return "
                 "the mask from every reset too, so that no action goes unmasked."
             )
+
+
+def asked_mask(env: Any) -> Any:
+    found = env.get_wrapper_attr(MASK_METHOD)
+    return found() if callable(found) else found  # It may be a property.
 
 
 def mask_source(
@@ -63,9 +75,9 @@ def mask_source(
         return None
     if holds_mask(observation_space):
         return "obs"
+    info = first_info()  # This reset comes first, as it may be what creates the attribute.
     if has_method():
         return "method"
-    info = first_info()
     return "info" if isinstance(info, Mapping) and MASK_KEY in info else None
 
 

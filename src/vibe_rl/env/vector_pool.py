@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.pools import PoolStep, numeric_info
-from vibe_rl.env.reader import Reader, checked_reset
+from vibe_rl.env.reader import Reader, asked_mask, checked_reset
 from vibe_rl.spaces.layout import Layout, each_array, unpacked
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, choices
 
@@ -41,7 +41,7 @@ class VectorPool:
         one_each = isinstance(self._envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         seed: Any = seeds if one_each else seeds[0]
         obs, info = checked_reset(self._envs.reset(seed=seed))
-        self.reader.layout.check_shapes(obs, batch_axes=1)
+        self.reader.layout.check(obs, batch_axes=1)
         self._resetting = None
         return self._read(obs, info, range(self.num_envs))
 
@@ -51,15 +51,15 @@ class VectorPool:
         done = terminated | truncated
         resetting, self._resetting = self._resetting, None
         ended = np.flatnonzero(done).tolist()
-        obs = next_obs = self._read(result, info, range(self.num_envs))
-        if ended and self._mode is AutoresetMode.SAME_STEP:
+        renewed = self._mode is AutoresetMode.SAME_STEP
+        obs = next_obs = self._read(result, info, np.flatnonzero(~terminated | renewed).tolist())
+        if ended and renewed:
             next_obs = each_array(np.copy, obs)
             last, info = info["final_obs"], info.get("final_info", {})
             for index in ended:
                 mask = _entry(info, MASK_KEY, index)
-                self.reader.write(
-                    next_obs, index, last[index], {} if mask is None else {MASK_KEY: mask}
-                )
+                own = {} if mask is None else {MASK_KEY: mask}
+                self.reader.write(next_obs, index, last[index], own, None, terminated[index])
         elif ended and self._mode is AutoresetMode.DISABLED:
             obs = self._read(*self._envs.reset(options={"reset_mask": done}), ended)
             if self.reader.source is not None:  # The reset's info is silent about the others.
@@ -82,12 +82,13 @@ class VectorPool:
         if reader.source is None:
             reader.refuse_late_mask(info)
             return batch
-        asked = None
+        given = {MASK_KEY: reader.mask_in(obs)} if reader.source == "obs" else info
+        ask = None
         for index in indices:
-            mask = _entry(obs if reader.source == "obs" else info, MASK_KEY, index)
+            mask = _entry(given, MASK_KEY, index)
             if mask is None and reader.source == "method":
-                asked = _ask_for_masks(self._envs) if asked is None else asked
-                mask = asked[index]
+                ask = ask or _mask_asker(self._envs)
+                mask = ask(index)
             reader.write_mask(batch, index, mask)
         return batch
 
@@ -101,11 +102,14 @@ def has_mask_method(envs: VectorEnv) -> bool:
     )
 
 
-def _ask_for_masks(envs: Any) -> Any:
+def _mask_asker(envs: Any) -> Callable[[int], Any]:
+    """Gives one environment's mask. Only a `SyncVectorEnv` can be asked about that one alone."""
     for layer in (envs, envs.unwrapped):
         if hasattr(layer, MASK_METHOD):
-            return getattr(layer, MASK_METHOD)()
-    return envs.unwrapped.call(MASK_METHOD)
+            return getattr(layer, MASK_METHOD)().__getitem__
+    if isinstance(envs.unwrapped, SyncVectorEnv):
+        return lambda index: asked_mask(envs.unwrapped.envs[index])
+    return envs.unwrapped.call(MASK_METHOD).__getitem__
 
 
 class SubprocessPool(VectorPool):
@@ -155,18 +159,18 @@ class _Packing(gymnasium.Wrapper):
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = checked_reset(self.env.reset(**options))
-        self._reader.layout.check_shapes(obs)
-        return self._packed(obs, info, self.env), {}
+        self._reader.layout.check(obs)
+        return self._packed(obs, info, False), {}
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        obs = self._packed(obs, info, None if terminated else self.env)
+        obs = self._packed(obs, info, terminated)
         numbers = numeric_info(info) if terminated or truncated else {}
         return obs, reward, terminated, truncated, numbers
 
-    def _packed(self, obs: Any, info: Any, env: Any) -> dict[str, Any]:
+    def _packed(self, obs: Any, info: Any, terminal: bool) -> dict[str, Any]:
         batch = self._reader.blank(1)
-        self._reader.write(batch, 0, obs, info, env)
+        self._reader.write(batch, 0, obs, info, self.env, terminal)
         parts, mask = unpacked(each_array(lambda x: x[0], batch))
         return {"parts": parts} | ({} if mask is None else {MASK_KEY: mask})
 

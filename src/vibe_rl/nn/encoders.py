@@ -100,8 +100,7 @@ class Blueprint:
     def __init__(self, source: Any, layout: Layout) -> None:
         self._source = source
         found = [part.space for part in layout.parts]
-        kinds = (lambda items: spaces.Dict(list(items.items())), spaces.Tuple)
-        self._space = layout.nest(found, kinds)
+        self._space = layout.seen_space
         if not isinstance(source, eqx.Module):
             _check_signature(source)
         module = self._build(jax.random.PRNGKey(0))

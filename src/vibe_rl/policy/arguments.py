@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from vibe_rl.algorithms.base import Task
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.layout import Part, packed
-from vibe_rl.spaces.masks import MASK_KEY, as_mask, choices
+from vibe_rl.spaces.masks import as_mask, choices, mask_in
 from vibe_rl.types import PyTree
 
 
@@ -30,7 +30,7 @@ def checked_batch(task: Task, obs: Any, mask: Any, xp: Any) -> tuple[PyTree, boo
             _check_values(part, array)
     size = sum(choices(task.action_space))
     if mask is None and size and isinstance(obs, Mapping):
-        mask = obs.get(MASK_KEY)
+        mask = mask_in(obs, task.observation_space, size)
     if mask is not None:
         if not size:
             raise UsageError(f"action_mask cannot apply to the actions {task.action_space}.")

@@ -24,7 +24,7 @@ from vibe_rl.options import convert, field_types
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.spaces.actions import check_action_space
-from vibe_rl.spaces.records import space_from_json, space_to_json
+from vibe_rl.spaces.records import layout_to_json, space_from_json, space_to_json
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
@@ -39,7 +39,7 @@ def write_policy(
     record = {
         "algorithm": algorithm_of(agent.config).name,
         "algo": dataclasses.asdict(agent.config),
-        "observation_space": space_to_json(agent.task.observation_space),
+        "observation_space": layout_to_json(agent.task.layout),
         "action_space": space_to_json(agent.task.action_space),
         "masked": agent.task.masked,
         "encoder": getattr(agent.task.encoder, "name", None),
@@ -126,7 +126,12 @@ def _agent(record: dict[str, Any], encoder: Any) -> Agent:
     if encoder is not None:
         if not name:
             raise ValueError("it was trained without an encoder. Leave it out")
-        task = dataclasses.replace(task, encoder=Blueprint(encoder, task.layout))
+        blueprint = Blueprint(encoder, task.layout)
+        if blueprint.name != name:  # No error, or renaming a class would lock its policies.
+            log.warning(
+                "The policy was trained with the encoder %.60r, not %r.", name, blueprint.name
+            )
+        task = dataclasses.replace(task, encoder=blueprint)
     return algorithm.agent(config, task)
 
 

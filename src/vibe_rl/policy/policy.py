@@ -56,7 +56,7 @@ class Policy:
         self._leaves, tree = jax.tree.flatten(jax.device_put(weights))
         self._act = _greedy(type(agent), agent.config, agent.task, tree)
         self._decode = ActionDecoder(self.action_space)
-        self._warned = False
+        self._warned: set[str] = set()
 
     @property
     def observation_space(self) -> Any:
@@ -68,9 +68,8 @@ class Policy:
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
         """The action. Without `action_mask`, a mask under that key of `obs` applies, if any."""
-        if self._agent.memory_size and not self._warned:
-            self._warned = True
-            log.warning(
+        if self._agent.memory_size:
+            self._warn_once(
                 "This policy has memory, but a plain call acts as at an episode's first step. "
                 "Carry it with: action, memory = policy.step(obs, memory)"
             )
@@ -88,6 +87,11 @@ class Policy:
         )
         xp = jnp if traced else np
         batch, single = checked_batch(self._agent.task, obs, action_mask, xp)
+        if self._agent.task.masked and unpacked(batch).mask is None:
+            self._warn_once(
+                "This policy was trained with action masks, but got none, so it may choose any "
+                "action. Pass action_mask."
+            )
         count = len(unpacked(batch).parts[0])
         actions, memory = self._act(self._leaves, self._memory(memory, count, single, xp), batch)
         actions = self._decode(xp.asarray(actions))
@@ -108,6 +112,11 @@ class Policy:
         return (
             f"Policy({type(self._agent).__name__}, {self.observation_space}, {self.action_space})"
         )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
 
     def _memory(self, memory: Any, count: int, single: bool, xp: Any) -> Any:
         size = self._agent.memory_size

@@ -5,7 +5,7 @@ import functools
 import inspect
 import logging
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -21,6 +21,7 @@ from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked
+from vibe_rl.spaces.masks import never_empty
 from vibe_rl.types import PyTree
 
 __all__ = ["EvalMetrics", "evaluate", "jit_evaluate"]
@@ -58,23 +59,27 @@ def evaluate(
     n_episodes: int = 10,
     max_steps: int = 1_000,
     rng: jax.Array,
+    obs_keys: Sequence[str] = (),
 ) -> EvalMetrics:
     """Play `n_episodes` episodes, of at most `max_steps` steps, with `act_fn(agent_state, obs)`.
 
     `act_fn` takes one observation and returns a member of the action space. On a JAX environment
     it is traced, and the episodes run side by side. If it has a parameter `action_mask`, that
-    receives the environment's mask.
+    receives the environment's mask. With `obs_keys`, its observations hold only those keys.
     """
     if n_episodes < 1 or max_steps < 1:
         raise UsageError(
             f"n_episodes and max_steps must be at least 1, but are {n_episodes} and {max_steps}."
         )
-    opened = open_env(env, env_params)
+    opened = open_env(env, env_params, obs_keys)
     passes_mask = opened.masked and _takes_mask(act_fn)
 
     def act_once(obs: PyTree) -> Any:
         parts, mask = unpacked(obs)
-        options = {"action_mask": mask} if passes_mask else {}
+        options = {}
+        if passes_mask:
+            xp = np if isinstance(mask, np.ndarray) else jnp
+            options["action_mask"] = never_empty(mask[None], opened.action_space, xp)[0]
         return act_fn(agent_state, opened.layout.nest(parts), **options)
 
     if isinstance(opened, JaxEnv):

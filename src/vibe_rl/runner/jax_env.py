@@ -12,7 +12,7 @@ from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.layout import Layout, packed
-from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
@@ -130,11 +130,13 @@ class JaxEnv:
         )
 
     def _obs(self, obs: Any, mask: Any) -> PyTree:
-        self.layout.check_shapes(obs)
+        self.layout.check(obs)
         parts = list(map(jnp.asarray, self.layout.pick(obs), self.layout.dtypes))
         if not self.masked:
             return packed(parts)
-        return packed(parts, self._mask(obs.get(MASK_KEY) if self._mask_in_obs else mask))
+        if self._mask_in_obs:
+            mask = mask_in(obs, self.observation_space, self._mask_size)
+        return packed(parts, self._mask(mask))
 
     def _asked(self, state: PyTree) -> Any:
         wanted = self.masked and self._has_method and not self._mask_in_obs
@@ -143,6 +145,14 @@ class JaxEnv:
     def _mask(self, mask: Any) -> jax.Array:
         if mask is None:
             return jnp.ones(self._mask_size, bool)
+        # Compiled code cannot refuse a value, so a mask of 0 and -inf has to be ruled out here.
+        declared = self.observation_space[MASK_KEY] if self._mask_in_obs else None
+        unsigned = declared is not None and np.all(getattr(declared, "low", 0) >= 0)
+        if not unsigned and any(jnp.result_type(x).kind == "f" for x in jax.tree.leaves(mask)):
+            raise UsageError(
+                "A JAX environment's action mask must be booleans or integers, or else be in the "
+                "observation with the bounds 0 and 1. True allows an action."
+            )
         return as_mask(mask, self.action_space, self._mask_size, jnp)
 
     def _settled(self, state: PyTree) -> PyTree:

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from gymnasium.spaces import Box
-
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
 from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import OffPolicyAgent
@@ -25,6 +23,7 @@ from vibe_rl.runner.host import HostCollector
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.runner.memory import check_memory
+from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.video import Camera
 
 log = logging.getLogger("vibe_rl")
@@ -141,25 +140,6 @@ def planned(
         )
 
 
-def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: str) -> None:
-    """Refuse an environment on which a policy made for `expected` cannot act."""
-    wanted, found = ({p.name: p.space for p in side.layout.parts} for side in (expected, env))
-    if odd := sorted(wanted.keys() ^ found.keys()):
-        raise UsageError(
-            f"The observation spaces of {name} and {owner} differ in the keys "
-            f"{', '.join(repr(key) for key in odd if key)}."
-        )
-    pairs = [("action space", expected.action_space, env.action_space)]
-    for key, space in wanted.items():
-        # Observations outside the old bounds still work; actions on another scale do not.
-        boxes = isinstance(space, Box) and isinstance(found[key], Box)
-        if not (boxes and space.shape == found[key].shape):
-            pairs.append((f"observation space{key and f' under {key!r}'}", space, found[key]))
-    for role, old, new in pairs:
-        if old != new:
-            raise UsageError(f"The {role} of {name} is {new}, but {owner} has {old}.")
-
-
 def _agent(
     source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig, encoder: Any
 ) -> Agent:
@@ -190,6 +170,7 @@ def _agent(
     )
     agent = algorithm.agent(algo, task)
     agent.check()
+    explain_reading(agent)
     return agent
 
 

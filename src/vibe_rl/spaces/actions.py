@@ -41,8 +41,9 @@ def bounded(space: Box) -> np.ndarray:
     """Which entries have a finite bound on both sides."""
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
-    if space.dtype == np.int64:  # Here an infinite bound has become the largest integer.
-        finite &= (low > -(2.0**62)) & (high < 2.0**62)
+    if space.dtype in (np.int32, np.int64):  # An infinite bound has become the largest integer.
+        largest = np.iinfo(space.dtype).max - 2  # type: ignore[type-var]
+        finite &= (space.low > -largest) & (space.high < largest)
     return finite
 
 

@@ -1,6 +1,7 @@
 """Any observation, however it is nested, as a flat row of arrays and an action mask."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,17 @@ def each_array(function: Callable[..., Any], *observations: Any) -> Any:
     return Observation(tuple(map(function, *parts)), mask)
 
 
+def plain_key(key: Any) -> str | int | None:
+    """A Dict's key as a file stores it, so an enum's value. None if no file can."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    return int(key) if isinstance(key, numbers.Integral) else None
+
+
+def _name(key: Any) -> str:
+    return str(key if plain_key(key) is None else plain_key(key))
+
+
 def leaves(space: Any) -> list[Part]:
     """The spaces that `space` nests. Keys are sorted, so the order of a Dict never matters."""
 
@@ -59,10 +71,12 @@ def leaves(space: Any) -> list[Part]:
         if len(path) > MAX_DEPTH:
             raise UsageError(f"The observation space nests more than {MAX_DEPTH} levels deep.")
         if not isinstance(space, spaces.Dict | spaces.Tuple):
-            yield Part(".".join(map(str, path)), path, space)
+            yield Part(".".join(map(_name, path)), path, space)
             return
         inner: Any = space.spaces
-        for key in sorted(inner, key=str) if isinstance(space, spaces.Dict) else range(len(inner)):
+        for key in (
+            sorted(inner, key=_name) if isinstance(space, spaces.Dict) else range(len(inner))
+        ):
             yield from walk(inner[key], (*path, key))
 
     return list(walk(space, ()))
@@ -92,6 +106,12 @@ class Layout:
             )
         self.dtypes = tuple(device_dtype(part.space) for part in self.parts)
 
+    @property
+    def seen_space(self) -> Any:
+        """`space` with only the parts."""
+        kinds = (lambda items: spaces.Dict(list(items.items())), spaces.Tuple)
+        return self.nest([part.space for part in self.parts], kinds)
+
     def pick(self, obs: Any) -> list[Any]:
         """The value of each part, from an observation or a batch in the environment's form."""
         values = []
@@ -108,27 +128,34 @@ class Layout:
         return values
 
     def nest(self, values: Sequence[Any], kinds: tuple[Any, Any] = (dict, tuple)) -> Any:
-        """The reverse of `pick`. `kinds` builds each Dict from a dict, and each Tuple."""
+        """The reverse of `pick`. `kinds` builds each Dict from a dict, and each Tuple.
+
+        A Tuple's entry that is left out becomes an empty one, so the others keep their numbers.
+        """
         by_path = {part.path: value for part, value in zip(self.parts, values, strict=True)}
         used = {path[:length] for path in by_path for length in range(len(path) + 1)}
 
         def build(space: Any, path: tuple[Any, ...]) -> Any:
             if path in by_path:
                 return by_path[path]
-            named = isinstance(space, spaces.Dict)
-            keys = [key for key in (space if named else range(len(space))) if (*path, key) in used]
-            items = {key: build(space[key], (*path, key)) for key in keys}
-            return kinds[0](items) if named else kinds[1](items.values())
+            if path not in used:
+                return kinds[1](())
+            if isinstance(space, spaces.Tuple):
+                return kinds[1](build(inner, (*path, at)) for at, inner in enumerate(space))
+            keys = [key for key in space if (*path, key) in used]
+            return kinds[0]({key: build(space[key], (*path, key)) for key in keys})
 
         return build(self.space, ())
 
-    def check_shapes(self, obs: Any, batch_axes: int = 0) -> None:
+    def check(self, obs: Any, batch_axes: int = 0) -> None:
+        """Refuse an observation that would be misread. It is too slow to run at every step."""
         for part, value in zip(self.parts, self.pick(obs), strict=True):
             if (shape := np.shape(value)[batch_axes:]) != part.space.shape:
                 raise UsageError(
                     f"The environment gives {part.label} the shape {shape}, but its space has "
                     f"shape {part.space.shape}. Make the two agree."
                 )
+            _check_value(part, value)
 
     def for_device(self, obs: Any) -> Any:
         """Packed NumPy arrays in the dtypes that compiled code takes."""
@@ -164,7 +191,33 @@ def _is_under(part: Part, key: str) -> bool:
     return bool(part.path) and f"{part.name}.".startswith(f"{key}.")
 
 
+def _check_value(part: Part, value: Any) -> None:
+    """Refuse what a cast to the space's dtype would destroy, or a look-up would misplace."""
+    space = part.space
+    if not isinstance(value, np.ndarray | np.generic | numbers.Real | list | tuple):
+        kind = getattr(getattr(value, "dtype", None), "kind", None)  # It may be traced.
+        sound = not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and kind == "f")
+    elif np.dtype(space.dtype).kind == "f":
+        return
+    else:
+        try:
+            array = np.asarray(value, float)
+        except TypeError:  # A list of traced numbers.
+            return
+        sound = not (array % 1).any()
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            sound = sound and bool(np.all((array >= space.start) & (array - space.start < count)))
+    if not sound:
+        raise UsageError(
+            f"The environment gives {part.label} values that its space, {space}, cannot hold. "
+            "Make the two agree; vibe-rl check shows more."
+        )
+
+
 def _check(part: Part) -> None:
+    if any(plain_key(key) is None for key in part.path):
+        raise UsageError(f"The keys of a Dict must be text or whole numbers, unlike {part.name}.")
     if not isinstance(part.space, ARRAY_SPACES):
         fix = "Leave it out with algo.obs_keys, or wrap" if part.path else "Wrap"
         raise UsageError(

@@ -24,6 +24,26 @@ def holds_mask(observation_space: Any) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
 
 
+def mask_in(obs: Any, observation_space: Any, size: int) -> Any:
+    """The mask in an observation or a batch, or None. Of a stack of frames, it is the newest."""
+    mask = obs.get(MASK_KEY)
+    shape = observation_space[MASK_KEY].shape if holds_mask(observation_space) else None
+    if mask is None or shape is None or shape[1:] != (size,) or np.ndim(mask) < 2:
+        return mask
+    return (mask if hasattr(mask, "ndim") else np.asarray(mask))[..., -1, :]
+
+
+def never_empty(mask: Any, space: Any, xp: Any) -> Any:
+    """Masks [B, size] in which an entry with no allowed option allows them all."""
+    counts = choices(space)
+    if len(set(counts)) == 1:
+        rows = mask.reshape(-1, counts[0])
+        return (rows | ~rows.any(axis=1, keepdims=True)).reshape(mask.shape)
+    ends = np.cumsum(counts)
+    before = xp.pad(xp.cumsum(mask, axis=1), ((0, 0), (1, 0)))
+    return mask | (before[:, ends.repeat(counts)] == before[:, (ends - counts).repeat(counts)])
+
+
 def as_mask(value: Any, space: Any, size: int | None = None, xp: Any = np) -> Any:
     """One mask as flat booleans. `size` saves working out `sum(choices(space))` at every step."""
     size = sum(choices(space)) if size is None else size
@@ -34,10 +54,10 @@ def as_mask(value: Any, space: Any, size: int | None = None, xp: Any = np) -> An
     except (TypeError, ValueError):
         flags = np.asarray(None)
     kind = flags.dtype.kind
-    # Some libraries mask with 0 and -inf, which as flags would mean the opposite.
-    if kind not in "biuf" or (kind == "f" and xp is np and not (flags >= 0).all()):
+    # Some libraries mask with 0 and -inf, or list the allowed actions. As flags, both are wrong.
+    if kind not in "biuf" or (kind != "b" and xp is np and (flags != (flags > 0)).any()):
         raise UsageError(f"An action mask holds true or 1 to allow, else 0, but is {value!r:.80}.")
     if flags.size != size:
         rule = "" if isinstance(space, spaces.Discrete) else ", one for each option of each entry"
         raise UsageError(f"The action mask has {flags.size} flags, but {space} needs {size}{rule}.")
-    return flags.reshape(size).astype(bool)
+    return flags.reshape(size) > 0

@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vibe_rl.spaces.layout import MAX_DEPTH
+from vibe_rl.spaces.layout import MAX_DEPTH, Layout, plain_key
 
 MAX_ENTRIES = 2**26
+
+
+def layout_to_json(layout: Layout) -> dict[str, Any]:
+    """The whole observation space. If that is too large to read back, only what the agent sees."""
+    whole = space_to_json(layout.space)
+    if _entries(whole, 0) <= MAX_ENTRIES:
+        return whole
+    return space_to_json(layout.seen_space)
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         # Pairs keep the order, and keys that are numbers.
-        keys = [key.item() if isinstance(key, np.generic) else key for key in space]
-        names = [key if isinstance(key, str | int) else str(key) for key in keys]
-        pairs = zip(names, map(space_to_json, space.values()), strict=True)
-        return {"type": "Dict", "spaces": [list(pair) for pair in pairs]}
+        pairs = [[plain_key(key), space_to_json(inner)] for key, inner in space.items()]
+        return {"type": "Dict", "spaces": [pair for pair in pairs if pair[0] is not None]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(inner) for inner in space]}
     if isinstance(space, spaces.MultiBinary):

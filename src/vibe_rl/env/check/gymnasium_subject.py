@@ -13,6 +13,7 @@ from vibe_rl.env.check.report import CannotContinue, Report, counted, described
 from vibe_rl.env.check.subject import Outcome, checked_info, size_of
 from vibe_rl.env.gymnasium_factory import GymnasiumFactory
 from vibe_rl.env.options import Constructor
+from vibe_rl.env.reader import asked_mask
 from vibe_rl.spaces.masks import MASK_METHOD
 
 __all__ = ["GymnasiumSubject"]
@@ -40,7 +41,7 @@ class GymnasiumSubject:
         self._env = _bare_env(factory, factory.spec)
         self.observation_space = getattr(self._env, "observation_space", None)
         self.action_space = getattr(self._env, "action_space", None)
-        self.has_mask_method = callable(self._attribute(MASK_METHOD))
+        self.has_mask_method = self._attribute(MASK_METHOD) is not None
         self._reset_signature = Constructor.of(self._env.reset)
 
         limit = factory.kwargs.get("max_episode_steps") or factory.spec.max_episode_steps
@@ -85,7 +86,7 @@ class GymnasiumSubject:
         return Outcome(obs, checked_info(self._report, info, "step"), reward, terminated, truncated)
 
     def action_masks(self) -> Any:
-        return self._attribute(MASK_METHOD)()
+        return asked_mask(self._env)
 
     def close(self) -> None:
         self._env.close()

@@ -10,7 +10,7 @@ from vibe_rl.env.check.report import Report
 from vibe_rl.env.check.subject import Outcome, Subject
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import ActionDecoder, action_size
-from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, mask_in
 
 __all__ = ["Masks", "RandomActions"]
 
@@ -48,7 +48,8 @@ class Masks:
                 if self.source == _INFO:  # A key that an observation lacks is reported already.
                     self._report_missing(after_reset=after_reset)
                 return None
-            value = holder[MASK_KEY]
+            space = self._subject.observation_space if self.source == _OBS else None
+            value = mask_in(holder, space, self._size)
         try:
             return as_mask(value, self._subject.action_space, self._size)
         except UsageError as error:

@@ -1,0 +1,67 @@
+"""Whether an agent and an environment read the spaces alike, and as the user expects."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.neural import NeuralAgent
+from vibe_rl.errors import UsageError
+from vibe_rl.runner.host_env import HostEnv
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.spaces.features import brightest, image_axes
+from vibe_rl.spaces.layout import device_dtype, leaves
+from vibe_rl.spaces.masks import MASK_KEY, choices
+
+log = logging.getLogger("vibe_rl")
+
+_PICTURE_SIDE = 32
+
+
+def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: str) -> None:
+    """Refuse an environment on which a policy made for `expected` cannot act."""
+    wanted, found = ({p.name: p.space for p in side.layout.parts} for side in (expected, env))
+    if odd := sorted(wanted.keys() ^ found.keys()):
+        raise UsageError(
+            f"The observation spaces of {name} and {owner} differ in the keys "
+            f"{', '.join(repr(key) for key in odd if key)}."
+        )
+    pairs = [("action space", expected.action_space, env.action_space)]
+    for key, space in wanted.items():
+        # Observations outside the old bounds still work; actions on another scale do not.
+        if not _read_alike(space, found[key]):
+            pairs.append((f"observation space{key and f' under {key!r}'}", space, found[key]))
+    for role, old, new in pairs:
+        if old != new:
+            raise UsageError(f"The {role} of {name} is {new}, but {owner} has {old}.")
+
+
+def _read_alike(old: Any, new: Any) -> bool:
+    if not (isinstance(old, Box) and isinstance(new, Box)) or old.shape != new.shape:
+        return False
+    dtypes = device_dtype(new), device_dtype(old)
+    return brightest(old) == brightest(new) and (dtypes[1].kind == "f" or np.can_cast(*dtypes))
+
+
+def explain_reading(agent: Agent) -> None:
+    """Say how the observation is read, where the user may expect otherwise."""
+    task = agent.task
+    if not task.masked and choices(task.action_space):
+        for part in leaves(task.observation_space):
+            if MASK_KEY in part.path:
+                log.warning("%r is not used as a mask. Move it to obs[%r].", part.name, MASK_KEY)
+    if not isinstance(agent, NeuralAgent) or task.encoder is not None:
+        return
+    for part, is_image in zip(task.layout.parts, agent.channels.is_image, strict=True):
+        shape = part.space.shape
+        if is_image:
+            sides = (shape[axis] for axis in image_axes(part.space) or ())
+            log.info("A CNN reads %s as an image of %d by %d.", part.label, *sides)
+        elif sum(side >= _PICTURE_SIDE for side in shape) >= 2 and agent.config.cnn_channels:
+            log.warning(
+                "Flattening %s, of shape %s. For a CNN, make it uint8 from 0 to 255.",
+                part.label,
+                shape,
+            )
