@@ -23,9 +23,14 @@ def peers_python() -> str:
 
 def measure(python: str, contestant: str, *arguments: str) -> float:
     """The number that the contestant prints last."""
+    return numbers(python, contestant, *arguments)[-1]
+
+
+def numbers(python: str, contestant: str, *arguments: str) -> list[float]:
+    """The numbers on the contestant's last line."""
     script = HERE / "contestants" / f"{contestant}.py"
     quiet = {**os.environ, "WANDB_MODE": "disabled", "PYTHONWARNINGS": "ignore"}
     done = subprocess.run([python, script, *arguments], env=quiet, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{contestant} failed on {' '.join(arguments)}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+    return [float(word) for word in done.stdout.splitlines()[-1].split()]

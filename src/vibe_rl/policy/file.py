@@ -5,6 +5,9 @@ import dataclasses
 import json
 import logging
 import os
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +33,9 @@ from vibe_rl.types import PyTree
 log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
+POLICY_MEMBER = "policy.safetensors"
 _RECORD = "vibe_rl"
+_MAX_MEMBER = 2**32
 
 
 def write_policy(
@@ -93,7 +98,7 @@ def _step_of(path: Path) -> int:
 def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     """The record and the file. What goes wrong while they are read becomes a `UsageError`."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with _unzipped(path) as plain, safetensors.safe_open(plain, "numpy") as file:
             header = file.metadata() or {}
             if _RECORD not in header:
                 raise ValueError("vibe-rl did not write it")
@@ -110,6 +115,38 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     except (OSError, ValueError, TypeError, IndexError, AssertionError, RecursionError) as error:
         problem = str(error).rstrip(".")
     raise UsageError(f"Cannot read the policy {path}: {problem}.")
+
+
+@contextlib.contextmanager
+def _unzipped(path: Path) -> Iterator[Path]:
+    """`path`, or the policy file inside it if it is a model that `vibe_rl.sb3` saved."""
+    with path.open("rb") as file:
+        zipped = file.read(4) == b"PK\x03\x04"
+    if not zipped:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / POLICY_MEMBER).write_bytes(zip_member(path, POLICY_MEMBER))
+        yield Path(folder) / POLICY_MEMBER
+
+
+def zip_member(path: Path, name: str, limit: int = _MAX_MEMBER) -> bytes:
+    """One file of a saved model. Raises `ValueError`, with the end of a sentence."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if "_stable_baselines3_version" in archive.namelist():
+                raise ValueError(
+                    "Stable-Baselines3 itself saved it, as pickles and torch tensors, which are "
+                    "never opened here. Load it with that package, or train it again with "
+                    "vibe_rl.sb3 and save that"
+                )
+            if name not in archive.namelist():
+                raise ValueError(f"it holds no {name}")
+            if archive.getinfo(name).file_size > limit:
+                raise ValueError(f"its {name} is larger than {limit:,} bytes")
+            return archive.read(name)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(f"it is damaged, or not a saved model ({error})") from None
 
 
 def _agent(record: dict[str, Any], encoder: Any) -> Agent:
@@ -136,7 +173,7 @@ def _agent(record: dict[str, Any], encoder: Any) -> Agent:
 
 
 def _origin(record: dict[str, Any]) -> Origin:
-    kinds = field_types(Origin)
+    kinds, record = field_types(Origin), {"frame_stack": 1, **record}  # Older files lack it.
     plain = {
         name: convert(record[name], kinds[name], name) for name in kinds.keys() - {"env_kwargs"}
     }

@@ -1,5 +1,6 @@
 """Training and evaluation for an environment that you already hold."""
 
+from vibe_rl.runner.callbacks import LogPoint
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.evaluator import EvalMetrics, evaluate, jit_evaluate
 from vibe_rl.runner.functions import (
@@ -13,6 +14,7 @@ from vibe_rl.runner.functions import (
 
 __all__ = [
     "EvalMetrics",
+    "LogPoint",
     "OffPolicyResult",
     "PPOMetricsHistory",
     "PPOTrainState",

@@ -58,6 +58,9 @@ class Collector(Protocol):
     def resume(self, state: RunState, iteration: int) -> RunState:
         """Get ready to continue from a restored state."""
 
+    def tune(self, agent: Agent) -> None:
+        """Go on with an agent that differs only in its float settings."""
+
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         """Collect and update `count` times. This consumes `state`."""
 

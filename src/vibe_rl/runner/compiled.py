@@ -81,6 +81,9 @@ class CompiledCollector:
     def resume(self, state: RunState, iteration: int) -> RunState:
         return state
 
+    def tune(self, agent: Agent) -> None:
+        self._settings = (jax.device_put(agent), *self._settings[1:])
+
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         state, records = self._chunk(state, *self._settings, counter(iteration), np.int32(count))
         metrics, endings, codes = jax.tree.map(lambda x: x[:count], jax.device_get(records))

@@ -12,12 +12,14 @@ import numpy as np
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
 from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.policy.policy import Policy
+from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
 from vibe_rl.runner.collector import Fault, Report, RunState
 from vibe_rl.runner.evaluator import EvalMetrics
 from vibe_rl.runner.log_book import LogBook, Row
 from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import Plan
-from vibe_rl.runner.recovery import Snapshot
+from vibe_rl.runner.recovery import Position, Snapshot
 from vibe_rl.runner.signals import stop_requests
 from vibe_rl.types import PyTree
 
@@ -41,15 +43,17 @@ class Outcome(NamedTuple):
     evaluation: EvalMetrics
 
 
-def drive(plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> Outcome:
-    """Train to the end of the budget."""
+def drive(
+    plan: Plan, outputs: Outputs, observers: Sequence[Observer], callbacks: Sequence[Callback] = ()
+) -> Outcome:
+    """Train to the end of the budget, or until a callback stops the run."""
     try:
         with stop_requests(listen=outputs.checkpoint_dir is not None) as stop, outputs:
-            run = _Run(plan, outputs, observers)
+            run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
             count = 1  # Until a chunk has been timed.
-            while run.position.iteration < plan.iterations:
+            while not run.over:
                 count = run.chunk(count)
-                if stop.received and run.position.iteration < plan.iterations:
+                if stop.received and not run.over:
                     run.save()
                     outputs.wait()
                     raise Interrupted(
@@ -71,25 +75,72 @@ def drive(plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> Outcom
         ) from error
 
 
-class _Run:
-    def __init__(self, plan: Plan, outputs: Outputs, observers: Sequence[Observer]) -> None:
-        self._plan, self._outputs, self._observers = plan, outputs, observers
+def extend(
+    plan: Plan,
+    state: RunState,
+    iteration: int,
+    keep: Callable[[RunState, int], None],
+    on_update: Callable[[Report], None],
+) -> None:
+    """Train on from a state that the caller owns, with no files and no evaluation.
 
-        def fresh() -> Snapshot:
-            state = plan.collector.initial_state()
-            return Snapshot(state, _host_copy(state.agent.policy))
+    Each iteration consumes the last state, so `keep` is given the new one, even after a fault.
+    """
+    observers = [lambda step, report, rows: on_update(report)]
+    start = Snapshot(state, None), Position(iteration)
+    run = _Run(plan, Outputs(plan, None, None), observers, (), *start, evaluates=False)
+    with stop_requests(listen=True) as stop:
+        while not run.over:
+            try:
+                run.chunk(1)
+            finally:
+                keep(run.state, run.position.iteration)
+            if stop.received:
+                raise Interrupted(f"Stopped by {stop.received.name}.", stop.received)
 
-        (self._state, self._best_policy), self.position = outputs.start(fresh)
-        self._saved_step = self.step
-        if outputs.run is not None:
+
+def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
+    """A new run's state, or a resumed one's."""
+
+    def fresh() -> Snapshot:
+        state = plan.collector.initial_state()
+        return Snapshot(state, _host_copy(state.agent.policy))
+
+    snapshot, position = outputs.start(fresh)
+    if outputs.run is not None:
+        log.info("Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run)
+    if 0 < position.iteration < plan.iterations:
+        log.info("Resuming at step %s.", f"{position.iteration * plan.batch:,}")
+        if snapshot.run.envs is None:
             log.info(
-                "Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run
+                "Gymnasium environments cannot be saved: they start new episodes, and the "
+                "unfinished ones count as truncated."
             )
-        if 0 < self.position.iteration < plan.iterations:
-            log.info("Resuming at step %s.", f"{self.step:,}")
-            self._state = plan.collector.resume(self._state, self.position.iteration)
-        elif self.position.iteration:
-            log.info("The run has spent its budget. Raise runner.total_timesteps to extend it.")
+        snapshot = snapshot._replace(run=plan.collector.resume(snapshot.run, position.iteration))
+        plan.collector.tune(changed(plan.agent, position.changes))
+    elif position.iteration:
+        log.info("The run has spent its budget. Raise runner.total_timesteps to extend it.")
+    return snapshot, position
+
+
+class _Run:
+    def __init__(
+        self,
+        plan: Plan,
+        outputs: Outputs,
+        observers: Sequence[Observer],
+        callbacks: Sequence[Callback],
+        snapshot: Snapshot,
+        position: Position,
+        *,
+        evaluates: bool = True,
+    ) -> None:
+        self._plan, self._outputs, self._observers = plan, outputs, observers
+        (self.state, self._best_policy), self.position = snapshot, position
+        self._callbacks, self._evaluates = callbacks, evaluates
+        self._episodes: list[Row] = []  # Those that the callbacks have yet to see.
+        self._stopped = False
+        self._saved_step = self.step
         self._book = LogBook(
             batch=plan.batch, interval=plan.runner.log_interval, gauges=plan.agent.gauges
         )
@@ -100,35 +151,47 @@ class _Run:
     def step(self) -> int:
         return self.position.iteration * self._plan.batch
 
+    @property
+    def over(self) -> bool:
+        return self._stopped or self.position.iteration >= self._plan.iterations
+
     def chunk(self, count: int) -> int:
-        """Run at most `count` iterations, then evaluate, log and save. Return the next count."""
+        """Run at most `count` iterations, then evaluate, call back, log and save.
+
+        Return the next count.
+        """
         plan, runner, position, start = self._plan, self._plan.runner, self.position, self.step
         saving = self._outputs.checkpoint_dir is not None
         save_every = (runner.checkpoint_interval, runner.keep_period or 0) if saving else (0, 0)
-        stops = [(start // every + 1) * every for every in (plan.eval_every, *save_every) if every]
+        intervals = plan.eval_every, *save_every, runner.log_interval if self._callbacks else 0
+        stops = [(start // every + 1) * every for every in intervals if every]
         stops += [runner.warmup_steps] if start < runner.warmup_steps else []
         end = min([plan.iterations, *(-(-stop // plan.batch) for stop in stops)])
         count = min(count, end - position.iteration, plan.collector.max_iterations)
 
         began = time.monotonic()
-        self._state, report = plan.collector.advance(self._state, position.iteration, count)
+        self.state, report = plan.collector.advance(self.state, position.iteration, count)
         ended = time.monotonic()
         if report.fault is None:
             plan.agent.review(report.metrics)
-        if problem := _first_non_finite(report, self._state, count, plan.batch):
+        if problem := _first_non_finite(report, self.state, count, plan.batch):
             # The log gets what led up to it. Nothing is saved.
             sound = report.head((problem[0] - 1) // plan.batch, plan.batch)
-            self._log(sound, start, ended - self._origin, None)
+            self._write(sound, self._rows(sound, start, ended, None))
             raise self._non_finite(start + problem[0], problem[1])
         position.iteration += count
 
         def crossed(interval: int) -> bool:
             return interval > 0 and self.step // interval > start // interval
 
-        last = position.iteration == plan.iterations
-        evaluation = self._evaluate() if last or crossed(plan.eval_every) else None
-        self._log(report, start, ended - self._origin, evaluation)
-        if last or position.best_step == self.step or any(map(crossed, save_every)):
+        due = self._evaluates and (self.over or crossed(plan.eval_every))
+        rows = self._rows(report, start, ended, self._evaluate() if due else None)
+        if self._callbacks:
+            self._episodes += episode_rows(report, start)
+            if rows:  # The chunk ends at a log point, whose row comes last.
+                self._call_back(rows[-1])
+        self._write(report, rows)
+        if self.over or position.best_step == self.step or any(map(crossed, save_every)):
             self.save(keep=crossed(save_every[1]))
         if start < runner.warmup_steps <= self.step:  # From here on, iterations take far longer.
             return 1
@@ -137,7 +200,7 @@ class _Run:
     def save(self, *, keep: bool = False) -> None:
         if self._saved_step != self.step:
             self.position.window = self._book.window
-            snapshot = Snapshot(self._state, self._best_policy)
+            snapshot = Snapshot(self.state, self._best_policy)
             self._outputs.write_checkpoint(snapshot, self.position, keep=keep)
             self._saved_step = self.step
 
@@ -147,13 +210,13 @@ class _Run:
         run = self._outputs.run
         # A final policy on disk tells `resume` that the last checkpoint is there too.
         self._outputs.wait()
-        self._outputs.write_policy(self._state.agent.policy, self.step)
+        self._outputs.write_policy(self.state.agent.policy, self.step)
         if run is not None and self._plan.runner.plot:
             _plot(self._outputs)
-        return Outcome(self._state, self.step, EvalMetrics(**self.position.evaluation or {}))
+        return Outcome(self.state, self.step, EvalMetrics(**self.position.evaluation or {}))
 
     def _evaluate(self) -> Row:
-        policy, position = self._state.agent.policy, self.position
+        policy, position = self.state.agent.policy, self.position
         result = self._plan.evaluator(policy)
         if not math.isfinite(result.mean_return):
             raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
@@ -169,13 +232,34 @@ class _Run:
             "eval_length": result.mean_length,
         }
 
-    def _log(self, report: Report, start: int, now: float, closing: Row | None) -> None:
-        position = self.position
+    def _call_back(self, row: Row) -> None:
+        plan, position = self._plan, self.position
+        requests, total = Requests(dict(position.changes)), plan.iterations * plan.batch
+
+        def policy() -> Policy:
+            return Policy(plan.agent, _host_copy(self.state.agent.policy), plan.origin(self.step))
+
+        point = LogPoint(row, self._episodes, total, plan.agent, policy, requests)
+        for callback in self._callbacks:
+            callback(point)
+        self._episodes, self._stopped = [], requests.stop
+        if requests.changes != position.changes:
+            position.changes = requests.changes
+            plan.collector.tune(changed(plan.agent, position.changes))
+        row |= requests.values
+        if requests.stop and position.evaluated_step != self.step:
+            row |= self._evaluate()
+
+    def _rows(self, report: Report, start: int, ended: float, closing: Row | None) -> list[Row]:
+        position, now = self.position, ended - self._origin
         rows = self._book.rows(report, start, (position.elapsed, now), closing)
         position.elapsed = now
+        return rows
+
+    def _write(self, report: Report, rows: list[Row]) -> None:
         if rows:
             self._outputs.write_rows(rows)
-            position.logged_step = rows[-1]["step"]
+            self.position.logged_step = rows[-1]["step"]
         for observer in self._observers if report.metrics else ():
             observer(self.step, report, rows)
 

@@ -1,6 +1,5 @@
 """The collector for Gymnasium environments: a Python loop around compiled `act` and `update`."""
 
-import logging
 from typing import Any
 
 import jax
@@ -25,8 +24,6 @@ from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import AgentState, PyTree, Transition
 
-log = logging.getLogger("vibe_rl")
-
 Leaves = list[jax.Array]
 Ending = tuple[int, dict[str, float]]
 
@@ -47,7 +44,9 @@ class HostCollector:
         self._steps = agent.rollout_steps
         self._batch = self._steps * pool.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
-        self._settings = jax.device_put((jax.tree.leaves(agent), self._key, np.float32(iterations)))
+        self._settings = jax.device_put((self._key, np.float32(iterations)))
+        self._agent_tree = jax.tree.structure(agent)
+        self.tune(agent)
         self._init = jax.jit(lambda agent, key: agent.init(key))
         shapes = self._init.eval_shape(agent, self._key)
         self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
@@ -61,12 +60,11 @@ class HostCollector:
         return RunState(self._init(self._agent, stream_key(self._seed, Stream.AGENT)), None)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
-        log.info(
-            "Gymnasium environments cannot be saved: they start new episodes, and the unfinished "
-            "ones count as truncated."
-        )
         self._restart(iteration)
         return RunState(self._agent.cut_episodes(state.agent), None)
+
+    def tune(self, agent: Agent) -> None:
+        self._floats = jax.device_put(np.array(jax.tree.leaves(agent), np.float32))
 
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         policy, learner = map(jax.tree.leaves, state.agent)
@@ -80,7 +78,7 @@ class HostCollector:
                 fault = index * self._batch + fault[0], fault[1]
                 break
             policy, learner, now, key, row = self._update(
-                policy, learner, rollout, now, *self._settings
+                policy, learner, rollout, now, self._floats, *self._settings
             )
             rows.append(row)
 
@@ -105,7 +103,7 @@ class HostCollector:
         skips, length = np.zeros(count, int), steps
         while len(rows) < length:
             obs, memory = self._for_device(self._obs), self._memory
-            result, kept, key = self._act(policy, memory, obs, key)
+            result, kept, key = self._act(policy, memory, obs, key, self._floats)
             action = np.asarray(result)
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 # No environment ever receives it. The caller finds the fault in this last row.
@@ -161,11 +159,14 @@ class HostCollector:
             jax.tree.unflatten(self._learner_tree, learner),
         )
 
-    def _act_flat(self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array) -> PyTree:
+    def _act_flat(
+        self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array, floats: jax.Array
+    ) -> PyTree:
+        agent = jax.tree.unflatten(self._agent_tree, list(floats))
         key, noise_key = jax.random.split(key)
-        noise = self._agent.noise(noise_key, (self._pool.num_envs,))
+        noise = agent.noise(noise_key, (self._pool.num_envs,))
         weights = jax.tree.unflatten(self._policy_tree, policy)
-        return *self._agent.act(weights, memory, obs, noise), key
+        return *agent.act(weights, memory, obs, noise), key
 
     def _update_flat(
         self,
@@ -173,12 +174,12 @@ class HostCollector:
         learner: Leaves,
         rollout: Transition,
         now: jax.Array,
-        hyperparameters: Leaves,
+        floats: jax.Array,
         key: jax.Array,
         iterations: jax.Array,
     ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, jax.Array]:
         """Also returns the next iteration's count and key, which saves two calls."""
-        agent = jax.tree.unflatten(jax.tree.structure(self._agent), hyperparameters)
+        agent = jax.tree.unflatten(self._agent_tree, list(floats))
         state, metrics = learned(
             agent,
             self._unflatten(policy, learner),

@@ -1,0 +1,109 @@
+"""One call of `learn`: the callback's events, and the logger's rows."""
+
+import statistics
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vibe_rl.runner.collector import Report
+from vibe_rl.sb3.session import Session
+
+if TYPE_CHECKING:
+    from vibe_rl.sb3.model import Model
+
+
+class _Stopped(Exception):
+    """A callback returned False. The rollout that was under way is dropped."""
+
+
+class Learning:
+    def __init__(
+        self, model: "Model", session: Session, callback: Any, log_interval: int | None
+    ) -> None:
+        self._model, self._session, self._callback = model, session, callback
+        self._interval = log_interval
+        self._first_step, self._began = model.num_timesteps, time.monotonic()
+        self._steps = self._rollouts = self._episodes = 0
+
+    def run(self, steps: int) -> None:
+        model, bridge, callback = self._model, self._session.bridge, self._callback
+        names = {"self": model, "total_timesteps": model._total_timesteps, "env": model.env}
+        callback.on_training_start(names, {})
+        bridge.around = self._step
+        try:
+            if steps > 0:
+                self._session.run(steps, self._record_update)
+        except _Stopped:
+            pass
+        finally:
+            bridge.around = bridge.take_step
+        callback.on_training_end()
+
+    def _step(self, actions: np.ndarray) -> Any:
+        model, callback = self._model, self._callback
+        if self._steps == 0:
+            callback.on_rollout_start()
+        result = new_obs, rewards, dones, infos = self._session.bridge.take_step(actions)
+        model.num_timesteps += model.n_envs
+        model._current_progress_remaining = max(
+            0.0, 1.0 - model.num_timesteps / model._total_timesteps
+        )
+        callback.update_locals(
+            {
+                "actions": actions,
+                "clipped_actions": actions,
+                "new_obs": new_obs,
+                "rewards": rewards,
+                "dones": dones,
+                "infos": infos,
+                "n_steps": self._steps,
+            }
+        )
+        going = callback.on_step()
+        if going is not None and not going:
+            raise _Stopped
+        for index in np.flatnonzero(dones).tolist() if dones.any() else ():
+            self._record_episode(infos[index])
+        self._steps += 1
+        if self._steps == self._session.plan.agent.rollout_steps:
+            self._steps, self._rollouts = 0, self._rollouts + 1
+            callback.on_rollout_end()
+            self._session.tune(model._current_settings())  # For the update that comes next.
+            if model.on_policy:
+                self._dump_at(self._rollouts, "time/iterations")
+        return result
+
+    def _record_episode(self, info: dict[str, Any]) -> None:
+        model = self._model
+        if "episode" in info:
+            model.ep_info_buffer.append(info["episode"])
+        if info.get("is_success") is not None:
+            model.ep_success_buffer.append(info["is_success"])
+        self._episodes += 1
+        if not model.on_policy:
+            self._dump_at(self._episodes, "time/episodes")
+
+    def _record_update(self, report: Report) -> None:
+        model, updates = self._model, int(report.metrics["updates"][0])
+        model._n_updates += updates
+        if updates:
+            model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
+            for ours, (theirs, factor) in model.metric_names.items():
+                model.logger.record(theirs, factor * float(report.metrics[ours][0]))
+
+    def _dump_at(self, count: int, name: str) -> None:
+        if not self._interval or count % self._interval:
+            return
+        model, elapsed = self._model, max(time.monotonic() - self._began, 1e-9)
+        record = model.logger.record
+        for key, label in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
+            if model.ep_info_buffer:
+                record(label, statistics.fmean(episode[key] for episode in model.ep_info_buffer))
+        if model.ep_success_buffer:
+            record("rollout/success_rate", statistics.fmean(model.ep_success_buffer))
+        record("time/fps", int((model.num_timesteps - self._first_step) / elapsed))
+        record(name, count, exclude="tensorboard")
+        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
+        model.logger.dump(step=model.num_timesteps)
