@@ -10,6 +10,7 @@ from hypothesis import settings
 os.environ.update(
     JAX_PLATFORMS=os.environ.get("JAX_PLATFORMS", "cpu"),
     MPLBACKEND="Agg",
+    ORT_DISABLE_TELEMETRY="1",
     SDL_AUDIODRIVER="dummy",
     SDL_VIDEODRIVER="dummy",
     WANDB_ERROR_REPORTING="false",

@@ -20,8 +20,8 @@ _HOMES = {
     "train": "training",
 }
 _SUBMODULES = (
-    *("algorithms", "checkpoint", "configs", "env", "errors", "metrics", "plotting"),
-    *("run_dir", "runner", "schedule", "seeding"),
+    *("algorithms", "checkpoint", "configs", "env", "errors", "export", "metrics", "plotting"),
+    *("run_dir", "runner", "sb3", "schedule", "seeding"),
 )
 
 register_with_gymnasium()

@@ -6,7 +6,9 @@ from vibe_rl.errors import UsageError
 
 _MODULES = {
     "gymnax": ("gymnax", "six"),
+    "onnx": ("onnx",),
     "tensorboard": ("tensorboardX",),
+    "torch": ("torch",),
     "video": ("imageio", "imageio_ffmpeg"),
     "wandb": ("wandb",),
 }

@@ -66,7 +66,10 @@ class TableIndex:
             if place in self.one_hot:
                 values = jnp.where(values.any(axis=1), values.argmax(axis=1) + 1, 0)[:, None]
             if jnp.issubdtype(values.dtype, jnp.floating) or np.any(width != 1):
-                cells = jnp.floor((values.astype(jnp.float32) - low[None]) / width[None])
+                # XLA turns a division into this product. Written out, an export rounds the same
+                # way, so a value on the edge between two cells falls in the same one.
+                per_unit = 1 / width.astype(np.float32)
+                cells = jnp.floor((values.astype(jnp.float32) - low[None]) * per_unit[None])
             else:
                 cells = values.astype(jnp.int32) - low[None].astype(np.int32)
             cells = jnp.clip(cells, 0, counts[None] - 1).astype(jnp.int32)

@@ -23,6 +23,7 @@ _COMMANDS = {
     "resume": ("resume", "Finish an interrupted run, or extend a finished one"),
     "eval": ("evaluate", "Score a run or a policy file, and film it"),
     "plot": ("plot", "Draw reward curves"),
+    "export": ("export", "Write a policy as an ONNX model or a PyTorch state dict"),
     "list": ("listing", "Show the presets, algorithms and environments"),
     "check": ("check", "Play an environment at random, and report its faults"),
 }

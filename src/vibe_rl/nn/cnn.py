@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.nn.matmul import matmul
+from vibe_rl.nn.matmul import for_cpu, matmul
 from vibe_rl.nn.mlp import MLP, orthogonal_mlp
 
 # (Kernel, stride) of the first layers for sides from `_LARGE` up, after Mnih et al. 2015.
@@ -22,7 +22,7 @@ class Conv(eqx.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         # Zeros fill the last stride, so that no row or column goes unseen.
         x = jnp.pad(x, [(0, 0), *((0, -side % self.stride) for side in x.shape[1:3]), (0, 0)])
-        convolve = by_patches if jax.default_backend() == "cpu" else native
+        convolve = by_patches if for_cpu() else native
         return convolve(x, self.weight, self.stride) + self.bias[None, None, None]
 
 

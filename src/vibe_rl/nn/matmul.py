@@ -1,14 +1,33 @@
 """The matrix product of a layer, in the forms that XLA runs fastest on a CPU."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 import jax
 
 # Below this many multiplications, calling the matrix library costs more than the work.
 _TINY = 1024
+_plain = contextvars.ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def plain_products() -> Iterator[None]:
+    """Trace layers as plain products and convolutions, which other runtimes recognise."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def for_cpu() -> bool:
+    return jax.default_backend() == "cpu" and not _plain.get()
 
 
 def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
     """`x @ weight`, for [B, inputs] and [inputs, outputs]."""
-    if jax.default_backend() != "cpu":
+    if not for_cpu():
         return x @ weight
     if len(x) * weight.size <= _TINY:
         return (x[:, :, None] * weight[None]).sum(axis=1)  # Fuses with its neighbours.

@@ -31,9 +31,12 @@ class RunningMoments(NamedTuple):
         var = self.var + share * (batch.var(axis=0) - self.var) + share * (1.0 - share) * shift**2
         return RunningMoments(self.mean + share * shift, var, samples)
 
+    @property
+    def scale(self) -> jax.Array:
+        return jax.lax.rsqrt(self.var + _EPSILON)
+
     def normalize(self, batch: jax.Array) -> jax.Array:
-        scale = jax.lax.rsqrt(self.var + _EPSILON)
-        return jnp.clip((batch - self.mean[None]) * scale[None], -CLIP, CLIP)
+        return jnp.clip((batch - self.mean[None]) * self.scale[None], -CLIP, CLIP)
 
 
 class RewardScaler(NamedTuple):

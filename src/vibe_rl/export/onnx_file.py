@@ -1,0 +1,96 @@
+"""Any policy as an ONNX model, from raw observations to actions in the environment's space."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from onnx import helper
+
+from vibe_rl.errors import UsageError
+from vibe_rl.export.graph import Graph, Tensor
+from vibe_rl.export.inputs import ACTION, NEXT_MEMORY, Inputs
+from vibe_rl.export.operators import UnsupportedError
+from vibe_rl.export.translate import translate
+from vibe_rl.export.trial import Batch, check_export
+from vibe_rl.nn.matmul import plain_products
+from vibe_rl.policy import Policy
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import device_dtype
+from vibe_rl.spaces.records import layout_to_json, space_to_json
+from vibe_rl.types import PyTree
+
+FORMAT_VERSION = 1
+# Both are fixed, or the newest onnx would write files that no released runtime reads.
+_OPSET, _IR_VERSION = 18, 8
+_ADVICE = "If the encoder or the algorithm is your own, write that part with simpler operations."
+
+
+def onnx_file(policy: Policy) -> bytes:
+    task, inputs = policy._agent.task, Inputs(policy._agent)
+    try:
+        graph = _graph(policy, inputs)
+    except UnsupportedError as error:
+        raise UsageError(f"The policy uses {error}, which cannot be exported. {_ADVICE}") from None
+    model = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="vibe-rl",
+    )
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "observation_space": layout_to_json(task.layout),
+        "action_space": space_to_json(task.action_space),
+        "observation_paths": inputs.paths,
+    }
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
+    data = model.SerializeToString()
+    onnx.checker.check_model(data, full_check=True)
+    check_export(policy, inputs, _runner(data), _ADVICE)
+    return data
+
+
+def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
+    agent, space = policy._agent, policy.action_space
+    given = [Tensor(x.name, x.space.shape, np.dtype(x.space.dtype)) for x in inputs.all]
+    graph = Graph(given)
+    pairs = zip(inputs.all, given, strict=True)
+    row = {x.name: graph.cast(tensor, device_dtype(x.space)) for x, tensor in pairs}
+
+    def act(weights: PyTree, row: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
+        return agent.act(weights, *inputs.for_agent(row), None)
+
+    with plain_products():
+        action, memory = translate(graph, act, jax.tree.map(np.asarray, policy._weights), row)
+    # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
+    with jax.enable_x64(space.dtype != np.float32):
+        action = translate(graph, ActionDecoder(space), action)
+    outputs = {ACTION: graph.reshape(action, space.shape)}
+    if inputs.memory:
+        outputs[NEXT_MEMORY] = graph.reshape(memory, inputs.memory.space.shape)
+    return graph.finish(outputs)
+
+
+def _runner(data: bytes) -> Callable[[Batch], Sequence[np.ndarray]]:
+    """By onnxruntime where it is installed, and otherwise by ONNX's own slow interpreter."""
+    session: Any
+    if importlib.util.find_spec("onnxruntime") is None:
+        from onnx.reference import ReferenceEvaluator
+
+        session = ReferenceEvaluator(data)
+    else:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # An export should contact nobody.
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        try:
+            session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its own errors have no other base class.
+            raise UsageError(f"onnxruntime cannot load the export: {error}. {_ADVICE}") from None
+    return lambda batch: session.run(None, batch)

@@ -1,0 +1,155 @@
+"""An MLP policy as a PyTorch state dict, whose layers load into a `torch.nn.Sequential`."""
+
+import io
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten
+
+from vibe_rl.algorithms.dqn import DQN
+from vibe_rl.algorithms.on_policy import OnPolicyAgent
+from vibe_rl.algorithms.sac import SAC
+from vibe_rl.errors import UsageError
+from vibe_rl.export.inputs import Inputs
+from vibe_rl.export.trial import Batch, check_export
+from vibe_rl.extras import require
+from vibe_rl.nn.dueling import Dueling
+from vibe_rl.nn.normalizers import CLIP
+from vibe_rl.policy import Policy
+from vibe_rl.policy.arguments import checked_batch
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.features import brightest, flat_size
+from vibe_rl.spaces.layout import unpacked
+from vibe_rl.spaces.masks import choices, never_empty
+
+State = dict[str, np.ndarray]
+
+FORMAT_VERSION = 1
+_MODULES = {"tanh": "Tanh", "relu": "ReLU", "silu": "SiLU"}
+_FUNCTIONS: dict[str, Any] = {
+    "Tanh": np.tanh,
+    "ReLU": lambda x: np.maximum(x, 0),
+    "SiLU": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+}
+_ADVICE = "Use the format onnx, which takes any policy."
+
+
+def torch_file(policy: Policy) -> bytes:
+    state = state_dict(policy)  # First, so that nobody installs torch only to be refused.
+    require("torch", "Export to PyTorch")
+    import torch
+
+    file = io.BytesIO()
+    torch.save({name: torch.from_numpy(np.array(x, order="C")) for name, x in state.items()}, file)
+    return file.getvalue()
+
+
+def state_dict(policy: Policy) -> State:
+    agent: Any = policy._agent
+    if obstacle := _obstacle(agent):
+        raise UsageError(f"The format torch is for MLPs, but this policy {obstacle}. {_ADVICE}")
+    weights = jax.tree.map(np.asarray, policy._weights)
+    state: State = {
+        "format_version": np.array(FORMAT_VERSION, np.int64),
+        "activation": np.frombuffer(_MODULES[agent.config.activation].encode(), np.uint8),
+        **_observation(agent, weights.normalizer),
+        **_action(agent),
+    }
+    for number, (weight, bias) in enumerate(_layers(agent, weights.network)):
+        # The odd places of the Sequential hold the activations.
+        state |= {f"layers.{2 * number}.weight": weight.T, f"layers.{2 * number}.bias": bias}
+    inputs = Inputs(agent)
+    check_export(policy, inputs, lambda batch: [_act(state, policy, inputs, batch)], _ADVICE)
+    return state
+
+
+def _obstacle(agent: Any) -> str | None:
+    if not isinstance(agent, OnPolicyAgent | DQN | SAC):
+        return "is a table, or of an algorithm of your own"
+    if agent.task.encoder is not None:
+        return "has an encoder of your own"
+    if any(agent.channels.is_image):
+        return "has a CNN"
+    return "has memory" if agent.memory_size else None
+
+
+def _layers(agent: Any, network: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    """One chain of (weight, bias) that ends in what the greedy action needs, and no more."""
+    if isinstance(agent, OnPolicyAgent):
+        chain = [network.backbone, network.actor]
+    elif isinstance(network, Dueling):  # The value stream adds the same to every action.
+        chain = [network.trunk, network.advantage]
+    else:
+        chain = [network]
+    *hidden, last = ((x.weight, x.bias) for mlp in chain if mlp is not None for x in mlp.layers)
+    if isinstance(agent, DQN):  # The mean of the quantiles is linear, so it joins the layer.
+        weight, bias = (x.reshape(*x.shape[:-1], -1, agent.atoms).mean(axis=-1) for x in last)
+    elif isinstance(agent, SAC):  # The other half is the deviation.
+        weight, bias = (np.split(x, 2, axis=-1)[0] for x in last)
+    else:
+        weight, bias = last
+    return [*hidden, (weight, bias)]
+
+
+def _observation(agent: Any, normalizer: Any) -> State:
+    """One shift, scale and limit for each entry, which also cover the division of bytes."""
+    spaces = [part.space for part in agent.task.layout.parts]
+    top = np.repeat([brightest(space) for space in spaces], [flat_size(space) for space in spaces])
+    mean, scale, limit = np.zeros_like(top), 1 / top, np.full_like(top, np.inf)
+    if normalizer is not None:
+        chosen = agent.channels.continuous
+        mean = np.where(chosen, normalizer.mean * top, mean)
+        scale = np.where(chosen, np.asarray(normalizer.scale) / top, scale)
+        limit = np.where(chosen, CLIP, limit)
+    found = {"obs_mean": mean, "obs_scale": scale, "obs_limit": limit}
+    return {name: x.astype(np.float32) for name, x in found.items()}
+
+
+def _action(agent: Any) -> State:
+    space = agent.task.action_space
+    if not isinstance(space, Box):
+        start = space.start if isinstance(space, Discrete | MultiDiscrete) else 0
+        return {
+            "action_counts": np.array(choices(space), np.int64),
+            "action_start": np.full(space.shape, start, np.int64),
+        }
+    decoder = ActionDecoder(space)
+    exact = np.float32 if space.dtype == np.float32 else np.float64
+    found = {
+        "action_scale": decoder._radius[0],
+        "action_offset": decoder._centre[0],
+        "action_low": space.low,
+        "action_high": space.high,
+    }
+    return {name: np.asarray(x, exact) for name, x in found.items()} | {
+        "action_tanh": np.array(isinstance(agent, SAC)),
+        "action_round": np.array(space.dtype.kind != "f"),
+    }
+
+
+def _act(state: State, policy: Policy, inputs: Inputs, batch: Batch) -> np.ndarray:
+    """The actions that the tensors give, when they are used as the manual says."""
+    columns = [[flatten(x.space, row) for row in batch[x.name]] for x in inputs.seen]
+    x = np.concatenate([np.array(column, np.float32) for column in columns], axis=1)
+    x = ((x - state["obs_mean"]) * state["obs_scale"]).clip(-state["obs_limit"], state["obs_limit"])
+    activate = _FUNCTIONS[state["activation"].tobytes().decode()]
+    for place in range(0, sum(name.startswith("layers.") for name in state), 2):
+        x = activate(x) if place else x
+        x = x @ state[f"layers.{place}.weight"].T + state[f"layers.{place}.bias"]
+
+    space = policy.action_space
+    if isinstance(space, Box):
+        x = (np.tanh(x) if state["action_tanh"] else x).reshape(-1, *space.shape)
+        x = x * state["action_scale"] + state["action_offset"]
+        x = x.round() if state["action_round"] else x
+        return x.clip(state["action_low"], state["action_high"]).astype(space.dtype)
+    if inputs.masks:
+        arguments = inputs.for_policy(batch)
+        packed, _ = checked_batch(
+            policy._agent.task, arguments["obs"], arguments.get("action_mask"), np
+        )
+        x = np.where(never_empty(unpacked(packed).mask, space, np), x, -np.inf)
+    entries = np.split(x, state["action_counts"].cumsum()[:-1], axis=1)
+    chosen = np.stack([entry.argmax(axis=1) for entry in entries], axis=1)
+    return (chosen.reshape(-1, *space.shape) + state["action_start"]).astype(space.dtype)
