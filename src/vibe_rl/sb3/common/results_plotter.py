@@ -1,0 +1,82 @@
+"""Reward curves from monitor files."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vibe_rl.errors import UsageError
+from vibe_rl.sb3.common.monitor import load_results, read_columns
+
+__all__ = [
+    "X_EPISODES",
+    "X_TIMESTEPS",
+    "X_WALLTIME",
+    "load_results",
+    "plot_curves",
+    "plot_results",
+    "ts2xy",
+    "window_func",
+]
+
+X_TIMESTEPS, X_EPISODES, X_WALLTIME = "timesteps", "episodes", "walltime_hrs"
+EPISODES_WINDOW = 100
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def ts2xy(data_frame: Any, x_axis: str) -> Curve:
+    """When each episode of `load_results` ended, and its return."""
+    returns, lengths, seconds = (np.asarray(data_frame[name]) for name in "rlt")
+    axes = {
+        X_TIMESTEPS: lengths.cumsum(),
+        X_EPISODES: np.arange(len(returns)),
+        X_WALLTIME: seconds / 3600,
+    }
+    if x_axis not in axes:
+        raise UsageError(f"x_axis must be one of {', '.join(axes)}, not {x_axis!r}.")
+    return axes[x_axis], returns
+
+
+def window_func(
+    var_1: np.ndarray, var_2: np.ndarray, window: int, func: Callable[..., Any]
+) -> Curve:
+    """`func` of each `window` values in a row of `var_2`, and `var_1` at the last of them."""
+    if len(var_2) < window:
+        return var_1[:0], var_2[:0]
+    windows = np.lib.stride_tricks.sliding_window_view(var_2, window)
+    return var_1[window - 1 :], func(windows, axis=-1)
+
+
+def plot_curves(
+    xy_list: Sequence[Curve], x_axis: str, title: str, figsize: tuple[float, float] = (8, 2)
+) -> None:
+    """Draw each episode and a moving mean on a pyplot figure, for the caller to show or save."""
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(title, figsize=figsize)
+    axes = figure.gca()
+    for x, y in xy_list:
+        axes.scatter(x, y, s=2)
+        axes.plot(*window_func(x, y, EPISODES_WINDOW, np.mean))
+    axes.set(title=title, xlabel=x_axis, ylabel="Episode return")
+    axes.set_xlim(left=0)
+    figure.tight_layout()
+
+
+def plot_results(
+    dirs: Sequence[str | os.PathLike[str]],
+    num_timesteps: float | None,
+    x_axis: str,
+    task_name: str,
+    figsize: tuple[float, float] = (8, 2),
+) -> None:
+    """`plot_curves` for each folder's episodes that ended within `num_timesteps`."""
+    curves = []
+    for folder in dirs:
+        columns = read_columns(folder)
+        x, y = ts2xy(columns, x_axis)
+        kept = columns["l"].cumsum() <= (np.inf if num_timesteps is None else num_timesteps)
+        curves.append((x[kept], y[kept]))
+    plot_curves(curves, x_axis, task_name, figsize)

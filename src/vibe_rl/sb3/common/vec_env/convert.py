@@ -1,0 +1,54 @@
+"""Whatever a script passes as `env`, as a VecEnv."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from vibe_rl.env.gymnasium_factory import GymnasiumFactory, find_factory
+from vibe_rl.errors import UsageError
+from vibe_rl.sb3.common.monitor import Monitor, has_monitor
+from vibe_rl.sb3.common.vec_env.base_vec_env import VecEnv, is_vec_env
+from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv
+from vibe_rl.sb3.common.vec_env.vec_normalize import foreign_normalizer
+from vibe_rl.sb3.common.wrappers import checked_env
+
+__all__ = ["as_vec_env"]
+
+
+def as_vec_env(env: Any, *, monitor: bool = True) -> VecEnv:
+    """Take a Gymnasium id, an environment or a VecEnv, which may be Stable-Baselines3's own.
+
+    A VecEnv is returned as it is. With `monitor`, a lone environment gets a `Monitor` if it has
+    none.
+    """
+    if is_vec_env(env):
+        if foreign_normalizer(env) is not None:
+            warnings.warn(
+                "This is Stable-Baselines3's own VecNormalize, whose statistics are not saved or "
+                "exported with the model. Import VecNormalize from vibe_rl.sb3 instead.",
+                stacklevel=1,  # One place, so that it shows once and not at each evaluation.
+            )
+        return env
+    lone = checked_env(factory_for(env, {})() if isinstance(env, str) else env)
+    if monitor and not has_monitor(lone):
+        lone = Monitor(lone)
+    return DummyVecEnv([lambda: lone])
+
+
+def factory_for(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.Env]:
+    """Builds an id in any process. Gymnasium's own ids come before our built-in ones."""
+    if env_id not in gymnasium.registry and f"vibe_rl/{env_id}" in gymnasium.registry:
+        env_id = f"vibe_rl/{env_id}"
+    return functools.partial(_build, find_factory(env_id, kwargs, jax_ids=()))
+
+
+def _build(factory: GymnasiumFactory) -> gymnasium.Env:
+    if "render_mode" not in factory.kwargs:
+        try:
+            return factory(render_mode="rgb_array")  # Scripts render without having asked to.
+        except (TypeError, UsageError):
+            pass  # It takes no such option. Any other fault shows again below.
+    return factory()

@@ -1,0 +1,199 @@
+"""Environments in a process each. Every worker serves a `DummyVecEnv` of one."""
+
+import multiprocessing
+import pickle
+import signal
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from vibe_rl.errors import UsageError
+from vibe_rl.sb3.common.vec_env.base_vec_env import (
+    VecEnv,
+    VecEnvIndices,
+    VecEnvObs,
+    VecEnvStepReturn,
+)
+from vibe_rl.sb3.common.vec_env.batches import joined
+from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv, checked_factories
+
+__all__ = ["SubprocVecEnv"]
+
+_SECONDS_TO_CLOSE = 10
+
+
+class SubprocVecEnv(VecEnv):
+    """The processes are spawned, so a script needs `if __name__ == "__main__":`."""
+
+    def __init__(
+        self, env_fns: Iterable[Callable[[], gymnasium.Env]], start_method: str | None = None
+    ) -> None:
+        if start_method not in (None, "spawn"):
+            warnings.warn(
+                f'start_method={start_method!r} is replaced by "spawn", '
+                "as a fork of JAX's threads deadlocks.",
+                stacklevel=2,
+            )
+        payloads = [cloudpickle.dumps(build) for build in checked_factories(env_fns)]
+        context = multiprocessing.get_context("spawn")
+        self.processes: list[Any] = []
+        self._pipes: list[Any] = []
+        self._owing: set[int] = set()  # Workers whose answer has not been read.
+        self.closed = False
+        try:
+            for index, payload in enumerate(payloads):
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(theirs, payload), daemon=True)
+                process.start()
+                theirs.close()
+                self.processes.append(process)
+                self._pipes.append(ours)
+                self._owing.add(index)
+            spaces = self._answers(range(len(payloads)), starting=True)[0]
+            super().__init__(len(payloads), *spaces)
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self) -> VecEnvObs:
+        for index in range(self.num_envs):
+            self._send(index, "restart", self._seeds[index], self._options[index])
+        self._reset_seeds()
+        self._reset_options()
+        batches, infos = zip(*self._answers(range(self.num_envs)), strict=True)
+        self.reset_infos = list(infos)
+        return joined(batches)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._check_count(actions, "actions")
+        for index in range(self.num_envs):
+            self._send(index, "advance", actions[index])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        answers = self._answers(range(self.num_envs))
+        batches, rewards, dones, infos, starts = zip(*answers, strict=True)
+        for index, start in enumerate(starts):
+            if start is not None:
+                self.reset_infos[index] = start
+        return joined(batches), joined(rewards), joined(dones), list(infos)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        for pipe in self._pipes:
+            pipe.close()  # A worker takes this as the order to close its environment.
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for process in self.processes:
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._ask(None, "has_attr", attr_name))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [value for (value,) in self._ask(indices, "get_attr", attr_name)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._ask(indices, "set_attr", attr_name, value)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        return [value for (value,) in self._ask(indices, "call", method_name, args, kwargs)]
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [value for (value,) in self._ask(indices, "env_is_wrapped", wrapper_class)]
+
+    def _ask(self, indices: VecEnvIndices, method: str, *args: Any) -> list[Any]:
+        chosen = [range(self.num_envs)[index] for index in self._get_indices(indices)]
+        distinct = list(dict.fromkeys(chosen))
+        for index in distinct:
+            self._send(index, method, *args)
+        answers = dict(zip(distinct, self._answers(distinct), strict=True))
+        return [answers[index] for index in chosen]
+
+    def _send(self, index: int, method: str, *args: Any) -> None:
+        if self.closed:
+            raise UsageError("This SubprocVecEnv is closed. Build a new one.")
+        message = cloudpickle.dumps((method, args))
+        with suppress(EOFError, OSError):  # A dead worker is reported when its answer is due.
+            if index in self._owing:  # An error or Ctrl-C left it unread, and it is stale now.
+                self._pipes[index].recv_bytes()
+            self._pipes[index].send_bytes(message)
+        self._owing.add(index)
+
+    def _answers(self, indices: Iterable[int], starting: bool = False) -> list[Any]:
+        answers = []
+        for index in indices:
+            if index not in self._owing:
+                raise UsageError("No step is under way. Call step_async just before step_wait.")
+            try:
+                message = self._pipes[index].recv_bytes()
+            except (EOFError, OSError):
+                hint = ' Does the script start it under `if __name__ == "__main__":`?' * starting
+                raise RuntimeError(f"The process of environment {index} has died.{hint}") from None
+            self._owing.remove(index)
+            answer, error = pickle.loads(message)
+            if error is not None:
+                raise error
+            answers.append(answer)
+        return answers
+
+
+class _Served(DummyVecEnv):
+    """Joins the calls that belong together, so that each costs one exchange."""
+
+    def restart(self, seed: int | None, options: dict[str, Any]) -> tuple[Any, ...]:
+        self._seeds, self._options = [seed], [options]
+        return self.reset(), self.reset_infos[0]
+
+    def advance(self, action: Any) -> tuple[Any, ...]:
+        self.actions = [action]  # type: ignore[assignment]
+        batch, rewards, dones, (info,) = self.step_wait()
+        return batch, rewards, dones, info, self.reset_infos[0] if dones[0] else None
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return self.env_method(name, *args, **kwargs)
+
+
+def _serve(pipe: Any, payload: bytes) -> None:
+    # Ctrl-C reaches every process. The script decides what it means, and may still evaluate.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    env = None
+    with suppress(EOFError, OSError):
+        while True:
+            try:
+                if env is None:
+                    env = _Served([pickle.loads(payload)])
+                    answer = env.observation_space, env.action_space
+                else:
+                    method, args = pickle.loads(payload)
+                    answer = getattr(env, method)(*args)
+                message = cloudpickle.dumps((answer, None))
+            except Exception as error:
+                message = _failure(error)
+            pipe.send_bytes(message)
+            payload = pipe.recv_bytes()
+    if env is not None:
+        env.close()
+
+
+def _failure(error: Exception) -> bytes:
+    """The exception with its traceback as a note, since pickling drops the traceback."""
+    trace = f"In the environment's process:\n{''.join(traceback.format_exception(error))}"
+    try:
+        error.add_note(trace)
+        message = cloudpickle.dumps((None, error))
+        pickle.loads(message)  # One with its own constructor may fail only here.
+    except Exception:
+        return pickle.dumps((None, RuntimeError(trace)))
+    return message
