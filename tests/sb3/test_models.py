@@ -151,10 +151,14 @@ def test_replay_models_bootstrap_at_time_limits_and_keep_their_buffer(kind):
     assert (data.next_obs[:48] == data.obs[:48] + 1).all()
     assert (data.truncated[:48].sum(), data.terminated.sum()) == (16, 0)
     model.save_replay_buffer("buffer")
-    loaded = kind.load("saved/m_24_steps", env=GymToy(toy), verbose=0)
+    loaded = kind.load("saved/m_24_steps", verbose=0)
     assert (loaded.num_timesteps, loaded.replay_buffer.size()) == (24, 0)
     loaded.load_replay_buffer("buffer")
     assert loaded.replay_buffer.size() == 48
+    loaded.set_env(GymToy(toy))
+    assert leaf_bytes(loaded._session.state.learner.replay.data) == leaf_bytes(data)
+    model.policy.save("policy")
+    assert leaf_bytes(sb3.MlpPolicy.load("policy")._weights) == weights(model)
     if kind is DQN:
         assert model.policy._weights.epsilon == pytest.approx(0.05)
 

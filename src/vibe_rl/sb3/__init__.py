@@ -16,7 +16,7 @@ _NAMES = {
         *("BaseCallback", "CallbackList", "CheckpointCallback", "EvalCallback", "EventCallback"),
         *("EveryNTimesteps", "ProgressBarCallback", "StopTrainingOnMaxEpisodes"),
         *("StopTrainingOnNoModelImprovement", "StopTrainingOnRewardThreshold"),
-        "TensorboardCallback",
+        *("LogEveryNTimesteps", "TensorboardCallback"),
     ),
     "common.env_util": ("make_vec_env",),
     "common.evaluation": ("evaluate_policy",),

@@ -23,7 +23,6 @@ class Learning:
     ) -> None:
         self._model, self._session, self._callback = model, session, callback
         self._interval = log_interval
-        self._first_step, self._began = model.num_timesteps, time.monotonic()
         self._steps = self._rollouts = self._episodes = 0
 
     def run(self, steps: int) -> None:
@@ -93,17 +92,20 @@ class Learning:
                 model.logger.record(theirs, factor * float(report.metrics[ours][0]))
 
     def _dump_at(self, count: int, name: str) -> None:
-        if not self._interval or count % self._interval:
-            return
-        model, elapsed = self._model, max(time.monotonic() - self._began, 1e-9)
-        record = model.logger.record
-        for key, label in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
-            if model.ep_info_buffer:
-                record(label, statistics.fmean(episode[key] for episode in model.ep_info_buffer))
-        if model.ep_success_buffer:
-            record("rollout/success_rate", statistics.fmean(model.ep_success_buffer))
-        record("time/fps", int((model.num_timesteps - self._first_step) / elapsed))
-        record(name, count, exclude="tensorboard")
-        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
-        record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
-        model.logger.dump(step=model.num_timesteps)
+        if self._interval and count % self._interval == 0:
+            self._model.logger.record(name, count, exclude="tensorboard")
+            self._model.dump_logs()
+
+
+def dump_logs(model: "Model") -> None:
+    first_step, began = model._start
+    record, elapsed = model.logger.record, max(time.monotonic() - began, 1e-9)
+    for key, label in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
+        if model.ep_info_buffer:
+            record(label, statistics.fmean(episode[key] for episode in model.ep_info_buffer))
+    if model.ep_success_buffer:
+        record("rollout/success_rate", statistics.fmean(model.ep_success_buffer))
+    record("time/fps", int((model.num_timesteps - first_step) / elapsed))
+    record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+    record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
+    model.logger.dump(step=model.num_timesteps)

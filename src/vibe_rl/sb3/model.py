@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import secrets
+import time
 from typing import Any, ClassVar, Self
 
 import jax
@@ -21,9 +22,9 @@ from vibe_rl.sb3 import archive
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback, as_callback
 from vibe_rl.sb3.common.logger import Logger, logger_for
 from vibe_rl.sb3.common.vec_env import as_vec_env, unwrap_vec_normalize
-from vibe_rl.sb3.learning import Learning
+from vibe_rl.sb3.learning import Learning, dump_logs
 from vibe_rl.sb3.policies import BasePolicy, policy_class
-from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.session import REPLAY, Session
 
 log = logging.getLogger("vibe_rl")
 
@@ -49,6 +50,7 @@ class Model:
     metric_names: ClassVar[dict[str, tuple[str, float]]]
 
     learning_rate: Any
+    gamma: float
     stats_window_size: int
     tensorboard_log: Any
     verbose: int
@@ -78,7 +80,7 @@ class Model:
         self.ep_info_buffer: Any = collections.deque(maxlen=self.stats_window_size)
         self.ep_success_buffer: Any = collections.deque(maxlen=self.stats_window_size)
         self.logger: Logger = logger_for(0, None, "", True)
-        self._own_logger = True
+        self._own_logger, self._start = True, (0, time.monotonic())
         self._seed = secrets.randbits(31) if self.seed is None else convert(self.seed, int, "seed")
         self._rng = np.random.default_rng(self._seed)
         self.env: Any = None
@@ -96,9 +98,7 @@ class Model:
         session = self._session
         if session and (self._policy is None or self._policy[0] != (session, session.version)):
             weights = jax.tree.map(np.array, session.state.policy)
-            spec = getattr(getattr(self.env, "envs", [None])[0], "spec", None)
-            plain = spec is not None and not hasattr(self.env, "venv")
-            origin = Origin(f"gymnasium:{spec.id}" if plain else "", step=self.num_timesteps)  # type: ignore[union-attr]
+            origin = Origin(step=self.num_timesteps)
             made = self.policy_class(session.plan.agent, weights, origin, self._rng)
             self._policy = (session, session.version), made
         if self._policy is None:
@@ -134,6 +134,9 @@ class Model:
 
     def set_logger(self, logger: Logger) -> None:
         self.logger, self._own_logger = logger, False
+
+    def dump_logs(self) -> None:
+        dump_logs(self)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Train on `env` from now on. It needs the same spaces, and may have another size."""
@@ -175,6 +178,7 @@ class Model:
         if session.iteration == 0:
             session.iteration = self.num_timesteps // session.plan.batch
         self._total_timesteps = self.num_timesteps + steps
+        self._start = self.num_timesteps, time.monotonic()
         if self._own_logger:
             name = tb_log_name or type(self).__name__
             self.logger = logger_for(self.verbose, self.tensorboard_log, name, reset_num_timesteps)
@@ -187,7 +191,6 @@ class Model:
         finally:
             if self._own_logger:
                 self.logger.close()
-                self.logger = logger_for(self.verbose, None, "", True)
         return self
 
     def save(self, path: FilePath, exclude: Any = None, include: Any = None) -> None:
@@ -204,7 +207,7 @@ class Model:
             "normalization": self._normalization,
             "num_timesteps": self.num_timesteps,
         }
-        learner = {name: x for name, x in arrays.items() if name.startswith("learner.")}
+        learner = {k: x for k, x in arrays.items() if not k.startswith(("policy.", REPLAY))}
         archive.write_model(archive.with_suffix(path, ".zip"), record, self.policy, learner)
 
     @classmethod
@@ -299,6 +302,17 @@ class Model:
             wanted["algo.normalize_reward"] = bool(wrapper and wrapper.norm_reward)
         elif wrapper and wrapper.norm_reward:
             log.warning("%s learns from raw rewards: norm_reward is not used.", type(self).__name__)
+        if wrapper and not wrapper.training:
+            log.warning(
+                "VecNormalize(training=False) has no effect: statistics move in learn alone."
+            )
+        if (
+            wrapper
+            and self.on_policy
+            and wrapper.norm_reward
+            and wrapper.gamma not in (0.99, self.gamma)
+        ):
+            log.warning("VecNormalize's gamma is not used: rewards are scaled with the model's.")
         if self._normalization is None:
             return wanted
         if wanted["algo.normalize_obs"] and not self._normalization["algo.normalize_obs"]:

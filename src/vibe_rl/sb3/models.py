@@ -3,8 +3,12 @@
 import logging
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from vibe_rl.nn.encoders import by_name
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.model import FilePath, Model
+from vibe_rl.sb3.session import REPLAY
 
 log = logging.getLogger("vibe_rl")
 
@@ -56,19 +60,21 @@ class _ReplayModel(Model):
 
     @property
     def replay_buffer(self) -> _ReplayView:
-        if self._session is None:
-            return _ReplayView(0)
-        replay = self._session.state.learner.replay
-        stored = replay.size if hasattr(replay, "size") else replay.is_step.sum()
-        return _ReplayView(int(stored) // self.n_envs)
+        found = self._stored if self._session is None else by_name(self._session.state)
+        count = found.get(f"{REPLAY}size", found.get(f"{REPLAY}is_step", 0))
+        return _ReplayView(int(np.sum(count)) // self.n_envs)
 
     def save_replay_buffer(self, path: FilePath) -> None:
         arrays = self._current_session().arrays(replay=True)
         archive.write_replay(archive.with_suffix(path, ".safetensors"), arrays)
 
     def load_replay_buffer(self, path: FilePath, truncate_last_traj: bool = True) -> None:
-        """The model needs its environments first, as many as filled the buffer."""
-        self._current_session().take(archive.read_replay(archive.existing(path, ".safetensors")))
+        """It takes the `buffer_size`, and the number of environments, that filled the buffer."""
+        arrays = archive.read_replay(archive.existing(path, ".safetensors"))
+        if self._session is None:
+            self._stored |= arrays
+        else:
+            self._current_session().take(arrays)
 
 
 class DQN(_ReplayModel):
