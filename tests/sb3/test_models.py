@@ -191,3 +191,11 @@ def test_mistakes_and_foreign_files_are_explained():
     ]:
         with pytest.raises(UsageError, match=message):
             attempt()
+
+
+def test_a_model_stored_by_an_earlier_version_predicts_and_goes_on():
+    stored = Path(__file__).parents[1] / "stored"
+    expected = json.loads((stored / "sb3_v1.json").read_text())
+    model = PPO.load(stored / "sb3_v1.zip", env=GymToy(Toy()))
+    assert model.predict(expected["obs"], deterministic=True)[0].tolist() == expected["actions"]
+    assert model.learn(16, reset_num_timesteps=False).num_timesteps == 48

@@ -170,6 +170,10 @@ class Model:
         """
         steps = convert(total_timesteps, int, "total_timesteps")
         session = self._current_session()
+        if not getattr(self.get_vec_normalize_env(), "training", True):
+            log.warning(
+                "VecNormalize's training=False is not honoured: learn moves the statistics."
+            )
         if reset_num_timesteps:
             self.num_timesteps = 0
             self.ep_info_buffer.clear()
@@ -302,10 +306,6 @@ class Model:
             wanted["algo.normalize_reward"] = bool(wrapper and wrapper.norm_reward)
         elif wrapper and wrapper.norm_reward:
             log.warning("%s learns from raw rewards: norm_reward is not used.", type(self).__name__)
-        if wrapper and not wrapper.training:
-            log.warning(
-                "VecNormalize(training=False) has no effect: statistics move in learn alone."
-            )
         if (
             wrapper
             and self.on_policy
