@@ -5,6 +5,7 @@ Every value reaches a config through `convert`, whether it comes from Python, a 
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import os
@@ -50,15 +51,31 @@ class Options:
         kinds = field_types(type(self))
         for field in dataclasses.fields(self):
             name = f"{self.section}.{field.name}"
-            value = convert(getattr(self, field.name), kinds[field.name], name)
-            for item in value if isinstance(value, tuple) else (value,):
-                if item is not None:
-                    _check_range(item, field, name)
+            value = _checked(getattr(self, field.name), kinds[field.name], field, name)
             object.__setattr__(self, field.name, value)
+
+
+def checked(config_class: type, field: str, value: Any, name: str) -> Any:
+    """`value` as the field would hold it, in type and in range. `name` is for the message."""
+    fields = {known.name: known for known in dataclasses.fields(config_class)}
+    return _checked(value, field_types(config_class)[field], fields[field], name)
+
+
+def _checked(value: Any, kind: Any, field: dataclasses.Field, name: str) -> Any:
+    value = convert(value, kind, name)
+    for item in value if isinstance(value, tuple) else (value,):
+        if item is not None:
+            _check_range(item, field, name)
+    return value
 
 
 def field_types(config_class: type) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
+    return dict(_field_types(config_class))
+
+
+@functools.cache  # Resolving annotations is slow, and every setting of every source needs them.
+def _field_types(config_class: type) -> dict[str, Any]:
     hints = typing.get_type_hints(config_class)
     return {field.name: hints[field.name] for field in dataclasses.fields(config_class)}
 
@@ -95,7 +112,7 @@ def convert(value: Any, kind: Any, name: str) -> Any:
     if origin is tuple:
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
             return ()
-        items = re.findall(r"[^\s,()\[\]]+", value) if isinstance(value, str) else value
+        items = re.findall(r"""[^\s,()\[\]"']+""", value) if isinstance(value, str) else value
         items = [items] if isinstance(items, numbers.Real) else items
         if not isinstance(items, list | tuple) or len(items) > MAX_TUPLE_LENGTH:
             like = "names, like a,b" if arguments[0] is str else "numbers, like 64,64"

@@ -20,8 +20,8 @@ __all__ = ["FORMAT_VERSION", "RunDir", "find_runs", "read_config"]
 
 FORMAT_VERSION = 1
 
-_MAX_CONFIG_BYTES = 4 << 20
-_MAX_CONFIG_DEPTH = 32
+MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_DEPTH = 32
 _RUN_NAME = re.compile(r"(?P<name>.+)_(?P<time>[0-9]{8}_[0-9]{6})(?:-(?P<count>[0-9]+))?")
 
 
@@ -106,12 +106,12 @@ class RunDir:
 
         JSON has no infinity or NaN, so those are written as "inf", "-inf" and "nan".
         """
-        fields = _to_json(config, "config", _MAX_CONFIG_DEPTH)
+        fields = _to_json(config, "config", MAX_CONFIG_DEPTH)
         if not isinstance(fields, dict):
             raise UsageError(f"A config is a dataclass or a dict, not {type(config).__name__}.")
         data = json.dumps(fields | {"format_version": FORMAT_VERSION}, indent=2).encode() + b"\n"
-        if len(data) > _MAX_CONFIG_BYTES:
-            raise UsageError(f"The config is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes.")
+        if len(data) > MAX_CONFIG_BYTES:
+            raise UsageError(f"The config is larger than the limit of {MAX_CONFIG_BYTES:,} bytes.")
         write_atomically(self.config_path, data)
         return self.config_path
 
@@ -213,20 +213,28 @@ def find_runs(
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a JSON object of up to 4 MiB and 32 levels. The result always has `format_version`."""
-    path = Path(path)
-    too_deep = f"values are nested more than {_MAX_CONFIG_DEPTH} levels deep"
+    return parse_config(config_bytes(Path(path), MAX_CONFIG_BYTES), Path(path))
+
+
+def config_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_CONFIG_BYTES + 1)
-        if len(data) > _MAX_CONFIG_BYTES:
-            raise ValueError(f"it is larger than {_MAX_CONFIG_BYTES:,} bytes")
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the config {path}: {error.strerror or error}.") from None
+    if len(data) > limit:
+        raise UsageError(f"Cannot read the config {path}: it is larger than {limit:,} bytes.")
+    return data
+
+
+def parse_config(data: bytes, path: Path) -> dict[str, Any]:
+    too_deep = f"values are nested more than {MAX_CONFIG_DEPTH} levels deep"
+    try:
         config = json.loads(data, object_pairs_hook=_unique)
         if not isinstance(config, dict):
             raise ValueError("it must hold one JSON object, in braces")
-        if _deeper_than(config, _MAX_CONFIG_DEPTH):
+        if _deeper_than(config, MAX_CONFIG_DEPTH):
             raise ValueError(too_deep)
-    except OSError as error:
-        problem = error.strerror or str(error)
     except json.JSONDecodeError as error:
         problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
     except UnicodeDecodeError:
@@ -276,7 +284,7 @@ def _to_json(value: Any, name: str, levels: int) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if levels == 0:
-        raise UsageError(f"{name} is nested more than {_MAX_CONFIG_DEPTH} levels deep.")
+        raise UsageError(f"{name} is nested more than {MAX_CONFIG_DEPTH} levels deep.")
     if isinstance(value, Mapping):
         return {str(k): _to_json(item, f"{name}.{k}", levels - 1) for k, item in value.items()}
     if isinstance(value, list | tuple):

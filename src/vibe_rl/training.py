@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vibe_rl import __version__
+from vibe_rl.configs.documents import SUFFIXES, read_document
+from vibe_rl.configs.layers import variables
 from vibe_rl.configs.overrides import override, resolve, run_name
 from vibe_rl.configs.presets import PRESETS
 from vibe_rl.configs.train_config import TrainConfig
@@ -18,6 +20,7 @@ from vibe_rl.files import exclusive
 from vibe_rl.metrics import read_metrics
 from vibe_rl.policy import Policy
 from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.callbacks import Callback, checked_callbacks
 from vibe_rl.runner.driver import drive
 from vibe_rl.runner.evaluator import EvalMetrics
 from vibe_rl.runner.outputs import Outputs
@@ -39,11 +42,12 @@ class TrainResult:
 
 
 def train(
-    config: TrainConfig | str | Mapping[str, Any],
+    config: TrainConfig | str | os.PathLike[str] | Mapping[str, Any],
     *,
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    callbacks: Callback | Sequence[Callback] = (),
     overrides: Mapping[str, Any] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
     progress_bar: bool = False,
@@ -51,31 +55,20 @@ def train(
     """Train an agent, and leave its config, log, checkpoints, policy and curve in a directory.
 
     Args:
-        config: A `TrainConfig`, a preset's name, or a dict shaped like a run's config.json.
+        config: A `TrainConfig`, a preset's name, a config file's path, or a dict shaped like a
+            run's config.json. `VIBE_RL_*` variables win over a preset or a file, and nothing else.
         env: Takes the place of the config's environment. An id, a JAX environment or an
             `(env, params)` pair, a Gymnasium environment or `VectorEnv`, or a factory of one.
         eval_env: The environment to evaluate on, in any of the same forms. A Gymnasium instance
             needs one for evaluations before the end.
         encoder: Turns one observation into a vector, in front of the algorithm's own layers. An
             Equinox module, or a class that is built as `encoder(observation_space, key=key)`.
+        callbacks: Functions to call with a `LogPoint` at each log point.
         overrides: Settings to change, nested or dotted, as in `{"algo.lr": 1e-3}`.
         run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
         progress_bar: Draw a bar if standard error is a terminal.
     """
-    if isinstance(config, TrainConfig):
-        is_preset = any(config == known for _, known in PRESETS.values())
-        name = run_name(config)
-        config = override(config, overrides or {}, scale=is_preset, run_dir=run_dir)
-    elif isinstance(config, str):
-        name, config = resolve(config, [overrides or {}], run_dir)
-    elif isinstance(config, Mapping):
-        name, config = resolve(
-            None, [config, overrides or {}], run_dir, encoder=encoder is not None
-        )
-    else:
-        raise UsageError(
-            f"config must be a TrainConfig, a preset's name or a dict, but is {config!r:.60}."
-        )
+    name, config = _configured(config, overrides or {}, env, run_dir, encoder=encoder is not None)
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_id=env), None
         name = run_name(config)
@@ -85,7 +78,38 @@ def train(
         config = dataclasses.replace(config, env_id="")
         name = run_name(config)
     objects = {"env": env, "eval_env": eval_env, "encoder": encoder}
+    objects["callbacks"] = checked_callbacks(callbacks)
     return run_training(name, config, run_dir, **objects, bar=progress_bar)
+
+
+def _configured(
+    config: Any,
+    overrides: Mapping[str, Any],
+    env: Any,
+    run_dir: str | os.PathLike[str] | None,
+    *,
+    encoder: bool,
+) -> tuple[str, TrainConfig]:
+    if isinstance(config, TrainConfig):
+        # Any other is the caller's last word, and may come from `cli`, with its flags in it.
+        is_preset = any(config == known for _, known in PRESETS.values())
+        layers = [variables(), overrides] if is_preset else [overrides]
+        return run_name(config), override(config, *layers, scale=is_preset, run_dir=run_dir)
+    preset = None
+    if isinstance(config, Mapping):
+        layers = [variables(), config, overrides]
+    elif not isinstance(config, str | os.PathLike):
+        raise UsageError(
+            f"config must be a TrainConfig, a preset's name, a path or a dict, not {config!r:.60}."
+        )
+    elif isinstance(config, str) and not ("/" in config or config.lower().endswith(SUFFIXES)):
+        preset, layers = config, [variables(), overrides]
+    else:
+        layers = [read_document(config), variables(), overrides]
+        # The environment chooses a Zoo file's section.
+        env_id = env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", None)
+        layers += [{"env_id": env_id}] if env_id else []
+    return resolve(preset, layers, run_dir, encoder=encoder)[:2]
 
 
 def run_training(
@@ -96,6 +120,7 @@ def run_training(
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    callbacks: Sequence[Callback] = (),
     bar: bool,
 ) -> TrainResult:
     runner = config.runner
@@ -129,7 +154,7 @@ def run_training(
             inside = place.is_relative_to(root)
             record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
         with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
-            outcome = drive(plan, Outputs(plan, run, checkpoints, record), [progress])
+            outcome = drive(plan, Outputs(plan, run, checkpoints, record), [progress], callbacks)
     policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation)
 

@@ -11,6 +11,7 @@ from typing import Any
 from vibe_rl.arguments import Parser
 from vibe_rl.configs.flags import add_encoder_flag, named_encoder, parse_env_kwargs
 from vibe_rl.env import make
+from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.run_dir import RunDir
@@ -52,7 +53,7 @@ def main(args: Sequence[str], prog: str) -> None:
     # What an environment prints must not mix with the result.
     with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
         made, params = make(env_id, **options | parse_env_kwargs(known.env_kwargs))
-        env = open_env(made, params, agent.task.obs_keys)
+        env = open_env(stack_frames(made, params, origin.frame_stack), params, agent.task.obs_keys)
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vibe_rl.arguments import Parser
 from vibe_rl.cli.train import train_and_report
 from vibe_rl.configs.flags import add_encoder_flag, split_settings
-from vibe_rl.configs.overrides import dotted, override, resolve
+from vibe_rl.configs.layers import dotted
+from vibe_rl.configs.overrides import override, resolve
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 
@@ -25,7 +26,8 @@ def main(args: Sequence[str], prog: str) -> None:
     if not run.config_path.is_file():
         raise UsageError(f"{run} is not a run directory: it has no config.json.")
     record = run.load_config()
-    name, config = resolve(None, [record], encoder=bool(known.encoder))
+    # Not VIBE_RL_* variables: the run has its own settings, whichever shell resumes it.
+    name, config, _ = resolve(None, [record], encoder=bool(known.encoder))
     if place := dotted(record).get("runner.checkpoint_dir"):
         settings = {"runner.checkpoint_dir": run / str(place)} | settings
     if not config.env_id:

@@ -10,18 +10,18 @@ import typing
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.overrides import dotted, field_kinds, resolve
+from vibe_rl.configs.documents import read_document
+from vibe_rl.configs.layers import Table, dotted, guess, variables
+from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
 from vibe_rl.configs.presets import all_presets
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types
-from vibe_rl.run_dir import read_config
 
 _SETTING = re.compile(r"--(algo|runner)\.(no[-_])?([^=]*)(?:=(.*))?", re.DOTALL)
-_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 class TrainRequest(NamedTuple):
@@ -47,7 +47,8 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     parser = Parser(
         prog=prog,
         usage="%(prog)s [PRESET] [options] [--algo.FIELD VALUE] [--runner.FIELD VALUE]",
-        description="Train an agent. Flags win over files, and files over the preset.",
+        description="Train an agent. Flags win over variables such as VIBE_RL_ALGO__LR, those "
+        "over files, and files over the preset.",
         add_help=False,
     )
     add = parser.add_argument
@@ -57,7 +58,9 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
         help="options for the environment")  # fmt: skip
     add("--config", action="append", default=[], metavar="FILE",
-        help="a JSON file, such as a run's config.json; may be repeated")  # fmt: skip
+        help="YAML, INI, JSON, a run's config.json or a Zoo file; may be repeated")  # fmt: skip
+    add("--print-config", action="store_true",
+        help="show every setting and where it comes from, and train nothing")  # fmt: skip
     add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
     add_encoder_flag(parser)
 
@@ -71,10 +74,16 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     if known.help and not (known.preset or known.config):
         presets = (f"  {name:<23}{summary}" for name, (summary, _) in all_presets().items())
         _show_help(parser, "presets:\n" + "\n".join(presets))
-    sources = [*map(read_config, known.config), settings]
-    name, config = resolve(known.preset, sources, known.run_dir, encoder=bool(known.encoder))
+    flags = Table("flag")
+    flags.update(settings)
+    sources = [*map(read_document, known.config), variables(), flags]
+    encoder = bool(known.encoder or known.print_config)  # Printing needs none.
+    name, config, _ = resolved = resolve(known.preset, sources, known.run_dir, encoder=encoder)
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
+    if known.print_config:
+        print(listing(resolved), end="", flush=True)  # One write, so that head cannot cut in.
+        raise SystemExit(0)
     return TrainRequest(name, config, known.run_dir, known.encoder)
 
 
@@ -128,7 +137,7 @@ def parse_env_kwargs(pairs: Sequence[str]) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not (name and equals):
             raise UsageError(f"--env-kwargs takes key=value, as in size=7, but got {pair!r}.")
-        options[name] = _guess(name, text)
+        options[name] = guess(text, f"--env-kwargs {name}")
     return options
 
 
@@ -139,6 +148,16 @@ def describe(config: Options) -> str:
         flag = f"  --{config.section}.{field.name} {shown_value(getattr(config, field.name))}"
         lines.append(f"{flag:<39} {shown_help(type(config), field)}")
     return "\n".join(lines)
+
+
+def listing(resolved: Resolved) -> str:
+    """Every setting, with its origin in a comment. It is YAML that `--config` reads back."""
+    values = {"algorithm": algorithm_of(resolved.config.algo).name, **flattened(resolved.config)}
+    lines = []
+    for key, value in values.items():
+        entry = f"{key}: {json.dumps(value, ensure_ascii=False)}"
+        lines.append(f"{entry:<43} # {resolved.origins[key]}\n")
+    return "".join(lines)
 
 
 def shown_value(value: Any) -> str:
@@ -169,20 +188,6 @@ def _joined(key: str, values: list[str]) -> str:
         if field_types(type(getattr(config, section))).get(field, bool) is not bool:
             raise UsageError(f"--{key} needs a value.")
     return "true"
-
-
-def _guess(name: str, text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    try:
-        if _NUMBER.fullmatch(text):
-            number = float(text)
-            if "." in text or not number.is_integer():
-                return number
-            return int(number) if "e" in text.lower() else int(text)
-        return json.loads(text) if text.startswith(("[", "{", '"')) else text
-    except (ValueError, RecursionError):
-        raise UsageError(f"--env-kwargs {name} is not a valid number or JSON: {text:.60}") from None
 
 
 def _show_help(parser: argparse.ArgumentParser, more: str) -> typing.NoReturn:

@@ -1,20 +1,27 @@
-"""Lays settings from files, flags and dicts over a config. Every source comes through here."""
+"""Lays settings from files, variables, flags and dicts over a config. All come through here."""
 
 import dataclasses
+import difflib
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.configs.general_presets import runner_for
+from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
 from vibe_rl.configs.presets import PRESETS, preset
+from vibe_rl.configs.sb3_names import RENAMED
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.zoo import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.encoders import HOW_TO_PASS
-from vibe_rl.options import convert, field_types, suggestion
+from vibe_rl.options import checked, convert, field_types
 from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.config import RunnerConfig
 
 RunPath = str | os.PathLike[str] | None
 
+_BUDGET = "runner.total_timesteps"
 # These follow the budget, in proportion, unless they are set too.
 _SCALED = (
     "runner.log_interval",
@@ -22,8 +29,12 @@ _SCALED = (
     "runner.checkpoint_interval",
     "algo.epsilon_decay_steps",
 )
-# Keys of a config file that describe the file, or choose what its settings are laid over.
-_HEADER = ("format_version", "library_version", "eval_env", "encoder", "preset", "algorithm")
+
+
+class Resolved(NamedTuple):
+    name: str  # For the run.
+    config: TrainConfig
+    origins: dict[str, str]  # Where the value of each dotted key comes from.
 
 
 def resolve(
@@ -32,94 +43,55 @@ def resolve(
     run_dir: RunPath = None,
     *,
     encoder: bool = False,
-) -> tuple[str, TrainConfig]:
-    """A name for the run, and the config from the preset `name` and `sources`. Later ones win.
+) -> Resolved:
+    """The config from the preset `name` and `sources`. Later ones win.
 
     `encoder` says whether the caller has one, which a source may call for but never supplies.
     """
-    settings: dict[str, Any] = {}
-    for source in sources:
-        layer = dotted(source)
-        if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
-            layer.pop("runner.checkpoint_dir", None)
-        settings |= layer
-    header = {key: settings.pop(key) for key in _HEADER if key in settings}
+    zoos = [source for source in sources if isinstance(source, Table) and is_zoo(source)]
+    if len(zoos) > 1:
+        raise UsageError(f"{zoos[0].source} and {zoos[1].source} are both Zoo files. Give one.")
+    zoo = zoos[0] if zoos else None
+    layers = [Table() if source is zoo else dotted(source) for source in sources]
+    header = _take_header(layers)
     if header.get("encoder") and not encoder:
         raise UsageError(f"The config is for the encoder {header['encoder']!r:.60}. {HOW_TO_PASS}")
-    name = name or header.get("preset")
-    if name is not None:
-        base = preset(name)
-    elif "algorithm" not in header:
-        raise UsageError(f"Name a preset, or an algorithm in the config. {suggestion('', PRESETS)}")
-    elif "library_version" in header:
-        # A run's own config.json: fields added since then keep their plain defaults.
-        base = TrainConfig(algo=algorithm_named(header["algorithm"]).config())
-    else:
-        base = preset(algorithm_named(header["algorithm"]).name)
-    algorithm = algorithm_of(base.algo).name
-    if algorithm_named(header.get("algorithm", algorithm)).name != algorithm:
-        raise UsageError(f"The config is for {header['algorithm']}, but {name} is {algorithm}.")
-    config = override(base, settings, run_dir=run_dir)
-    return (name if name and base.env_id == config.env_id != "" else run_name(config)), config
+    if zoo and name is None and not {"preset", "algorithm"} & header.keys():
+        header.put("algorithm", algorithm_in_name(zoo), zoo.source)
+    name, base, label = _start(name, header)
+    if zoo:
+        position = next(at for at, source in enumerate(sources) if source is zoo)
+        base, layers = _with_zoo(base, layers, zoo, position)
+    config, origins = _lay(base, layers, scale=True, run_dir=run_dir)
+
+    plain = flattened(TrainConfig(algo=type(base.algo)()))
+    for key, value in flattened(base).items():
+        changed = (key not in plain or value != plain[key]) and not (zoo and key in _SCALED)
+        origins.setdefault(key, label if changed else "default")
+    origins["algorithm"] = header.places.get("algorithm", label)
+    keeps_name = name and base.env_id == config.env_id != ""
+    return Resolved(name if name and keeps_name else run_name(config), config, origins)
 
 
 def override(
-    base: TrainConfig, settings: Mapping[str, Any], *, scale: bool = True, run_dir: RunPath = None
+    base: TrainConfig, *sources: Mapping[str, Any], scale: bool = True, run_dir: RunPath = None
 ) -> TrainConfig:
-    """`base` with `settings`, whose keys are nested or dotted and whose values may be text.
+    """`base` with `sources`, whose keys are nested or dotted and whose values may be text.
 
     When the run in `run_dir` is being resumed, the fields that follow the budget keep its values.
     """
-    settings = dotted(settings)
-    known = field_kinds(base)
-    for key in settings:
-        if key not in known and not key.startswith("env_kwargs."):
-            hint = suggestion(key, known, listing=False)
-            name = algorithm_of(base.algo).name
-            raise UsageError(f"{name} has no setting {key}. {hint or 'See train --help.'}")
-    resuming = convert(settings.get("runner.resume", base.runner.resume), bool, "runner.resume")
-    if scale and resuming and run_dir is not None and RunDir.at(run_dir).config_path.is_file():
-        earlier = dotted(RunDir.at(run_dir).load_config())
-        settings = {
-            key: earlier[key] for key in _SCALED if key in earlier and key in known
-        } | settings
-    if scale and "runner.total_timesteps" in settings:
-        budget = convert(settings["runner.total_timesteps"], int, "runner.total_timesteps")
-        for key in _SCALED:
-            section, field = key.split(".")
-            if old := getattr(getattr(base, section), field, 0):
-                settings.setdefault(key, max(1, old * budget // base.runner.total_timesteps))
-
-    def part(section: str) -> dict[str, Any]:
-        prefix = f"{section}."
-        return {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
-
-    runner = dataclasses.replace(base.runner, **part("runner"))
-    return TrainConfig(
-        settings.get("env_id", base.env_id),
-        dataclasses.replace(base.algo, **part("algo")),
-        runner,
-        base.env_kwargs | part("env_kwargs"),
-    )
+    return _lay(base, [dotted(source) for source in sources], scale=scale, run_dir=run_dir)[0]
 
 
-def dotted(source: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"algo": {"lr": 1}}` as `{"algo.lr": 1}`. Only an environment's options keep their case."""
-    if not isinstance(source, Mapping):
-        raise UsageError(f"Settings come in a dict, but these are {source!r:.60}.")
-    flat = {}
-    for key, value in source.items():
-        section, dot, field = str(key).partition(".")
-        section = _plain(section)
-        if dot or section not in ("algo", "runner", "env_kwargs"):
-            entries = {field: value}
-        elif isinstance(value, Mapping):
-            dot, entries = ".", dict(value)
-        else:
-            raise UsageError(f"{section} must hold settings by name, but is {value!r:.60}.")
-        for name, item in entries.items():
-            flat[section + dot + (str(name) if section == "env_kwargs" else _plain(name))] = item
-    return flat
+def flattened(config: TrainConfig) -> dict[str, Any]:
+    """Every setting of `config` under its dotted key."""
+    values = {"env_id": config.env_id}
+    values |= {f"env_kwargs.{name}": value for name, value in config.env_kwargs.items()}
+    for part in (config.algo, config.runner):
+        values |= {
+            f"{part.section}.{name}": getattr(part, name) for name in field_types(type(part))
+        }
+    return values
 
 
 def field_kinds(config: TrainConfig) -> dict[str, Any]:
@@ -140,5 +112,126 @@ def run_name(config: TrainConfig) -> str:
     return algorithm_of(config.algo).name + (f"_{env}" if env else "")
 
 
-def _plain(name: object) -> str:
-    return str(name).strip().lower().replace("-", "_")
+def _take_header(layers: Sequence[Table]) -> Table:
+    header = Table()
+    for layer in layers:
+        if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
+            layer.pop("runner.checkpoint_dir", None)
+        for key in HEADER:
+            if key in layer:
+                header.places.pop(key, None)
+                header.put(key, layer.pop(key), layer.places.get(key))
+    return header
+
+
+def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, str]:
+    """The preset's name if there is one, the config to lay settings over, and what to call it."""
+    wanted = None
+    if "algorithm" in header:
+        with placed(header.places.get("algorithm")):
+            wanted = algorithm_named(header["algorithm"])
+    if name is None and header.get("preset") is not None:
+        name = str(header["preset"]).lower()
+        with placed(header.places.get("preset")):
+            preset(name)
+    if name is not None:
+        base = preset(name)
+        if wanted not in (None, found := algorithm_of(base.algo)):
+            with placed(header.places.get("algorithm")):
+                raise UsageError(
+                    f"The config is for {header['algorithm']}, but {name} is {found.name}."
+                )
+        return name, base, f"preset {name}"
+    if wanted is None:
+        raise UsageError("Name a preset, or an algorithm in the config. vibe-rl list shows them.")
+    if "library_version" in header:
+        # A run's own config.json: fields added since then keep their plain defaults.
+        return None, TrainConfig(algo=wanted.config()), "default"
+    return None, preset(wanted.name), f"preset {wanted.name}"
+
+
+def _with_zoo(
+    base: TrainConfig, layers: list[Table], zoo: Table, position: int
+) -> tuple[TrainConfig, list[Table]]:
+    """A Zoo section is tuned against Stable-Baselines3's defaults, so they replace the preset's."""
+    env_id, budget = base.env_id, None
+    for at, layer in enumerate(layers):
+        if "env_id" in layer:
+            with placed(layer.places.get("env_id")):
+                env_id = convert(layer["env_id"], str, "env_id")
+        if _BUDGET in layer and at > position:
+            with placed(layer.places.get(_BUDGET)):
+                budget = checked(RunnerConfig, "total_timesteps", layer[_BUDGET], _BUDGET)
+    algorithm = algorithm_of(base.algo)
+    defaults, settings = zoo_layers(zoo, algorithm.name, env_id, budget)
+    runner = runner_for(RunnerConfig.total_timesteps)
+    base = dataclasses.replace(base, algo=algorithm.config(), runner=runner)
+    return base, [defaults, *layers[:position], settings, *layers[position + 1 :]]
+
+
+def _lay(
+    base: TrainConfig, layers: Sequence[Table], *, scale: bool, run_dir: RunPath
+) -> tuple[TrainConfig, dict[str, str]]:
+    """The config, and the origin of each value that does not come from `base`."""
+    known = field_kinds(base)
+    settings: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            with placed(layer.places.get(key)):
+                settings[key] = _typed(base, known, key, value)
+            origins[key] = layer.origin(key)
+
+    def unless_set(key: str, value: Any, origin: str) -> None:
+        if key in known and key not in settings:
+            settings[key], origins[key] = value, origin
+
+    resuming = settings.get("runner.resume", base.runner.resume)
+    if scale and resuming and run_dir is not None and RunDir.at(run_dir).config_path.is_file():
+        earlier = dotted(RunDir.at(run_dir).load_config())
+        for key in earlier.keys() & set(_SCALED):
+            unless_set(key, earlier[key], "the run being resumed")
+    if scale and settings.get(_BUDGET, base.runner.total_timesteps) != base.runner.total_timesteps:
+        for key in _SCALED:
+            section, field = key.split(".")
+            if old := getattr(getattr(base, section), field, 0):
+                new = max(1, old * settings[_BUDGET] // base.runner.total_timesteps)
+                unless_set(key, new, "scaled with the budget")
+
+    def part(section: str) -> dict[str, Any]:
+        prefix = f"{section}."
+        return {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+
+    config = TrainConfig(
+        settings.get("env_id", base.env_id),
+        dataclasses.replace(base.algo, **part("algo")),
+        dataclasses.replace(base.runner, **part("runner")),
+        base.env_kwargs | part("env_kwargs"),
+    )
+    return config, origins
+
+
+def _typed(base: TrainConfig, known: Mapping[str, Any], key: str, value: Any) -> Any:
+    """One value, checked while it is still known where it was written."""
+    section, dot, field = key.partition(".")
+    if section == "env_kwargs" and dot:
+        return TrainConfig(env_kwargs={field: value}).env_kwargs[field]
+    if key not in known:
+        nearest = _nearest(key, list(known))
+        hint = f"Did you mean {nearest}?" if nearest else "See train --help."
+        raise UsageError(f"{algorithm_of(base.algo).name} has no setting {key:.60}. {hint}")
+    if key == "env_id":
+        return convert(value, str, key)
+    return checked(type(getattr(base, section)), field, value, key)
+
+
+def _nearest(key: str, known: list[str]) -> str | None:
+    """The right name in another section comes first, and then Stable-Baselines3's name for it."""
+    field = key.rpartition(".")[2]
+    by_field = {name.rpartition(".")[2]: name for name in reversed(known)}
+    theirs = RENAMED | {"n_timesteps": _BUDGET, "n_envs": by_field["num_envs"], "env": "env_id"}
+    by_field |= {name: ours for name, ours in theirs.items() if ours in known}
+    if "." not in key:
+        by_field |= {name: name for name in (*SECTIONS, "preset", "algorithm") if name != key}
+    close = difflib.get_close_matches(field[:100], by_field, n=1, cutoff=0.7)
+    return by_field[close[0]] if close else None

@@ -32,6 +32,7 @@ class Origin:
     seed: int = 0
     eval_episodes: int = 10
     eval_max_steps: int | None = None
+    frame_stack: int = 1  # The policy's observation space is already the stacked one.
 
 
 @functools.lru_cache(maxsize=16)

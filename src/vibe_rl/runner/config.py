@@ -29,6 +29,9 @@ class RunnerConfig(Options):
     buffer_size: int = option(100_000, "Transitions in replay (dqn, qrdqn, sac)", at_least=1)
     warmup_steps: int = option(1_000, "Random steps first (dqn, qrdqn, sac)", at_least=0)
     num_envs: int = option(1, "Environments on each device", at_least=1)
+    frame_stack: int = option(
+        1, "Latest observations that the agent sees at once", at_least=1, at_most=1000
+    )
     subprocess_envs: bool = option(False, "Give each Gymnasium environment its own process")
     num_devices: int | None = option(
         None, "Devices to train on; only 1 is supported", at_least=1, at_most=1

@@ -11,6 +11,7 @@ from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.registry import algorithm_of, check_pairing
 from vibe_rl.checkpoint import list_steps
+from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.nn.encoders import Blueprint
@@ -65,7 +66,7 @@ class Plan:
     def origin(self, step: int) -> Origin:
         runner = self.runner
         evaluation = runner.seed, runner.eval_episodes, runner.eval_max_steps
-        return Origin(self.env_id, self.env_kwargs, step, *evaluation)
+        return Origin(self.env_id, self.env_kwargs, step, *evaluation, runner.frame_stack)
 
 
 @contextlib.contextmanager
@@ -97,7 +98,7 @@ def planned(
 
         def opened(env: Any) -> JaxEnv | HostEnv:
             env, params = env if isinstance(env, tuple) else (env, None)
-            source = open_env(env, params, algo.obs_keys)
+            source = open_env(stack_frames(env, params, runner.frame_stack), params, algo.obs_keys)
             if isinstance(source, HostEnv):
                 stack.callback(source.close)
             return source
@@ -108,6 +109,7 @@ def planned(
         agent = _agent(source, algo, runner, encoder)
         iterations = _iterations(agent, runner)
         check_memory(agent, saving=saving)
+        explain_reading(agent)  # After the refusals, which should stand alone.
         if isinstance(agent, OffPolicyAgent) and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
@@ -170,7 +172,6 @@ def _agent(
     )
     agent = algorithm.agent(algo, task)
     agent.check()
-    explain_reading(agent)
     return agent
 
 

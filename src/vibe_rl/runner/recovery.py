@@ -16,7 +16,7 @@ log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 # The other runner fields leave the path of training alone, or are the budget.
-_FIXED_RUNNER_FIELDS = ("seed", "buffer_size", "warmup_steps", "num_envs")
+_FIXED_RUNNER_FIELDS = ("seed", "buffer_size", "warmup_steps", "num_envs", "frame_stack")
 
 
 @dataclasses.dataclass
@@ -32,6 +32,7 @@ class Position:
     logged_step: int = -1  # The step of the log's last row.
     log_bytes: int | None = 0  # None if the run keeps no log.
     elapsed: float = 0.0
+    changes: dict[str, float] = dataclasses.field(default_factory=dict)  # By callbacks.
 
 
 class Snapshot(NamedTuple):
@@ -89,7 +90,7 @@ def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: objec
 
 
 def _identity(record: dict[str, Any]) -> dict[str, Any]:
-    runner = record.get("runner", {})
+    runner = {"frame_stack": 1, **record.get("runner", {})}  # Older runs lack it.
     fields = {
         **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
