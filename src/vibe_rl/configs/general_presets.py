@@ -81,7 +81,15 @@ GENERAL: dict[str, tuple[str, TrainConfig]] = {
     "qrdqn": (
         "QR-DQN for Discrete actions; give --env-id",
         TrainConfig(
-            algo=QRDQNConfig(**_DEEP_Q, n_quantiles=16), runner=runner_for(100_000, num_envs=4)
+            algo=QRDQNConfig(
+                **_DEEP_Q | {"n_step": 5},
+                hidden_sizes=(64, 64),
+                lr=2e-3,
+                dueling=True,
+                huber_delta=10.0,
+                n_quantiles=16,
+            ),
+            runner=runner_for(100_000, num_envs=4),
         ),
     ),
     "sac": (

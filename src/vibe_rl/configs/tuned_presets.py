@@ -27,7 +27,6 @@ _CARTPOLE_Q: dict[str, Any] = {
 }
 _NORMALISED: dict[str, Any] = {
     "n_steps": 256,
-    "n_minibatches": 16,
     "lr_schedule": "linear",
     "normalize_obs": True,
     "normalize_reward": True,
@@ -82,8 +81,8 @@ TUNED: dict[str, tuple[str, TrainConfig]] = {
         "QR-DQN on CartPole",
         TrainConfig(
             "CartPole-v1",
-            QRDQNConfig(**_CARTPOLE_Q, n_quantiles=10, epsilon_decay_steps=10_000),
-            runner_for(50_000),
+            QRDQNConfig(**_CARTPOLE_Q, n_quantiles=10, epsilon_decay_steps=16_000),
+            runner_for(100_000),
         ),
     ),
     "pendulum_ppo": (
@@ -117,7 +116,9 @@ TUNED: dict[str, tuple[str, TrainConfig]] = {
         "PPO swings two links above the bar",
         TrainConfig(
             "Acrobot-v1",
-            PPOConfig(**_NORMALISED, num_envs=16, lr=1e-3, gae_lambda=0.94, ent_coef=0.0),
+            PPOConfig(
+                **_NORMALISED, num_envs=16, n_minibatches=16, lr=1e-3, gae_lambda=0.94, ent_coef=0.0
+            ),
             runner_for(1_000_000),
         ),
     ),
@@ -185,7 +186,9 @@ TUNED: dict[str, tuple[str, TrainConfig]] = {
         "PPO lands on the moon; needs gymnasium[box2d]",
         TrainConfig(
             "LunarLander-v3",
-            PPOConfig(**_NORMALISED, num_envs=16, lr=1e-3, gamma=0.999, gae_lambda=0.98),
+            PPOConfig(
+                **_NORMALISED, num_envs=16, n_minibatches=16, lr=1e-3, gamma=0.999, gae_lambda=0.98
+            ),
             runner_for(600_000),
         ),
     ),
@@ -198,9 +201,9 @@ TUNED: dict[str, tuple[str, TrainConfig]] = {
                 num_envs=8,
                 n_epochs=10,
                 lr=3e-4,
-                gamma=0.995,
+                n_minibatches=32,
                 ent_coef=0.0,
-                log_std_init=-0.7,
+                log_std_init=-0.25,
             ),
             runner_for(1_000_000, eval_episodes=5),
         ),
