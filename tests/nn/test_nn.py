@@ -9,7 +9,7 @@ import pytest
 from vibe_rl.nn.distributions import Categorical, Gaussian, squash
 from vibe_rl.nn.matmul import matmul
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
-from vibe_rl.nn.optimizer import adam_init, adam_step
+from vibe_rl.nn.optimizer import adam, adam_init, optimizer_step
 from vibe_rl.nn.scans import in_rounds, running_sums
 
 RNG = np.random.default_rng(0)
@@ -62,7 +62,7 @@ def test_adam_matches_optax_whether_flat_or_not(size):
     state, their_state = adam_init(ours), reference.init(theirs)
     for scale in (1.0, 1e-4, 3.0):
         grads = optax.tree.scale(scale, draw())
-        ours, state = adam_step(ours, grads, state, lr=0.1, max_grad_norm=0.5, eps=1e-3)
+        ours, state = optimizer_step(adam(1e-3), ours, grads, state, lr=0.1, max_grad_norm=0.5)
         updates, their_state = reference.update(grads, their_state)
         theirs = optax.apply_updates(theirs, updates)
     for name in ours:
