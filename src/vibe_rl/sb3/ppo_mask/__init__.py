@@ -3,4 +3,4 @@
 from vibe_rl.sb3.models import MaskablePPO
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
-__all__ = ["MaskablePPO", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
+__all__ = ["CnnPolicy", "MaskablePPO", "MlpPolicy", "MultiInputPolicy"]
