@@ -29,7 +29,6 @@ def runner_for(budget: int, **fields: Any) -> RunnerConfig:
 
 _DEEP_Q: dict[str, Any] = {
     "lr_schedule": "linear",
-    "n_step": 3,
     "batch_size": 128,
     "train_freq": 4,
     "gradient_steps": 2,
@@ -76,13 +75,14 @@ GENERAL: dict[str, tuple[str, TrainConfig]] = {
     ),
     "dqn": (
         "DQN for Discrete actions; give --env-id",
-        TrainConfig(algo=DQNConfig(**_DEEP_Q), runner=runner_for(100_000, num_envs=4)),
+        TrainConfig(algo=DQNConfig(**_DEEP_Q, n_step=3), runner=runner_for(100_000, num_envs=4)),
     ),
     "qrdqn": (
         "QR-DQN for Discrete actions; give --env-id",
         TrainConfig(
             algo=QRDQNConfig(
-                **_DEEP_Q | {"n_step": 5},
+                **_DEEP_Q,
+                n_step=5,
                 hidden_sizes=(64, 64),
                 lr=2e-3,
                 dueling=True,
