@@ -83,7 +83,13 @@ def test_a_script_on_dict_observations_learns_logs_saves_and_continues():
 
 
 def test_schedules_and_callbacks_set_rates_without_a_recompile(caplog):
-    model = PPO("MlpPolicy", GymToy(Toy()), learning_rate=lambda left: left / 100, **SMALL)
+    model = PPO(
+        "MlpPolicy",
+        GymToy(Toy()),
+        learning_rate=lambda left: left / 100,
+        clip_range=lambda left: left,
+        **SMALL,
+    )
     rates = Recorder(
         lambda self: rates.events.append(self.logger.name_to_value.get("train/learning_rate"))
     )

@@ -50,7 +50,7 @@ class LocalPool:
         return batch
 
     def step(self, actions: np.ndarray) -> PoolStep:
-        count, write = self.num_envs, self.reader.write
+        count, write, plain = self.num_envs, self.reader.write, self.reader.plain
         obs = next_obs = self.reader.blank(count)
         reward = np.empty(count)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
@@ -66,7 +66,10 @@ class LocalPool:
                 )
             seen, gain, stopped, cut, info = result
             # Copies the observation before any reset, as an environment may reuse its array.
-            write(next_obs, index, seen, info, env, stopped)
+            if plain and not info:  # The common case, where even a call shows in the rate.
+                next_obs[index] = seen
+            else:
+                write(next_obs, index, seen, info, env, stopped)
             reward[index] = gain.item() if type(gain) is np.ndarray else gain
             if stopped or cut:
                 terminated[index], truncated[index] = bool(stopped), bool(cut)

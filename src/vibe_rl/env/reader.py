@@ -18,10 +18,12 @@ class Reader:
     def __init__(self, layout: Layout, action_space: Any, source: MaskSource | None) -> None:
         self.layout, self.action_space, self.source = layout, action_space, source
         self._size = sum(choices(action_space))
-        self._plain = source is None and not layout.parts[0].path
+        self.plain = source is None and not layout.parts[0].path  # One array, and no mask.
 
     def blank(self, count: int) -> Any:
         """A batch to fill, in the spaces' own dtypes. Its masks allow everything."""
+        if self.plain:
+            return np.empty((count, *self.layout.space.shape), self.layout.space.dtype)
         spaces = (part.space for part in self.layout.parts)
         parts = [np.empty((count, *space.shape), space.dtype) for space in spaces]
         return packed(parts, np.ones((count, self._size), bool) if self.source else None)
@@ -30,7 +32,7 @@ class Reader:
         self, batch: Any, index: int, obs: Any, info: Any, env: Any, terminal: bool = False
     ) -> None:
         """Fill one row. A terminal state has no actions, so its mask is never asked for."""
-        if self._plain:
+        if self.plain:
             batch[index] = obs
         else:
             for column, value in zip(unpacked(batch).parts, self.layout.pick(obs), strict=True):

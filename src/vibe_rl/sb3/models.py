@@ -36,6 +36,11 @@ class PPO(Model):
         "total_loss": ("train/loss", 1.0),
     }
 
+    def _current_settings(self) -> dict[str, float]:
+        # A schedule ends at 0, and a clip range must be above it.
+        settings = super()._current_settings().items()
+        return {name: (x or 1e-30) if name.startswith("clip") else x for name, x in settings}
+
 
 class MaskablePPO(PPO):
     """PPO itself, as every model obeys masks."""

@@ -57,6 +57,7 @@ class ActionDecoder:
 
     def __init__(self, space: Any) -> None:
         self._space = space
+        self._first = int(space.start) if isinstance(space, Discrete) else 0
         if not isinstance(space, Box):
             self._start = np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
             return
@@ -75,6 +76,8 @@ class ActionDecoder:
             import jax
 
             dtype = jax.dtypes.canonicalize_dtype(dtype)
+        if isinstance(space, Discrete):
+            return (actions + self._first if self._first else actions).astype(dtype).reshape(-1)
         actions = actions.reshape(-1, *space.shape)
         if not isinstance(space, Box):
             return (actions + self._start).astype(dtype)
