@@ -7,8 +7,10 @@ from vibe_rl.errors import UsageError
 _MODULES = {
     "gymnax": ("gymnax", "six"),
     "onnx": ("onnx",),
+    "ray": ("ray",),
     "tensorboard": ("tensorboardX",),
     "torch": ("torch",),
+    "tune": ("optuna",),
     "video": ("imageio", "imageio_ffmpeg"),
     "wandb": ("wandb",),
 }

@@ -8,8 +8,14 @@ _REWARD_THRESHOLDS = {
     "GridWorld-v0": None,
     "MountainCar-v0": -110.0,
     "MountainCarContinuous-v0": 90.0,
+    "Optical-COST239-v0": None,
+    "Optical-COST266-v0": None,
+    "Optical-NSFNET-v0": None,
     "Pendulum-v1": None,
     "PixelGridWorld-v0": None,
+    "Platformer-Endless-v0": None,
+    "Platformer-Hillside-v0": None,
+    "Platformer-Pipeworks-v0": None,
 }
 
 

@@ -23,6 +23,9 @@ _COMMANDS = {
     "resume": ("resume", "Finish an interrupted run, or extend a finished one"),
     "eval": ("evaluate", "Score a run or a policy file, and film it"),
     "plot": ("plot", "Draw reward curves"),
+    "compare": ("compare", "Compare groups of runs, with confidence intervals"),
+    "tune": ("tune", "Search for hyperparameters"),
+    "blocking": ("blocking", "Measure an optical network's blocking against its load"),
     "export": ("export", "Write a policy as an ONNX model or a PyTorch state dict"),
     "list": ("listing", "Show the presets, algorithms and environments"),
     "check": ("check", "Play an environment at random, and report its faults"),
@@ -92,7 +95,7 @@ def _reader_left() -> bool:
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:<8}{summary}" for name, (_, summary) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
     return (
         "usage: vibe-rl COMMAND [options]\n\n"
         f"{vibe_rl.__doc__}\n\ncommands:\n{commands}\n\n"

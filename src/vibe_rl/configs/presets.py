@@ -2,12 +2,14 @@
 
 from vibe_rl.algorithms.registry import ALGORITHMS
 from vibe_rl.configs.general_presets import GENERAL, runner_for
+from vibe_rl.configs.optical_presets import OPTICAL
+from vibe_rl.configs.platformer_presets import PLATFORMER
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.configs.tuned_presets import TUNED
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 
-PRESETS = TUNED | GENERAL
+PRESETS = TUNED | OPTICAL | PLATFORMER | GENERAL
 
 
 def all_presets() -> dict[str, tuple[str, TrainConfig]]:

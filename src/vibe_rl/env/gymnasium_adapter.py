@@ -13,7 +13,7 @@ from vibe_rl.errors import UsageError
 __all__ = ["GymnasiumAdapter"]
 
 
-class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
+class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     """The built-in environment `env_id`, with the `options` that `vibe_rl.env.make` takes."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
@@ -32,23 +32,24 @@ class GymnasiumAdapter(gymnasium.Env[np.ndarray, Any]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         episode_seed = self.np_random.integers(2**32, dtype=np.uint32)
         self._key, obs, self._state = _reset(self._env, self._params, episode_seed)
-        return np.array(obs), {}
+        return jax.tree.map(np.array, obs), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._require_reset("step")
         # JAX would clamp an index that is out of range, and so hide the mistake.
         discrete = isinstance(self.action_space, gymnasium.spaces.Discrete)
         if discrete and not self.action_space.contains(np.asarray(action)):
             raise UsageError(f"The action {action!r} is not in {self.action_space}.")
         action = np.asarray(action, self.action_space.dtype)
-        self._key, (obs, self._state, reward, terminated, truncated, _) = _step(
+        self._key, (obs, self._state, reward, terminated, truncated, info) = _step(
             self._env, self._params, self._key, self._state, action
         )
-        return np.array(obs), float(reward), bool(terminated), bool(truncated), {}
+        info = {name: np.array(value)[()] for name, value in info.items()}
+        return jax.tree.map(np.array, obs), float(reward), bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
         if self.render_mode is None:

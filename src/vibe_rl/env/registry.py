@@ -24,8 +24,14 @@ _BUILT_IN = {
     "GridWorld-v0": ("gridworld", "GridWorld"),
     "MountainCar-v0": ("mountain_car", "MountainCar"),
     "MountainCarContinuous-v0": ("mountain_car", "MountainCarContinuous"),
+    "Optical-COST239-v0": ("optical", "Cost239"),
+    "Optical-COST266-v0": ("optical", "Cost266"),
+    "Optical-NSFNET-v0": ("optical", "Nsfnet"),
     "Pendulum-v1": ("pendulum", "Pendulum"),
     "PixelGridWorld-v0": ("pixel_gridworld", "PixelGridWorld"),
+    "Platformer-Endless-v0": ("platformer", "Endless"),
+    "Platformer-Hillside-v0": ("platformer", "Hillside"),
+    "Platformer-Pipeworks-v0": ("platformer", "Pipeworks"),
 }
 
 

@@ -1,0 +1,5 @@
+"""Presets for the optical networks."""
+
+from vibe_rl.configs.train_config import TrainConfig
+
+OPTICAL: dict[str, tuple[str, TrainConfig]] = {}
