@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from vibe_rl.metrics import read_metrics
 from vibe_rl.policy import Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback, checked_callbacks
-from vibe_rl.runner.driver import drive
+from vibe_rl.runner.driver import Observer, drive
 from vibe_rl.runner.evaluator import EvalMetrics
 from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import planned
@@ -34,6 +35,13 @@ class TrainResult:
     run_dir: RunDir
     steps: int  # The environment steps really taken: the whole batches that fit the budget.
     evaluation: EvalMetrics  # Of `policy`.
+    # The means of the numbers in the last `info` of that evaluation's episodes.
+    eval_info: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share of that evaluation's episodes that succeeded, if the environment tells."""
+        return self.eval_info.get("success_rate")
 
     @functools.cached_property
     def metrics(self) -> list[dict[str, Any]]:
@@ -121,8 +129,15 @@ def run_training(
     eval_env: Any = None,
     encoder: Any = None,
     callbacks: Sequence[Callback] = (),
+    observers: Sequence[Observer] = (),
+    stop: threading.Event | None = None,
+    quiet: bool = False,
     bar: bool,
 ) -> TrainResult:
+    """Train in any thread. Once `stop` is set, an unfinished run saves and raises `Interrupted`.
+
+    `observers` are told of every chunk. `quiet` leaves it to them to show progress.
+    """
     runner = config.runner
     if env is None and not config.env_id:
         raise UsageError("Name an environment: --env-id CartPole-v1, or env=... in Python.")
@@ -153,10 +168,14 @@ def run_training(
             place, root = checkpoints.resolve(), run.root.resolve()
             inside = place.is_relative_to(root)
             record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
-        with progress_display(plan.iterations * plan.batch, bar=bar) as progress:
-            outcome = drive(plan, Outputs(plan, run, checkpoints, record), [progress], callbacks)
+        with contextlib.ExitStack() as stack:
+            if not quiet:
+                display = progress_display(plan.iterations * plan.batch, run.root.name, bar=bar)
+                observers = [stack.enter_context(display), *observers]
+            outputs = Outputs(plan, run, checkpoints, record)
+            outcome = drive(plan, outputs, observers, callbacks, stop)
     policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
-    return TrainResult(policy, run, outcome.steps, outcome.evaluation)
+    return TrainResult(policy, run, outcome.steps, outcome.evaluation, outcome.evaluation_info)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import secrets
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from vibe_rl.checkpoint import layout, leaves, manifest
 from vibe_rl.errors import StorageError, UsageError
 
 _ARRAY_FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
+# Orbax numbers its operations in a global, so those of two threads must not overlap.
+_ORBAX = threading.Lock()
 
 
 @dataclass
@@ -93,7 +96,7 @@ def read(checkpoint: Path, like: Any) -> Any:
     leaves.check(index, like, checkpoint)
     stored = {}
     if content["files"]:
-        with _checkpointer() as checkpointer:
+        with _ORBAX, _checkpointer() as checkpointer:
             stored = checkpointer.restore((checkpoint / content["arrays"]).absolute())
     arrays = {
         name: np.asarray(stored[entry["array"]]) if "array" in entry else _empty(entry)
@@ -126,7 +129,7 @@ def _save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     # Orbax logs a failure as well as raising it, and the exception below says it more briefly.
     logging.getLogger("absl").addFilter(unrelated)
     try:
-        with _checkpointer() as checkpointer:
+        with _ORBAX, _checkpointer() as checkpointer:
             checkpointer.save(folder.absolute(), arrays)
         # Orbax notes the absolute path here, which a shared checkpoint should not give away.
         for marker in folder.glob("commit_success.txt"):

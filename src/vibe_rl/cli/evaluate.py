@@ -61,7 +61,7 @@ def main(args: Sequence[str], prog: str) -> None:
         score = Evaluator(env, agent, episodes=episodes, max_steps=max_steps, seed=seed)(weights)
         if not math.isfinite(score.mean_return):
             raise NonFiniteError(f"A reward from {env_id} was a NaN or an infinity.")
-        result = {**score._asdict(), "episodes": episodes}
+        result = {**score.metrics._asdict(), "episodes": episodes, **score.info}
         if camera is not None:
             result["video"] = str(_video_path(path, origin.step))
             camera.record(weights, Path(result["video"]))
@@ -71,6 +71,8 @@ def main(args: Sequence[str], prog: str) -> None:
         return
     print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
     print(f"length: {score.mean_length:.1f}")
+    for name, value in score.info.items():
+        print(f"{name}: {value:.6g}")
     if camera is not None:
         print(f"video:  {result['video']}")
 

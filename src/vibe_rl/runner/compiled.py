@@ -1,5 +1,6 @@
 """The collector for JAX environments: many iterations in one compiled loop."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from vibe_rl.runner.collector import (
     learned,
 )
 from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.programs import Program, agent_identity
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.features import image_axes
@@ -62,21 +64,13 @@ class CompiledCollector:
         self._settings = jax.device_put(
             (agent, stream_key(seed, Stream.TRAIN), np.float32(iterations))
         )
-        self._chunk = jax.jit(
-            self._run_chunk, donate_argnums=0, compiler_options=_compiler_options(agent)
-        )
+        key, options = (env.identity, agent_identity(agent)), _compiler_options(agent)
+        self._create = Program(self._first_state, *key)
+        self._chunk = Program(self._run_chunk, *key, donate_argnums=0, compiler_options=options)
 
     def initial_state(self) -> RunState:
-        @jax.jit
-        def create(agent: Agent, agent_key: jax.Array, reset_key: jax.Array) -> RunState:
-            obs, state = jax.vmap(self._env.reset)(jax.random.split(reset_key, self._num_envs))
-            zeros = jnp.zeros(self._num_envs, jnp.int32)
-            memory = agent.blank_memory(self._num_envs)
-            envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
-            return RunState(agent.init(agent_key), envs)
-
         keys = (stream_key(self._seed, stream) for stream in (Stream.AGENT, Stream.RESET))
-        return create(self._agent, *keys)
+        return self._create(self._agent, *keys)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         return state
@@ -131,6 +125,13 @@ class CompiledCollector:
         )
         envs = EnvBatch(obs, state, open_return, open_length, memory)
         return envs, rollout, Endings(returns, lengths * done, info)
+
+    def _first_state(self, agent: Agent, agent_key: jax.Array, reset_key: jax.Array) -> RunState:
+        obs, state = jax.vmap(self._env.reset)(jax.random.split(reset_key, self._num_envs))
+        zeros = jnp.zeros(self._num_envs, jnp.int32)
+        memory = agent.blank_memory(self._num_envs)
+        envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
+        return RunState(agent.init(agent_key), envs)
 
     def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
         def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
@@ -193,8 +194,13 @@ def _compiler_options(agent: Agent) -> dict[str, str] | None:
         options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     else:
         return None
+    return options if _is_known(*options.items()) else None
+
+
+@functools.cache
+def _is_known(*options: tuple[str, str]) -> bool:
     try:
-        jax.jit(lambda: None, compiler_options=options).lower().compile()
+        jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
     except jax.errors.JaxRuntimeError:  # XLA's options are not a stable interface.
-        return None
-    return options
+        return False
+    return True

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,8 +11,7 @@ import jax
 import numpy as np
 
 from vibe_rl.checkpoint import list_steps
-from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
-from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.errors import NonFiniteError, StorageError
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
 from vibe_rl.runner.collector import Fault, Report, RunState
@@ -41,30 +41,35 @@ class Outcome(NamedTuple):
     state: RunState
     steps: int
     evaluation: EvalMetrics
+    evaluation_info: dict[str, float]
 
 
 def drive(
-    plan: Plan, outputs: Outputs, observers: Sequence[Observer], callbacks: Sequence[Callback] = ()
+    plan: Plan,
+    outputs: Outputs,
+    observers: Sequence[Observer],
+    callbacks: Sequence[Callback] = (),
+    event: threading.Event | None = None,
 ) -> Outcome:
-    """Train to the end of the budget, or until a callback stops the run."""
+    """Train to the end of the budget, or until a callback stops the run.
+
+    A signal, or `event` from any thread, makes it save and raise `Interrupted`.
+    """
     try:
-        with stop_requests(listen=outputs.checkpoint_dir is not None) as stop, outputs:
+        with stop_requests(listen=outputs.checkpoint_dir is not None, event=event) as stop, outputs:
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
             count = 1  # Until a chunk has been timed.
             while not run.over:
                 count = run.chunk(count)
-                if stop.received and not run.over:
+                if stop.made and not run.over:
                     run.save()
                     outputs.wait()
-                    raise Interrupted(
-                        f"Stopped by {stop.received.name} and saved at step {run.step:,}. "
-                        f"Continue with: {outputs.how_to_resume()}",
-                        stop.received,
+                    raise stop.error(
+                        f" and saved at step {run.step:,}. Continue with: {outputs.how_to_resume()}"
                     )
             outcome = run.finish()
             if stop.received:  # A caller that loops over runs must not start the next one.
-                message = f"Stopped by {stop.received.name}, after the run had finished."
-                raise Interrupted(message, stop.received)
+                raise stop.error(", after the run had finished.")
             return outcome
     except StorageError as error:
         if outputs.checkpoint_dir is None:
@@ -96,7 +101,7 @@ def extend(
             finally:
                 keep(run.state, run.position.iteration)
             if stop.received:
-                raise Interrupted(f"Stopped by {stop.received.name}.", stop.received)
+                raise stop.error(".")
 
 
 def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
@@ -207,20 +212,21 @@ class _Run:
     def finish(self) -> Outcome:
         if self.position.evaluated_step != self.step:  # The budget was lowered to a checkpoint.
             self._evaluate()
-        run = self._outputs.run
         # A final policy on disk tells `resume` that the last checkpoint is there too.
         self._outputs.wait()
         self._outputs.write_policy(self.state.agent.policy, self.step)
-        if run is not None and self._plan.runner.plot:
-            _plot(self._outputs)
-        return Outcome(self.state, self.step, EvalMetrics(**self.position.evaluation or {}))
+        if self._plan.runner.plot:
+            self._outputs.write_curve()
+        metrics = EvalMetrics(**self.position.evaluation or {})
+        return Outcome(self.state, self.step, metrics, self.position.evaluation_info)
 
     def _evaluate(self) -> Row:
         policy, position = self.state.agent.policy, self.position
         result = self._plan.evaluator(policy)
         if not math.isfinite(result.mean_return):
             raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
-        position.evaluation, position.evaluated_step = result._asdict(), self.step
+        position.evaluation, position.evaluated_step = result.metrics._asdict(), self.step
+        position.evaluation_info = result.info
         if position.best_return is None or result.mean_return > position.best_return:
             position.best_return, position.best_step = result.mean_return, self.step
             self._best_policy = _host_copy(policy)
@@ -230,6 +236,7 @@ class _Run:
             "eval_return": result.mean_return,
             "eval_return_std": result.std_return,
             "eval_length": result.mean_length,
+            **{f"eval_{name}": value for name, value in result.info.items()},
         }
 
     def _call_back(self, row: Row) -> None:
@@ -290,12 +297,3 @@ def _first_non_finite(
 def _host_copy(tree: PyTree) -> PyTree:
     """A copy that survives the donation of `tree` to the next chunk."""
     return jax.tree.map(np.array, tree)
-
-
-def _plot(outputs: Outputs) -> None:
-    assert outputs.run is not None
-    path = outputs.run.artifacts / "reward_curve.png"
-    try:
-        plot_reward_curve(outputs.run.root, save_path=path)
-    except UsageError:  # No training episode has ended, but every run has an evaluation.
-        plot_reward_curve(outputs.run.root, y_key="eval_return", save_path=path)

@@ -1,7 +1,6 @@
 """Greedy evaluation. Every episode has its own start and runs to its end, so none is favoured."""
 
 import contextlib
-import functools
 import inspect
 import logging
 import operator
@@ -18,6 +17,8 @@ from vibe_rl.env.pools import Pool
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.log_book import short
+from vibe_rl.runner.programs import Program, agent_identity, shared
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked
@@ -30,6 +31,12 @@ log = logging.getLogger("vibe_rl")
 
 DEFAULT_MAX_STEPS = 10_000
 _HOST_ENVS = 5
+_SUCCESS = ("success", "is_success")
+# An `info` entry with one of these names would clash with a score, in the log or in `eval`.
+_TAKEN = (
+    *("return", "return_std", "length", "success_rate"),
+    *("mean_return", "std_return", "mean_length", "episodes", "video"),
+)
 
 # From the memory and a batch of packed observations to members of the action space and new memory.
 Actor = Callable[[Any, PyTree], tuple[Any, Any]]
@@ -41,10 +48,24 @@ class EvalMetrics(NamedTuple):
     mean_length: Any
 
 
+class Score(NamedTuple):
+    """`EvalMetrics`, and the means of the numbers in the episodes' last `info`."""
+
+    mean_return: float
+    std_return: float
+    mean_length: float
+    info: dict[str, float]
+
+    @property
+    def metrics(self) -> EvalMetrics:
+        return EvalMetrics(*self[:3])
+
+
 class Episodes(NamedTuple):
     returns: Any
     lengths: Any
     finished: Any  # False where `max_steps` cut the episode.
+    info: dict[str, Any]  # Of each episode's last step; NaN where it has none.
 
     def summary(self) -> EvalMetrics:
         return EvalMetrics(self.returns.mean(), self.returns.std(), self.lengths.mean())
@@ -125,8 +146,7 @@ class Evaluator:
         decode = ActionDecoder(env.action_space)
         if isinstance(env, JaxEnv):
 
-            @jax.jit
-            def compiled(policy: PyTree, key: jax.Array) -> Episodes:
+            def play(agent: Agent, policy: PyTree, key: jax.Array) -> Episodes:
                 def act(memory: Any, obs: PyTree) -> tuple[jax.Array, Any]:
                     action, memory = agent.act(policy, memory, obs, None)
                     return decode(action), memory
@@ -134,29 +154,30 @@ class Evaluator:
                 memory = agent.blank_memory(episodes)
                 return _play_compiled(env, act, memory, episodes, self._limit, key)
 
-            self._play = lambda policy: compiled(policy, stream_key(seed, Stream.EVALUATE))
+            compiled = Program(play, env.identity, agent_identity(agent), episodes, self._limit)
+            self._play = lambda policy: compiled(agent, policy, stream_key(seed, Stream.EVALUATE))
             return
 
         pool = env.pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
         seeds = stream_seeds(seed, Stream.EVALUATE, episodes)
-
-        @functools.partial(jax.jit, static_argnums=0)
-        def greedy(tree: Any, leaves: list[jax.Array], memory: Any, obs: PyTree) -> PyTree:
-            return agent.act(jax.tree.unflatten(tree, leaves), memory, obs, None)
+        self._greedy: Callable[..., Any] | None = None
 
         def on_host(policy: PyTree) -> Episodes:
-            leaves, tree = jax.tree.flatten(policy)
+            leaves, tree = jax.tree.flatten(jax.device_put((agent, policy)))
+            greedy = self._greedy = self._greedy or shared(
+                ("greedy", agent_identity(agent)), lambda: _flat_greedy(tree)
+            )
 
             def act(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
-                action, memory = greedy(tree, leaves, memory, agent.task.layout.for_device(obs))
+                action, memory = greedy(leaves, memory, agent.task.layout.for_device(obs))
                 return decode(np.asarray(action)), memory
 
             return _play_on_host(pool, act, agent.blank_memory(pool.num_envs), seeds, self._limit)
 
         self._play = on_host
 
-    def __call__(self, policy: PyTree) -> EvalMetrics:
-        returns, lengths, finished = jax.device_get(self._play(policy))
+    def __call__(self, policy: PyTree) -> Score:
+        returns, lengths, finished, info = jax.device_get(self._play(policy))
         if self._warn_of_cuts and not finished.all():
             self._warn_of_cuts = False
             log.warning(
@@ -164,9 +185,28 @@ class Evaluator:
                 "set runner.eval_max_steps.",
                 self._limit,
             )
-        summary = Episodes(returns.astype(np.float64), lengths, finished).summary()
-        # Seven digits are all that float32 rewards hold.
-        return EvalMetrics(*(float(f"{value:.7g}") for value in summary))
+        summary = Episodes(returns.astype(np.float64), lengths, finished, info).summary()
+        mean, std, length = map(short, summary)
+        return Score(mean, std, length, _info_means(info))
+
+
+def _flat_greedy(tree: Any) -> Callable[..., Any]:
+    def greedy(leaves: list[jax.Array], memory: Any, obs: PyTree) -> PyTree:
+        agent, policy = jax.tree.unflatten(tree, leaves)
+        return agent.act(policy, memory, obs, None)
+
+    return jax.jit(greedy)
+
+
+def _info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
+    means, success = {}, next((name for name in _SUCCESS if name in info), None)
+    for name, values in sorted(info.items()):
+        given = values[np.isfinite(values)].astype(np.float64)
+        if name == success:  # An episode that does not claim success has failed.
+            means["success_rate"] = short(given.sum() / len(values))
+        elif len(given):
+            means[f"info_{name}" if name in _TAKEN else name] = short(given.mean())
+    return means
 
 
 def _play_compiled(
@@ -175,7 +215,7 @@ def _play_compiled(
     reset_key, step_key = jax.random.split(key)
 
     def step(carry: PyTree) -> PyTree:
-        time, obs, state, (returns, lengths, finished), memory = carry
+        time, obs, state, (returns, lengths, finished, info), memory = carry
         keys = jax.random.split(jax.random.fold_in(step_key, time), count)
         action, memory = act(memory, obs)
         new = jax.vmap(env.step)(keys, state, action.astype(env.action_spec.dtype))
@@ -183,11 +223,13 @@ def _play_compiled(
             returns + jnp.where(finished, 0.0, new.reward),
             lengths + ~finished,
             finished | new.terminated | new.truncated,
+            {name: jnp.where(finished, old, new.info[name]) for name, old in info.items()},
         )
         return time + 1, new.obs, new.state, episodes, memory
 
     zeros = jnp.zeros(count, jnp.int32)
-    episodes = Episodes(zeros.astype(jnp.float32), zeros, zeros.astype(bool))
+    blank = zeros.astype(jnp.float32)
+    episodes = Episodes(blank, zeros, zeros.astype(bool), dict.fromkeys(env.info_names, blank))
     obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, count))
     start = jnp.int32(0), obs, state, episodes, memory
     return jax.lax.while_loop(lambda c: (c[0] < max_steps) & ~c[3].finished.all(), step, start)[3]
@@ -196,6 +238,7 @@ def _play_compiled(
 def _play_on_host(pool: Pool, act: Actor, blank: Any, seeds: list[int], max_steps: int) -> Episodes:
     """Plays in rounds of one episode for each environment."""
     count, rounds = pool.num_envs, []
+    info: dict[str, np.ndarray] = {}
     for first in range(0, len(seeds), count):
         batch = seeds[first : first + count]
         obs = pool.reset(batch + batch[:1] * (count - len(batch)))
@@ -207,8 +250,16 @@ def _play_on_host(pool: Pool, act: Actor, blank: Any, seeds: list[int], max_step
             obs = new.obs
             returns += np.where(finished, 0.0, new.reward)
             lengths += ~finished
+            for index, values in new.endings.items():
+                for name, value in () if finished[index] else values.items():
+                    if name not in info:
+                        info[name] = np.full(len(seeds), np.nan)
+                    info[name][first + index] = value
             finished |= new.terminated | new.truncated
             if finished.all():
                 break
         rounds.append((returns, lengths, finished))
-    return Episodes(*(np.concatenate(part)[: len(seeds)] for part in zip(*rounds, strict=True)))
+    returns, lengths, finished = (
+        np.concatenate(x)[: len(seeds)] for x in zip(*rounds, strict=True)
+    )
+    return Episodes(returns, lengths, finished, info)

@@ -19,6 +19,7 @@ from vibe_rl.runner.collector import (
     later,
     learned,
 )
+from vibe_rl.runner.programs import agent_identity, shared
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
@@ -28,9 +29,65 @@ Leaves = list[jax.Array]
 Ending = tuple[int, dict[str, float]]
 
 
-class HostCollector:
+class _Compiled:
     """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
 
+    def __init__(self, agent: Agent) -> None:
+        self._batch = agent.rollout_steps * agent.task.num_envs
+        self._agent_tree = jax.tree.structure(agent)
+        self.init = jax.jit(lambda agent, key: agent.init(key))
+        shapes = self.init.eval_shape(agent, jax.ShapeDtypeStruct((2,), np.uint32))
+        self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
+        self.act = jax.jit(self._act_flat)
+        self.update = jax.jit(self._update_flat, donate_argnums=(0, 1))
+
+    def unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
+        return AgentState(
+            jax.tree.unflatten(self._policy_tree, policy),
+            jax.tree.unflatten(self._learner_tree, learner),
+        )
+
+    def _act_flat(
+        self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array, floats: jax.Array
+    ) -> PyTree:
+        agent = jax.tree.unflatten(self._agent_tree, list(floats))
+        key, noise_key = jax.random.split(key)
+        noise = agent.noise(noise_key, (agent.task.num_envs,))
+        weights = jax.tree.unflatten(self._policy_tree, policy)
+        return *agent.act(weights, memory, obs, noise), key
+
+    def _update_flat(
+        self,
+        policy: Leaves,
+        learner: Leaves,
+        rollout: Transition,
+        now: jax.Array,
+        floats: jax.Array,
+        key: jax.Array,
+        iterations: jax.Array,
+    ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, dict[tuple[str, ...], jax.Array]]:
+        """Also returns the next iteration's count and key, which saves two calls."""
+        agent = jax.tree.unflatten(self._agent_tree, list(floats))
+        state, metrics = learned(
+            agent,
+            self.unflatten(policy, learner),
+            rollout,
+            iteration_keys(key, now)[1],
+            clock_at(now, self._batch, iterations),
+        )
+        names = tuple(sorted(metrics))
+        row = {names: jax.numpy.array([metrics[name] for name in names], np.float32)}
+        now = later(now, jax.numpy.int32(1))
+        policy, learner = map(jax.tree.leaves, state)
+        return policy, learner, now, iteration_keys(key, now)[0], row
+
+
+@jax.jit
+def _first_key(key: jax.Array, now: jax.Array) -> jax.Array:
+    return iteration_keys(key, now)[0]
+
+
+class HostCollector:
     max_iterations = 2**13
     _obs: PyTree
     _memory: np.ndarray | None
@@ -45,19 +102,14 @@ class HostCollector:
         self._batch = self._steps * pool.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
         self._settings = jax.device_put((self._key, np.float32(iterations)))
-        self._agent_tree = jax.tree.structure(agent)
         self.tune(agent)
-        self._init = jax.jit(lambda agent, key: agent.init(key))
-        shapes = self._init.eval_shape(agent, self._key)
-        self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
-        self._act = jax.jit(self._act_flat)
-        self._update = jax.jit(self._update_flat, donate_argnums=(0, 1))
-        self._first_key = jax.jit(lambda key, now: iteration_keys(key, now)[0])
-        self._metric_names: list[str] = []
+        self._compiled = shared(("host", agent_identity(agent)), lambda: _Compiled(agent))
+        self._act, self._update = self._compiled.act, self._compiled.update
         self._restart(0)
 
     def initial_state(self) -> RunState:
-        return RunState(self._init(self._agent, stream_key(self._seed, Stream.AGENT)), None)
+        key = stream_key(self._seed, Stream.AGENT)
+        return RunState(self._compiled.init(self._agent, key), None)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         self._restart(iteration)
@@ -69,7 +121,7 @@ class HostCollector:
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         policy, learner = map(jax.tree.leaves, state.agent)
         now = jax.device_put(counter(iteration))
-        key = self._first_key(self._key, now)
+        key = _first_key(self._key, now)
         rows, endings, fault = [], [], None
         for index in range(count):
             rollout, ended = self.collect(policy, key)
@@ -82,14 +134,14 @@ class HostCollector:
             )
             rows.append(row)
 
-        table = np.array([np.asarray(row) for row in rows], np.float32)
-        metrics = dict(zip(self._metric_names, table.T, strict=True)) if rows else {}
+        table = np.array([np.asarray(*row.values()) for row in rows], np.float32)
+        metrics = dict(zip(*rows[0], table.T, strict=True)) if rows else {}
         names = dict.fromkeys(name for _, values in endings for name in values)
         episodes = {
             name: np.array([values.get(name, np.nan) for _, values in endings]) for name in names
         }
         steps = np.array([step for step, _ in endings], np.int64)
-        state = RunState(self._unflatten(policy, learner), None)
+        state = RunState(self._compiled.unflatten(policy, learner), None)
         named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
         return state, Report(metrics, steps, named, fault)
@@ -152,46 +204,6 @@ class HostCollector:
         )
         self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
         self._memory = self._agent.blank_memory(count)
-
-    def _unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
-        return AgentState(
-            jax.tree.unflatten(self._policy_tree, policy),
-            jax.tree.unflatten(self._learner_tree, learner),
-        )
-
-    def _act_flat(
-        self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array, floats: jax.Array
-    ) -> PyTree:
-        agent = jax.tree.unflatten(self._agent_tree, list(floats))
-        key, noise_key = jax.random.split(key)
-        noise = agent.noise(noise_key, (self._pool.num_envs,))
-        weights = jax.tree.unflatten(self._policy_tree, policy)
-        return *agent.act(weights, memory, obs, noise), key
-
-    def _update_flat(
-        self,
-        policy: Leaves,
-        learner: Leaves,
-        rollout: Transition,
-        now: jax.Array,
-        floats: jax.Array,
-        key: jax.Array,
-        iterations: jax.Array,
-    ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, jax.Array]:
-        """Also returns the next iteration's count and key, which saves two calls."""
-        agent = jax.tree.unflatten(self._agent_tree, list(floats))
-        state, metrics = learned(
-            agent,
-            self._unflatten(policy, learner),
-            rollout,
-            iteration_keys(key, now)[1],
-            clock_at(now, self._batch, iterations),
-        )
-        self._metric_names = sorted(metrics)
-        row = jax.numpy.array([metrics[name] for name in self._metric_names], np.float32)
-        now = later(now, jax.numpy.int32(1))
-        policy, learner = map(jax.tree.leaves, state)
-        return policy, learner, now, iteration_keys(key, now)[0], row
 
 
 def _without_resets(rollout: Transition, skipped: dict[int, np.ndarray], steps: int) -> Transition:

@@ -1,7 +1,8 @@
 """A JAX environment, checked once and then seen with fixed shapes and dtypes."""
 
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
+from vibe_rl.runner.programs import computation_identity
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.layout import Layout, packed
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
@@ -62,6 +64,16 @@ class JaxEnv:
         self._state = None
         self._state = self._state_spec(key, jax.eval_shape(self.reset, key)[1])
 
+    @functools.cached_property
+    def identity(self) -> Hashable:
+        """Equal for environments that compute the same. None where that cannot be told."""
+        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+
+        def both(key: jax.Array, state: PyTree, action: jax.Array) -> PyTree:
+            return self.reset(key), self.step(key, state, action)
+
+        return computation_identity(both, key, self._state, self.action_spec)
+
     def _state_spec(self, key: jax.ShapeDtypeStruct, state: PyTree) -> PyTree:
         """A state built from Python numbers takes some steps to settle on its dtypes."""
 
@@ -72,7 +84,8 @@ class JaxEnv:
             return jax.ShapeDtypeStruct(new.shape, old.dtype if narrows else new.dtype)
 
         for _ in range(len(jax.tree.leaves(state)) + 2):
-            new = jax.eval_shape(self.step, key, state, self.action_spec).state
+            step = jax.eval_shape(self.step, key, state, self.action_spec)
+            new, self.info_names = step.state, tuple(step.info)
             before, after = (jax.tree.map(np.shape, tree) for tree in (state, new))
             if before != after:
                 raise UsageError(

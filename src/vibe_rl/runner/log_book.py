@@ -53,7 +53,7 @@ class LogBook:
             self._add_metrics(report, done, end)
             done = end
             if end in points:
-                gauges = {name: _short(report.metrics[name][end - 1]) for name in self._gauges}
+                gauges = {name: short(report.metrics[name][end - 1]) for name in self._gauges}
                 row = stamp(int(steps[end])) | self._means() | gauges | {"sps": round(sps, 1)}
                 if closing and end == count:
                     row |= closing
@@ -78,7 +78,7 @@ class LogBook:
             row = stamp(start + step)
             for name, value in zip(columns, numbers, strict=True):
                 if math.isfinite(value):
-                    row[name] = int(value) if name == "episode_length" else _short(value)
+                    row[name] = int(value) if name == "episode_length" else short(value)
             window.episode_rows.append(row)
 
     def _add_metrics(self, report: Report, low: int, high: int) -> None:
@@ -91,7 +91,7 @@ class LogBook:
         window = self.window
         merged = window.episodes > MAX_EPISODE_ROWS
         sums = (window.episode_sums if merged else {}) | window.metric_sums
-        means = {name: _short(total / count) for name, (total, count) in sums.items()}
+        means = {name: short(total / count) for name, (total, count) in sums.items()}
         return means | ({"episodes": window.episodes} if merged else {})
 
 
@@ -103,6 +103,6 @@ def _add(sums: dict[str, list[float]], name: str, values: np.ndarray) -> None:
         sums[name] = [float(total), count + len(values)]
 
 
-def _short(value: float) -> float:
+def short(value: float) -> float:
     """Rounded to the seven digits that float32 holds."""
     return float(f"{value:.7g}")

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import shlex
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from vibe_rl.checkpoint import CheckpointManager, initialize_checkpoint_dir, lis
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
+from vibe_rl.plotting import plot_reward_curve
 from vibe_rl.policy.file import write_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import recovery
@@ -21,6 +23,8 @@ from vibe_rl.runner.recovery import Position, Snapshot
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
+
+_DRAWING = threading.Lock()  # A matplotlib style is global.
 
 
 class Outputs(contextlib.ExitStack):
@@ -107,6 +111,16 @@ class Outputs(contextlib.ExitStack):
     def write_video(self, weights: PyTree, step: int) -> None:
         if self.run is not None and self._plan.camera is not None:
             self._plan.camera.record(weights, self.run.video_path(step))
+
+    def write_curve(self) -> None:
+        if self.run is None:
+            return
+        path = self.run.artifacts / "reward_curve.png"
+        with _DRAWING:
+            try:
+                plot_reward_curve(self.run.root, save_path=path)
+            except UsageError:  # No training episode has ended, but every run has an evaluation.
+                plot_reward_curve(self.run.root, y_key="eval_return", save_path=path)
 
     def write_checkpoint(self, snapshot: Snapshot, position: Position, *, keep: bool) -> None:
         """Start a write in the background. The log reaches the disk first."""

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from vibe_rl.runner.log_book import Row
 
 _SECONDS_BETWEEN_LINES = 5.0
 _RECENT_EPISODES = 20
+_SHOWN = ("eval_return", "eval_success_rate", "sps")
 
 
 class _Latest:
@@ -28,10 +30,10 @@ class _Latest:
             self._returns = (self._returns + new)[-_RECENT_EPISODES:]
             self.values["return"] = sum(self._returns) / len(self._returns)
         for row in rows:
-            self.values |= {name: row[name] for name in ("eval_return", "sps") if name in row}
+            self.values |= {name: row[name] for name in _SHOWN if name in row}
 
 
-def log_lines(total: int) -> Observer:
+def log_lines(total: int, label: str = "") -> Observer:
     """Logs at every few seconds, and at each evaluation that is at least a second later."""
     latest, last_line = _Latest(), -math.inf
 
@@ -40,14 +42,18 @@ def log_lines(total: int) -> Observer:
         latest.update(report, rows)
         pause = 1.0 if rows and "eval_return" in rows[-1] else _SECONDS_BETWEEN_LINES
         if step == total or (rows and time.monotonic() - last_line >= pause):
-            log_step_progress(step, total, latest.values)
+            log_step_progress(step, total, ({"run": label} if label else {}) | latest.values)
             last_line = time.monotonic()
 
     return observe
 
 
 @contextlib.contextmanager
-def progress_display(total: int, *, bar: bool) -> Iterator[Observer]:
+def progress_display(total: int, name: str, *, bar: bool) -> Iterator[Observer]:
+    """A run off the main thread may be one of several: it gets no bar, and names its lines."""
+    if threading.current_thread() is not threading.main_thread():
+        yield log_lines(total, name)
+        return
     if not (bar and sys.stderr.isatty()):
         yield log_lines(total)
         return

@@ -25,6 +25,7 @@ class Position:
 
     iteration: int = 0
     evaluation: dict[str, float] | None = None  # The latest one.
+    evaluation_info: dict[str, float] = dataclasses.field(default_factory=dict)
     evaluated_step: int | None = None
     best_return: float | None = None
     best_step: int | None = None

@@ -7,16 +7,28 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+from vibe_rl.errors import Interrupted
+
 
 @dataclasses.dataclass
 class StopRequest:
     received: signal.Signals | None = None
+    event: threading.Event | None = None  # How another thread asks.
+
+    @property
+    def made(self) -> bool:
+        return self.received is not None or (self.event is not None and self.event.is_set())
+
+    def error(self, more: str) -> Interrupted:
+        """A request through the event counts as a Ctrl-C."""
+        cause = "on request" if self.received is None else f"by {self.received.name}"
+        return Interrupted(f"Stopped {cause}{more}", self.received or signal.SIGINT)
 
 
 @contextlib.contextmanager
-def stop_requests(*, listen: bool) -> Iterator[StopRequest]:
+def stop_requests(*, listen: bool, event: threading.Event | None = None) -> Iterator[StopRequest]:
     """A second Ctrl-C takes its usual, immediate effect. Only the main thread can listen."""
-    request = StopRequest()
+    request = StopRequest(event=event)
     if not listen or threading.current_thread() is not threading.main_thread():
         yield request
         return
