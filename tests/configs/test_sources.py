@@ -246,3 +246,8 @@ def test_yaml_reads_what_pyyaml_writes(values):
 def test_ini_reads_options_written_as_json(values):
     lines = [f"{key} = {json.dumps(x, ensure_ascii=False)} ; c" for key, x in values.items()]
     assert parse_ini("\n".join(["[env_kwargs]", *lines]), "a") == {"env_kwargs": values}
+
+
+def test_an_indented_ini_section_is_not_part_of_the_value_above():
+    found = parse_ini("[env_kwargs]\nmap = big\n  [runner]\n  seed = 3", "a")
+    assert found == {"env_kwargs": {"map": "big"}, "runner": {"seed": "3"}}

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from vibe_rl.configs.layers import Table, guess, placed, plain_name, unquoted
+from vibe_rl.configs.layers import SECTIONS, Table, guess, placed, plain_name, unquoted
 from vibe_rl.errors import UsageError
 
 _TOP_LEVEL = ("default", "train")  # For tools that cannot write a key outside a section.
@@ -23,11 +23,13 @@ def parse_ini(text: str, name: str) -> Table:
         depth = len(whole) - len(whole.lstrip())
         if not line:
             continue
-        entry = _ENTRY.fullmatch(line)
-        # Unlike in `configparser`, an indented key is still a key.
-        if key and depth > indent and not (entry and re.fullmatch(r"[\w.-]+\s*", entry[1])):
+        entry, header = _ENTRY.fullmatch(line), _SECTION.fullmatch(line)
+        # Unlike in `configparser`, an indented key is still a key, and our sections still sections.
+        opens = entry and re.fullmatch(r"[\w.-]+\s*", entry[1])
+        heads = header and plain_name(header[1]) in (*SECTIONS, *_TOP_LEVEL)
+        if key and depth > indent and not (opens or heads):
             entries[-1][3].append(line)
-        elif header := _SECTION.fullmatch(line):
+        elif header:
             section, key, table = plain_name(header[1]), None, root
             if section not in _TOP_LEVEL:
                 root.put(section, table := Table(name), place)
