@@ -9,10 +9,12 @@ from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common import callbacks
-from vibe_rl.sb3.common.callbacks import BaseCallback, EvalCallback, as_callback
+from vibe_rl.sb3.common.callbacks import BaseCallback, EvalCallback
+from vibe_rl.sb3.common.callbacks.base import as_callback
 from vibe_rl.sb3.common.env_util import make_vec_env
-from vibe_rl.sb3.common.evaluation import action_masks_of, evaluate_policy
+from vibe_rl.sb3.common.evaluation import evaluate_policy
 from vibe_rl.sb3.common.logger import Logger
+from vibe_rl.sb3.common.mask_reader import MaskReader
 from vibe_rl.sb3.common.maskable.callbacks import MaskableEvalCallback
 from vibe_rl.sb3.common.maskable.utils import get_action_masks
 from vibe_rl.sb3.common.monitor import Monitor
@@ -136,14 +138,35 @@ def test_masks_belong_to_the_step_that_comes_next(build):
 
 def test_reading_masks():
     plain = make_vec_env(Corridor)
-    plain.reset()
-    assert action_masks_of(plain, None) is None
+    assert MaskReader(plain)(plain.reset()) is None
     with pytest.raises(UsageError, match="no action_masks"):
         get_action_masks(plain)
     env = DummyVecEnv([lambda: ActionMasker(Corridor(masks=True), lambda _: [0, 0, 1, 1])])
-    env.reset()
-    assert action_masks_of(env, None).tolist() == get_action_masks(env).tolist() == [[0, 0, 1, 1]]
+    assert MaskReader(env)(env.reset()).tolist() == get_action_masks(env).tolist() == [[0, 0, 1, 1]]
     assert get_action_masks(env.envs[0]) == [0, 0, 1, 1]
+
+
+def test_masks_come_in_the_native_order_and_a_conflict_is_named():
+    class Both(Corridor):
+        def action_masks(self):
+            return [0, 0, 1, 1]
+
+    def first_mask(env):
+        envs = DummyVecEnv([lambda: env])
+        return MaskReader(envs)(envs.reset())[0].tolist()
+
+    with pytest.warns(UserWarning, match=r"info\['action_mask'\] differs.*ActionMasker"):
+        assert first_mask(Both(masks=True)) == [1, 0, 0, 0]
+    assert first_mask(Both()) == [0, 0, 1, 1]
+    masker = ActionMasker(Both(masks=True), "action_masks")
+    assert first_mask(masker) == masker.step(2)[4]["action_mask"] == [0, 0, 1, 1]
+    shown = gymnasium.wrappers.TransformObservation(
+        Both(masks=True),
+        lambda _: {"action_mask": np.int8([0, 1, 0, 0])},
+        spaces.Dict(action_mask=spaces.MultiBinary(4)),
+    )
+    with pytest.warns(UserWarning, match=r"obs\['action_mask'\] differs"):
+        assert first_mask(shown) == [0, 1, 0, 0]
 
 
 def test_a_baseline_that_takes_no_masks_gets_none():

@@ -24,10 +24,10 @@ from vibe_rl.sb3.common.vec_env import (
     VecFrameStack,
     VecMonitor,
     VecNormalize,
-    as_vec_env,
     sync_envs_normalization,
     unwrap_vec_normalize,
 )
+from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 
 
 def counter(length=3, cut=False):

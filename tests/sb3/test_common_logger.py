@@ -11,7 +11,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from vibe_rl.errors import UsageError
-from vibe_rl.sb3.common.logger import Figure, HParam, Image, Video, configure, logger_for
+from vibe_rl.sb3.common.logger import Figure, HParam, Image, Video, configure
+from vibe_rl.sb3.common.logger.logger import logger_for
 
 
 def events(folder):

@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import io
 import json
 import logging
+import random
 import signal
 import subprocess
 import sys
@@ -24,9 +26,14 @@ from toys import GymToy, Toy
 from vibe_rl import sb3
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3 import A2C, DQN, PPO, QRDQN, SAC, MaskablePPO
+from vibe_rl.sb3.bridge import Bridge
+from vibe_rl.sb3.common.base_class import BaseAlgorithm
 from vibe_rl.sb3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from vibe_rl.sb3.common.evaluation import evaluate_policy
+from vibe_rl.sb3.common.maskable.policies import MaskableActorCriticPolicy
 from vibe_rl.sb3.common.monitor import Monitor
+from vibe_rl.sb3.common.policies import ActorCriticPolicy
+from vibe_rl.sb3.common.utils import set_random_seed
 from vibe_rl.sb3.common.vec_env import DummyVecEnv, VecNormalize
 
 NET = {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
@@ -40,6 +47,11 @@ def weights(model):
 
 def nested():
     return GymPuzzle(Guess("nested"))
+
+
+class Noise:
+    def __call__(self):
+        return np.zeros(1)
 
 
 class Recorder(BaseCallback):
@@ -117,6 +129,26 @@ def test_a_stop_or_a_ctrl_c_leaves_a_model_that_goes_on():
     assert model.learn(16, recorder, reset_num_timesteps=False).num_timesteps == 32
     assert recorder.steps[0]["new_obs"].tolist() == [[2]]  # The episode carries on.
 
+    heard = []
+    usual = signal.signal(signal.SIGTERM, lambda *_: heard.append(model.num_timesteps))
+    try:
+        model.learn(
+            32, Recorder(lambda self: self.n_calls != 3 or signal.raise_signal(signal.SIGTERM))
+        )
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert (heard, model.num_timesteps) == ([16], 32)  # The script's own handler decides.
+
+    for call in (lambda: model.set_env(GymToy(Toy())), lambda: model.learn(1)):
+        with pytest.raises(UsageError, match="while the model learns"):
+            model.learn(16, lambda *_, call=call: call())
+    session = model._session
+    model.set_env(model.get_env())
+    assert model._session is session
+    model.env = GymToy(Toy(reward=7.0))
+    model.learn(1, recorder := Recorder(lambda self: False))
+    assert recorder.steps[0]["rewards"] == 7
+
 
 def test_a_saved_model_keeps_its_normaliser_and_holds_no_pickle():
     def make():
@@ -152,7 +184,9 @@ def test_masks_hold_in_training_evaluation_and_prediction(kind, source):
 def test_replay_models_bootstrap_at_time_limits_and_keep_their_buffer(kind):
     toy = Toy(terminates=False, actions=Discrete(2) if kind is DQN else Box(-1.0, 1.0))
     model = kind("MlpPolicy", gymnasium.wrappers.TimeLimit(GymToy(toy), 99), **REPLAY)
-    model.learn(48, CheckpointCallback(24, "saved", name_prefix="m"))
+    # Saving replay, after a change that takes a new session, must not drop the one under way.
+    changing = Recorder(lambda self: setattr(self.model, "gamma", 0.5))
+    model.learn(48, [changing, CheckpointCallback(24, "saved", "m", save_replay_buffer=True)])
     data = model._session.state.learner.replay.data
     assert (data.next_obs[:48] == data.obs[:48] + 1).all()
     assert (data.truncated[:48].sum(), data.terminated.sum()) == (16, 0)
@@ -162,15 +196,75 @@ def test_replay_models_bootstrap_at_time_limits_and_keep_their_buffer(kind):
     loaded.load_replay_buffer("buffer")
     assert loaded.replay_buffer.size() == 48
     loaded.set_env(GymToy(toy))
+    loaded.set_env(GymToy(toy))
     assert leaf_bytes(loaded._session.state.learner.replay.data) == leaf_bytes(data)
     model.policy.save("policy")
     assert leaf_bytes(sb3.MlpPolicy.load("policy")._weights) == weights(model)
     if kind is DQN:
         assert model.policy._weights.epsilon == pytest.approx(0.05)
+        assert loaded.exploration_rate == pytest.approx(0.05)
+        loaded.exploration_rate = 0
+        assert (len(set(loaded.predict(np.zeros((200, 1)))[0])), loaded.exploration_rate) == (1, 0)
+        model.save(file := io.BytesIO(), include=["replay_buffer"])
+        assert DQN.load(file).replay_buffer.size() == 48
+    else:
+        model.action_noise = Noise()
+        model.save("noisy")
+        fixed = SAC.load("noisy", GymToy(toy), ent_coef=0.25)._session.state.learner.training
+        assert np.exp(fixed.log_alpha) == pytest.approx(0.25)
+
+
+def test_seeds_reach_the_global_generators_and_come_from_them():
+    def draws():
+        PPO("MlpPolicy", GymToy(Toy()), **SMALL)
+        return random.random(), np.random.random()
+
+    def own_seed():
+        set_random_seed(3)
+        return PPO("MlpPolicy", None)._seed
+
+    assert draws() == draws()
+    assert own_seed() == own_seed() != PPO("MlpPolicy", None)._seed
+
+
+def test_what_a_script_changes_holds_or_is_named(caplog):
+    env = VecNormalize(DummyVecEnv([lambda: GymToy(Toy())]))
+    model = PPO("MlpPolicy", env, device="tpu", **SMALL)
+    env.norm_obs = env.norm_reward = False
+    config = model.learn(0)._session.plan.agent.config
+    assert (config.normalize_obs, config.normalize_reward) == (True, False)
+    model.save("model", include=["notes"])
+    for words in ("device='tpu' is not", "norm_obs=False is not", "cannot include notes"):
+        assert words in caplog.text
+    frozen = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": lambda _: 0.0}
+    assert PPO.load("model", env, custom_objects=frozen).seed == 0
+
+
+def test_the_bridge_asks_for_masks_after_callbacks_and_needs_no_terminal_observation():
+    env = GymToy(Toy(length=1, terminates=False))
+    env.action_masks = lambda: [1, 0]
+    bridge = Bridge(DummyVecEnv([lambda: env]))
+
+    def around(actions):
+        result = bridge.take_step(actions)
+        del result[3][0]["terminal_observation"]
+        env.action_masks = lambda: [0, 1]
+        return result
+
+    assert bridge.reset()[1]["action_mask"].tolist() == [[1, 0]]
+    bridge.around = around
+    *_, terminated, truncated, info = bridge.step([0])
+    assert (terminated, truncated, info["final_obs"]) == (True, False, [0])
+    assert info["action_mask"].tolist() == [[0, 1]]
 
 
 def test_names_defaults_and_paths():
     assert inspect.signature(PPO).parameters["n_steps"].default == 2048
+    assert list(inspect.signature(PPO).parameters)[18:23] == [
+        *("target_kl", "stats_window_size", "tensorboard_log", "policy_kwargs", "verbose")
+    ]
+    assert ActorCriticPolicy is MaskableActorCriticPolicy is sb3.MlpPolicy
+    assert issubclass(SAC, BaseAlgorithm)
     assert all(getattr(sb3, name) for name in sb3.__all__)
     for module in ("ppo", "a2c", "dqn", "qrdqn", "sac", "ppo_mask"):
         assert importlib.import_module(f"vibe_rl.sb3.{module}.policies").MlpPolicy is sb3.MlpPolicy
@@ -193,6 +287,9 @@ def test_mistakes_and_foreign_files_are_explained():
         (lambda: PPO.load("ours", GymToy(Toy()), policy_kwargs={}), "does not fit"),
         (lambda: PPO("MlpPolicy", "CartPole-v1", gama=0.9), "Did you mean gamma"),
         (lambda: PPO("LstmPolicy", "CartPole-v1"), "no policy 'LstmPolicy'"),
+        (lambda: PPO("CnnPolicy", "CartPole-v1"), "CnnPolicy needs an image"),
+        (lambda: type("Mine", (PPO,), {"train": print}), "Mine defines train"),
+        (lambda: PPO.load(None), "a path or an open file"),
         (lambda: DQN("MlpPolicy", "Pendulum-v1"), "needs Discrete actions"),
     ]:
         with pytest.raises(UsageError, match=message):

@@ -18,8 +18,11 @@ _NAMES = {
         *("StopTrainingOnNoModelImprovement", "StopTrainingOnRewardThreshold"),
         *("LogEveryNTimesteps", "TensorboardCallback"),
     ),
+    "common.env_checker": ("check_env",),
     "common.env_util": ("make_vec_env",),
     "common.evaluation": ("evaluate_policy",),
+    "common.logger": ("configure",),
+    "common.maskable.callbacks": ("MaskableEvalCallback",),
     "common.monitor": ("Monitor",),
     "common.vec_env": (
         *("DummyVecEnv", "SubprocVecEnv", "VecEnv", "VecEnvWrapper", "VecFrameStack"),

@@ -1,13 +1,16 @@
 """A saved model: a zip of a JSON record, a policy file and the learner's arrays. No pickle."""
 
+import contextlib
+import enum
 import io
 import json
+import numbers
 import os
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
@@ -24,6 +27,7 @@ _MAX_RECORD = 2**22
 _SCHEDULE_POINTS = 1001
 
 Arrays = dict[str, np.ndarray]
+File = str | os.PathLike[str] | IO[bytes]
 
 
 def with_suffix(path: str | os.PathLike[str], suffix: str) -> Path:
@@ -37,7 +41,29 @@ def existing(path: str | os.PathLike[str], suffix: str = ".zip") -> Path:
     raise FileNotFoundError(f"There is no file {os.fspath(path)} or {os.fspath(path)}{suffix}.")
 
 
-def write_model(path: Path, record: Mapping[str, Any], policy: Policy, learner: Arrays) -> None:
+@contextlib.contextmanager
+def on_disk(file: File) -> Iterator[Path]:
+    """A saved model's path. What an open file holds is copied to one."""
+    if isinstance(file, str | os.PathLike):
+        yield existing(file)
+        return
+    if not hasattr(file, "read"):
+        raise UsageError(f"A model loads from a path or an open file, not {file!r:.60}.")
+    if file.seekable():
+        file.seek(0)  # A zip is read from its end, so scripts need not rewind.
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.zip")).write_bytes(file.read())
+        yield path
+
+
+def sampled(value: Any) -> Any:
+    """Code is never stored: a schedule keeps its values."""
+    if not callable(value):
+        return value
+    return {"schedule": [float(value(x)) for x in np.linspace(0, 1, _SCHEDULE_POINTS).tolist()]}
+
+
+def write_model(file: File, record: Mapping[str, Any], policy: Policy, learner: Arrays) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive, tempfile.TemporaryDirectory() as folder:
         text = json.dumps({"format_version": FORMAT_VERSION, **record}, default=_plain)
@@ -45,7 +71,12 @@ def write_model(path: Path, record: Mapping[str, Any], policy: Policy, learner: 
         policy.save(Path(folder) / POLICY_MEMBER)
         archive.write(Path(folder) / POLICY_MEMBER, POLICY_MEMBER)
         archive.writestr(_LEARNER, safetensors.numpy.save(learner))
-    write_atomically(path, buffer.getvalue())
+    if isinstance(file, str | os.PathLike):
+        write_atomically(with_suffix(file, ".zip"), buffer.getvalue())
+    elif hasattr(file, "write"):
+        file.write(buffer.getvalue())
+    else:
+        raise UsageError(f"A model saves to a path or an open file, not {file!r:.60}.")
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
@@ -84,14 +115,18 @@ def read_replay(path: Path) -> Arrays:
 
 
 def _plain(value: Any) -> Any:
-    """Code is never stored: a class keeps its name, and a schedule its values."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+    """Any other object keeps its name. That is all that a model reads of a class or of noise."""
     if isinstance(value, type):
         return value.__name__
-    if callable(value):
-        return {"schedule": [float(value(x)) for x in np.linspace(0, 1, _SCHEDULE_POINTS).tolist()]}
-    raise UsageError(f"A model cannot store the argument {value!r:.60}.")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def _revived(record: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """One call of `learn`: the callback's events, and the logger's rows."""
 
+import logging
 import statistics
 import time
 from typing import TYPE_CHECKING, Any
@@ -7,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vibe_rl.runner.collector import Report
+from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
+from vibe_rl.sb3.common.callbacks.base import as_callback
 from vibe_rl.sb3.session import Session
 
 if TYPE_CHECKING:
     from vibe_rl.sb3.model import Model
+
+log = logging.getLogger("vibe_rl")
 
 
 class _Stopped(Exception):
@@ -19,14 +24,18 @@ class _Stopped(Exception):
 
 class Learning:
     def __init__(
-        self, model: "Model", session: Session, callback: Any, log_interval: int | None
+        self, model: "Model", session: Session, callback: Any, log_interval: int | None, bar: bool
     ) -> None:
+        callback = as_callback(callback)
+        callback = CallbackList([callback, ProgressBarCallback()]) if bar else callback
         self._model, self._session, self._callback = model, session, callback
         self._interval = log_interval
         self._steps = self._rollouts = self._episodes = 0
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, *, reset: bool) -> None:
         model, bridge, callback = self._model, self._session.bridge, self._callback
+        self._begin(steps, reset)
+        callback.init_callback(model)
         names = {"self": model, "total_timesteps": model._total_timesteps, "env": model.env}
         callback.on_training_start(names, {})
         bridge.around = self._step
@@ -38,6 +47,22 @@ class Learning:
         finally:
             bridge.around = bridge.take_step
         callback.on_training_end()
+
+    def _begin(self, steps: int, reset: bool) -> None:
+        model, session = self._model, self._session
+        if not getattr(model.get_vec_normalize_env(), "training", True):
+            log.warning(
+                "VecNormalize's training=False is not honoured: learn moves the statistics."
+            )
+        if reset:
+            model.num_timesteps = 0
+            model.ep_info_buffer.clear()
+            model.ep_success_buffer.clear()
+            session.bridge.forget()
+        if session.iteration == 0:
+            session.iteration = model.num_timesteps // session.plan.batch
+        model._total_timesteps = model.num_timesteps + steps
+        model._start = model.num_timesteps, time.monotonic()
 
     def _step(self, actions: np.ndarray) -> Any:
         model, callback = self._model, self._callback

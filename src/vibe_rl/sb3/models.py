@@ -1,17 +1,20 @@
 """The six models. Their arguments and defaults are in `configs.sb3_names`."""
 
 import logging
+import os
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from vibe_rl.nn.encoders import by_name
+from vibe_rl.options import convert
 from vibe_rl.sb3 import archive
-from vibe_rl.sb3.model import FilePath, Model
-from vibe_rl.sb3.session import REPLAY
+from vibe_rl.sb3.model import Model
+from vibe_rl.sb3.session import REPLAY, Session
 
 log = logging.getLogger("vibe_rl")
 
+FilePath = str | os.PathLike[str]
 # Our critic's loss is half the squared error, and their entropy is logged as a loss.
 _ACTOR_CRITIC = {
     "critic_loss": ("train/value_loss", 2.0),
@@ -36,10 +39,10 @@ class PPO(Model):
         "total_loss": ("train/loss", 1.0),
     }
 
-    def _current_settings(self) -> dict[str, float]:
-        # A schedule ends at 0, and a clip range must be above it.
-        settings = super()._current_settings().items()
-        return {name: (x or 1e-30) if name.startswith("clip") else x for name, x in settings}
+    def _now(self, name: str, remaining: float | None = None) -> Any:
+        # A clip range must be above 0, where a schedule ends and scripts that only predict put it.
+        value = super()._now(name, remaining)
+        return 1e-30 if name.startswith("clip") and value == 0 else value
 
 
 class MaskablePPO(PPO):
@@ -66,8 +69,7 @@ class _ReplayModel(Model):
     @property
     def replay_buffer(self) -> _ReplayView:
         found = self._stored if self._session is None else by_name(self._session.state)
-        count = found.get(f"{REPLAY}size", found.get(f"{REPLAY}is_step", 0))
-        return _ReplayView(int(np.sum(count)) // self.n_envs)
+        return _ReplayView(_replay_size(found) // self.n_envs)
 
     def save_replay_buffer(self, path: FilePath) -> None:
         arrays = self._current_session().arrays(replay=True)
@@ -75,11 +77,27 @@ class _ReplayModel(Model):
 
     def load_replay_buffer(self, path: FilePath, truncate_last_traj: bool = True) -> None:
         """It takes the `buffer_size`, and the number of environments, that filled the buffer."""
+        self._check_idle("load_replay_buffer")
         arrays = archive.read_replay(archive.existing(path, ".safetensors"))
         if self._session is None:
             self._stored |= arrays
         else:
             self._current_session().take(arrays)
+
+    def _carry_into(self, session: Session) -> None:
+        super()._carry_into(session)
+        old = self._session
+        if old is None or not _replay_size(by_name(old.state)):
+            return
+        if old.plan.agent.task == session.plan.agent.task:
+            session.take(old.arrays(replay=True))
+            session.iteration = old.iteration * old.plan.batch // session.plan.batch
+        else:
+            log.warning("The replay buffer does not fit the new settings, and starts empty.")
+
+
+def _replay_size(arrays: archive.Arrays) -> int:
+    return int(np.sum(arrays.get(f"{REPLAY}size", arrays.get(f"{REPLAY}is_step", 0))))
 
 
 class DQN(_ReplayModel):
@@ -96,13 +114,23 @@ class DQN(_ReplayModel):
 
     @property
     def exploration_rate(self) -> float:
-        spent, fraction = 1.0 - self._current_progress_remaining, self.exploration_fraction
-        share = min(spent / fraction, 1.0) if fraction > 0 else 1.0
-        return (1 - share) * self.exploration_initial_eps + share * self.exploration_final_eps
+        """The chance that `predict` acts at random. A new value holds until the next update."""
+        session, copy = self._session, self._policy
+        if session and (copy is None or copy[0] != (session, session.version)):
+            return float(session.state.policy.epsilon)  # Without copying every weight.
+        return float(self.policy._weights.epsilon)
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        old, epsilon = self.policy, np.float32(convert(rate, float, "exploration_rate"))
+        self._keep_policy(old._agent, old._weights._replace(epsilon=epsilon), old._origin)
 
     def _current_settings(self) -> dict[str, float]:
         # The decay is a share of this call's budget, which the compiled code does not know.
-        rates = dict.fromkeys(("epsilon_start", "epsilon_end"), self.exploration_rate)
+        spent, fraction = 1.0 - self._current_progress_remaining, self.exploration_fraction
+        share = min(spent / fraction, 1.0) if fraction > 0 else 1.0
+        rate = (1 - share) * self.exploration_initial_eps + share * self.exploration_final_eps
+        rates = dict.fromkeys(("epsilon_start", "epsilon_end"), rate)
         return super()._current_settings() | rates
 
 
@@ -118,3 +146,11 @@ class SAC(_ReplayModel):
         "critic_loss": ("train/critic_loss", 1.0),
         "alpha": ("train/ent_coef", 1.0),
     }
+
+    def _carry_into(self, session: Session) -> None:
+        """A fixed `ent_coef` is a setting, so the stored temperature must not replace it."""
+        name = "learner.training.log_alpha"
+        tuned = session.plan.agent.config.autotune_alpha
+        fixed = {} if tuned else {name: by_name(session.state)[name]}
+        super()._carry_into(session)
+        session.take(fixed)

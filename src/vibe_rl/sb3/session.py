@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import logging
+import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from vibe_rl.algorithms.registry import algorithm_named
 from vibe_rl.configs.overrides import override
 from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.errors import UsageError
+from vibe_rl.errors import Interrupted, UsageError
 from vibe_rl.nn.encoders import by_name
 from vibe_rl.runner.callbacks import changed
 from vibe_rl.runner.collector import Report, RunState
@@ -22,9 +22,8 @@ from vibe_rl.sb3.archive import Arrays
 from vibe_rl.sb3.bridge import Bridge
 from vibe_rl.types import AgentState
 
-log = logging.getLogger("vibe_rl")
-
 REPLAY = "learner.replay."
+_USUAL_HANDLERS = (None, signal.SIG_DFL, signal.default_int_handler)
 _ENDLESS = 2**53  # Each call of `learn` brings its own budget, and works out its own schedules.
 
 
@@ -46,6 +45,10 @@ class Session:
         if self._state is None:
             self._state = self.plan.collector.initial_state()
         return self._state.agent
+
+    @property
+    def reads_images(self) -> bool:
+        return any(self.plan.agent.channels.is_image)  # type: ignore[attr-defined]
 
     def arrays(self, *, replay: bool) -> Arrays:
         """Copies of the replay buffer's arrays, or of all the others."""
@@ -74,11 +77,18 @@ class Session:
     def run(self, steps: int, on_update: Callable[[Report], None]) -> None:
         """Take whole rollouts until there have been `steps` more."""
         plan = self.plan
-        total = (self.iteration + -(-steps // plan.batch)) * plan.batch
-        runner = dataclasses.replace(plan.runner, total_timesteps=total)
+        end = self.iteration + -(-steps // plan.batch)
+        runner = dataclasses.replace(plan.runner, total_timesteps=end * plan.batch)
+        plan = dataclasses.replace(plan, runner=runner)
 
         def keep(state: RunState, iteration: int) -> None:
             self._state, self.iteration, self.version = state, iteration, self.version + 1
 
-        start = plan.collector.resume(RunState(self.state, None), self.iteration)
-        extend(dataclasses.replace(plan, runner=runner), start, self.iteration, keep, on_update)
+        while self.iteration < end:
+            start = plan.collector.resume(RunState(self.state, None), self.iteration)
+            try:
+                extend(plan, start, self.iteration, keep, on_update)
+            except Interrupted as stop:
+                if signal.getsignal(stop.signal_number) in _USUAL_HANDLERS:
+                    raise
+                signal.raise_signal(stop.signal_number)  # The script's own handler decides.

@@ -1,3 +1,3 @@
-"""What surrounds a model, under Stable-Baselines3's module paths. Nothing here imports JAX."""
+"""What surrounds a model, under Stable-Baselines3's module paths."""
 
 __all__: list[str] = []

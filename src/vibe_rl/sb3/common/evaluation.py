@@ -1,45 +1,18 @@
-"""Scoring a model over whole episodes, and reading the action masks of a VecEnv."""
+"""Scoring a model over whole episodes."""
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from vibe_rl.errors import UsageError
-from vibe_rl.sb3.common.vec_env import as_vec_env
+from vibe_rl.sb3.common.mask_reader import MaskReader
+from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 from vibe_rl.sb3.common.vec_env.vec_monitor import is_monitored
-from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices
 
-__all__ = ["action_masks_of", "evaluate_policy"]
-
-
-def action_masks_of(vec_env: Any, infos: Sequence[Mapping[str, Any]] | None) -> np.ndarray | None:
-    """The masks [n_envs, size] for the next actions, or None if no environment gives one.
-
-    `infos` are those of the latest step, or None after a reset. `action_masks()` comes before
-    info["action_mask"], so that an `ActionMasker` has the last word.
-    """
-    space = vec_env.action_space
-    size = sum(choices(space))
-    if not size:
-        return None
-    if vec_env.has_attr(MASK_METHOD):
-        masks = vec_env.env_method(MASK_METHOD)
-    else:
-        starts = vec_env.unwrapped.reset_infos
-        masks = [
-            (starts[index] if "terminal_observation" in info else info).get(MASK_KEY)
-            for index, info in enumerate(starts if infos is None else infos)
-        ]
-    if all(mask is None for mask in masks):
-        return None
-    batch = np.ones((len(masks), size), bool)
-    for index, mask in enumerate(masks):
-        if mask is not None:
-            batch[index] = as_mask(mask, space, size)
-    return batch
+__all__ = ["evaluate_policy"]
 
 
 def evaluate_policy(
@@ -79,10 +52,11 @@ def evaluate_policy(
     current_rewards, current_lengths = np.zeros(n_envs), np.zeros(n_envs, int)
     episode_rewards: list[float] = []
     episode_lengths: list[int] = []
-    observations, states, infos = env.reset(), None, None
+    observations, states, dones, infos = env.reset(), None, None, None
+    masks = MaskReader(env)
     episode_starts = np.ones(n_envs, bool)
     while playing := np.flatnonzero(episode_counts < episode_count_targets).tolist():
-        action_masks = action_masks_of(env, infos) if use_masking else None
+        action_masks = masks(observations, dones, infos) if use_masking else None
         actions, states = model.predict(
             observations,
             state=states,

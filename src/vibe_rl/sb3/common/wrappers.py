@@ -6,12 +6,16 @@ from typing import Any
 import gymnasium
 
 from vibe_rl.errors import UsageError
+from vibe_rl.spaces.masks import MASK_KEY
 
 __all__ = ["ActionMasker"]
 
 
 class ActionMasker(gymnasium.Wrapper):
-    """Adds `action_masks()`, from a function of the environment or the name of its method."""
+    """Adds `action_masks()`, from a function of the environment or the name of its method.
+
+    Its mask also replaces any in `info`, which would otherwise come first.
+    """
 
     def __init__(self, env: gymnasium.Env, action_mask_fn: str | Callable[[Any], Any]) -> None:
         super().__init__(env)
@@ -22,6 +26,19 @@ class ActionMasker(gymnasium.Wrapper):
                 f"methods, not {action_mask_fn!r:.80}."
             )
         self._source = action_mask_fn
+
+    def reset(self, **options: Any) -> Any:
+        return self._with_mask(self.env.reset(**options))
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return result if any(result[2:-1]) else self._with_mask(result)
+
+    def _with_mask(self, result: Any) -> Any:
+        info = result[-1] if isinstance(result, tuple) else None
+        if not isinstance(info, dict) or MASK_KEY not in info:
+            return result
+        return *result[:-1], info | {MASK_KEY: self.action_masks()}
 
     def action_masks(self) -> Any:
         if isinstance(self._source, str):

@@ -6,7 +6,6 @@ from vibe_rl.sb3.common.callbacks.base import (
     ConvertCallback,
     EventCallback,
     EveryNTimesteps,
-    as_callback,
 )
 from vibe_rl.sb3.common.callbacks.evaluating import EvalCallback
 from vibe_rl.sb3.common.callbacks.recording import (
@@ -35,5 +34,4 @@ __all__ = [
     "StopTrainingOnNoModelImprovement",
     "StopTrainingOnRewardThreshold",
     "TensorboardCallback",
-    "as_callback",
 ]

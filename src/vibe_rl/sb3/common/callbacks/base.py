@@ -5,14 +5,7 @@ from typing import Any, Self
 
 from vibe_rl.errors import UsageError
 
-__all__ = [
-    "BaseCallback",
-    "CallbackList",
-    "ConvertCallback",
-    "EventCallback",
-    "EveryNTimesteps",
-    "as_callback",
-]
+__all__ = ["BaseCallback", "CallbackList", "ConvertCallback", "EventCallback", "EveryNTimesteps"]
 
 
 class BaseCallback:

@@ -10,7 +10,8 @@ import numpy as np
 from vibe_rl.files import write_atomically
 from vibe_rl.sb3.common.callbacks.base import EventCallback, goes_on
 from vibe_rl.sb3.common.evaluation import check_episode_count, evaluate_policy
-from vibe_rl.sb3.common.vec_env import as_vec_env, sync_envs_normalization
+from vibe_rl.sb3.common.vec_env import sync_envs_normalization
+from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 
 __all__ = ["EvalCallback"]
 

@@ -15,7 +15,6 @@ from vibe_rl.sb3.common.logger.logger import (
     WARN,
     Logger,
     configure,
-    logger_for,
     make_output_format,
 )
 from vibe_rl.sb3.common.logger.tensorboard import TensorBoardOutputFormat
@@ -39,6 +38,5 @@ __all__ = [
     "TensorBoardOutputFormat",
     "Video",
     "configure",
-    "logger_for",
     "make_output_format",
 ]

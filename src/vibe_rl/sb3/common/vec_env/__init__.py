@@ -6,7 +6,6 @@ from vibe_rl.sb3.common.vec_env.base_vec_env import (
     is_vecenv_wrapped,
     unwrap_vec_wrapper,
 )
-from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv
 from vibe_rl.sb3.common.vec_env.subproc_vec_env import SubprocVecEnv
 from vibe_rl.sb3.common.vec_env.vec_frame_stack import VecFrameStack
@@ -25,7 +24,6 @@ __all__ = [
     "VecFrameStack",
     "VecMonitor",
     "VecNormalize",
-    "as_vec_env",
     "is_vecenv_wrapped",
     "sync_envs_normalization",
     "unwrap_vec_normalize",

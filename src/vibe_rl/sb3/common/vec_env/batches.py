@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["blank", "joined", "write"]
+__all__: list[str] = []
 
 
 def blank(space: Any, count: int) -> Any:
@@ -39,6 +39,14 @@ def write(batch: Any, index: int, obs: Any, name: Any = "obs") -> None:
                 f"The observation lacks {key!r}, which its space has: {obs!r:.80}"
             ) from None
         write(inner, index, value, key)
+
+
+def row(batch: Any, index: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: row(inner, index) for key, inner in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row(inner, index) for inner in batch)
+    return batch[index]
 
 
 def joined(batches: Any) -> Any:

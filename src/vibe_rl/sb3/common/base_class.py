@@ -1,0 +1,7 @@
+"""The base of the models, for annotations and `isinstance`."""
+
+from vibe_rl.sb3.model import Model
+
+__all__ = ["BaseAlgorithm"]
+
+BaseAlgorithm = Model

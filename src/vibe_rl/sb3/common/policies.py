@@ -1,0 +1,9 @@
+"""The long names of the policies."""
+
+from vibe_rl.sb3.policies import BasePolicy, CnnPolicy, MlpPolicy, MultiInputPolicy
+
+__all__ = ["ActorCriticCnnPolicy", "ActorCriticPolicy", "BasePolicy", "MultiInputActorCriticPolicy"]
+
+ActorCriticPolicy = MlpPolicy
+ActorCriticCnnPolicy = CnnPolicy
+MultiInputActorCriticPolicy = MultiInputPolicy

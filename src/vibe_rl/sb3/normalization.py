@@ -1,0 +1,42 @@
+"""What a `VecNormalize` asks of a model. The statistics themselves belong to the policy."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
+
+if TYPE_CHECKING:
+    from vibe_rl.sb3.model import Model
+
+log = logging.getLogger("vibe_rl")
+
+_OBS, _REWARD = "algo.normalize_obs", "algo.normalize_reward"
+
+
+def requested(envs: Any) -> tuple[bool, bool] | None:
+    """`norm_obs` and `norm_reward`, if there is a wrapper."""
+    wrapper = unwrap_vec_normalize(envs)
+    return None if wrapper is None else (bool(wrapper.norm_obs), bool(wrapper.norm_reward))
+
+
+def normalization_for(model: "Model", envs: Any) -> dict[str, bool]:
+    """The first environment decides on observations, as the weights depend on that."""
+    wrapper, earlier = unwrap_vec_normalize(envs), model._normalization
+    obs, reward = requested(envs) or (False, bool(earlier and earlier.get(_REWARD)))
+    if earlier is not None and obs != bool(earlier.get(_OBS)):
+        obs = not obs
+        if wrapper:
+            log.warning(
+                "norm_obs=%s is not honoured: the model was made for %s observations.",
+                wrapper.norm_obs,
+                "normalised" if obs else "raw",
+            )
+    if not model.on_policy:
+        if reward:
+            log.warning(
+                "%s learns from raw rewards: norm_reward is not used.", type(model).__name__
+            )
+        return {_OBS: obs}
+    if wrapper and reward and wrapper.gamma not in (0.99, model.gamma):
+        log.warning("VecNormalize's gamma is not used: rewards are scaled with the model's.")
+    return {_OBS: obs, _REWARD: reward}
