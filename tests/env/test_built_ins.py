@@ -35,10 +35,15 @@ def test_types_are_fixed_even_with_traced_params(env_id, x64):
     assert types(state) == types(first_state)
     assert not any(weak for *_, weak in types(state))
     space = env.observation_space(params)
-    assert space.dtype == (np.uint8 if "Pixel" in env_id else np.float32)
-    assert types(obs) == types(first_obs) == [(space.shape, space.dtype, False)]
+    if "Optical" in env_id:
+        wanted = [(space[key].shape, space[key].dtype, False) for key in sorted(space)]
+    else:
+        assert space.dtype == (np.uint8 if "Pixel" in env_id else np.float32)
+        wanted = [(space.shape, space.dtype, False)]
+    assert types(obs) == types(first_obs) == wanted
     assert types(scalars) == [((), jnp.float32, False), ((), bool, False), ((), bool, False)]
-    assert info == {}
+    assert all(value.shape == () for value in info.values())
+    assert bool(info) == env_id.startswith(("Optical", "Platformer"))
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
