@@ -35,7 +35,7 @@ def count(words: jax.Array) -> jax.Array:
 
 
 def run_starts(words: jax.Array, length: jax.Array, longest: int) -> jax.Array:
-    """The bits of `words` [K, W] at which `length` [K] set bits begin. No length is over `longest`."""
+    """The bits of `words` [K, W] at which `length` [K] set bits begin, up to `longest`."""
     covered = 1
     while covered < longest:
         stride = min(covered, WORD)
