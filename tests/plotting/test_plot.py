@@ -194,7 +194,7 @@ def test_the_palette_cycles_and_resets(write_run):
     ("arguments", "message"),
     [
         ({"run_dirs": ["a", "absent"]}, "absent does not exist"),
-        ({"run_dirs": "."}, "has no logs/metrics.jsonl"),
+        ({"run_dirs": "nothing"}, "has no logs/metrics.jsonl"),
         ({"run_dirs": []}, "nothing to plot"),
         ({"run_dirs": None}, "not None"),
         ({"run_dirs": "empty"}, "no metrics in"),
@@ -202,7 +202,7 @@ def test_the_palette_cycles_and_resets(write_run):
         ({"x_key": "time"}, "'time'. The keys are"),
         ({"smooth": -1}, "smooth must be"),
         ({"style": "ggplt"}, "Try ggplot"),
-        ({"group_by": "seed"}, "auto, none"),
+        ({"group_by": "seed"}, "auto, config, none"),
         ({"config": {}}, "PlotConfig"),
         ({"save_path": "out/curve.docx"}, "png, pdf"),
         ({"save_path": "a"}, "is a directory"),
@@ -212,6 +212,7 @@ def test_the_palette_cycles_and_resets(write_run):
 def test_mistakes_are_refused_before_anything_is_written(write_run, arguments, message):
     write_run("a", {1: 1})
     write_run("empty", {})
+    Path("nothing/below").mkdir(parents=True)
     with pytest.raises(UsageError, match=message):
         plot_reward_curve(**{"run_dirs": "a", "save_path": "out/curve.png", **arguments})
     assert not Path("out").exists()

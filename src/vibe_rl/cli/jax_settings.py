@@ -21,3 +21,8 @@ def apply_jax_settings() -> None:
         if os.access(cache, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+
+
+def share_accelerator() -> None:
+    """Leave a GPU's memory to workers. JAX takes most of it when it first uses the device."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

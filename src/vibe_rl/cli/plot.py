@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vibe_rl.arguments import Parser
 from vibe_rl.errors import UsageError
+from vibe_rl.plotting.config import BANDS, PlotConfig
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +35,9 @@ def main(args: Sequence[str], prog: str) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="a run directory or a JSONL file")
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help="a run, a directory of runs or a JSONL file"
+    )
 
     add = parser.add_argument_group("which runs").add_argument
     add("--run-dirs", nargs="+", action="extend", default=[], metavar="RUN", help="more runs")
@@ -47,9 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--group-by",
-        choices=("auto", "none"),
+        choices=("auto", "config", "none"),
         default="auto",
-        help="average the runs of an algorithm on an environment (default), or draw each alone",
+        help="average the runs of an algorithm on an environment (auto, the default), only "
+        "those that differ in nothing but the seed (config), or draw each alone",
     )
 
     add = parser.add_argument_group("what to draw").add_argument
@@ -57,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--y-key", default="episode_return", metavar="KEY", help="(default: episode_return)")
     add("--smooth-radius", type=integer, metavar="N", help="0 for no smoothing (default: 10)")
     add("--smooth-mode", choices=("window", "ema"), help="the moving average (default: window)")
-    add("--shaded", choices=("std", "stderr", "none"), help="the band on a mean (default: std)")
+    add("--shaded", choices=BANDS, help="the band on a mean (default: std)")
 
     add = parser.add_argument_group("the picture").add_argument
     add("--title", metavar="TEXT", help="a heading above the plot")
@@ -77,7 +81,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Draw the plot, save it and print its path."""
-    from vibe_rl.plotting.config import PlotConfig
     from vibe_rl.plotting.plot import output_path, plot_reward_curve
 
     if args.compare and args.group_by == "none":
@@ -94,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError("Name a run to plot, or find runs with --experiment-name or --compare.")
 
     name = f"{_default_name(args.x_key, args.y_key)}.{config.save_format}"
-    output = output_path(args.output or _default_folder(paths) / name, config)
+    output = output_path(args.output or default_folder(paths) / name, config)
     plot_reward_curve(
         paths, args.x_key, args.y_key, group_by=args.group_by, config=config, save_path=output
     )
@@ -134,14 +137,15 @@ def _discover(base_dir: str, experiment_name: str | None) -> list[Path]:
     return logged
 
 
-def _default_folder(paths: list[Path]) -> Path:
+def default_folder(paths: list[Path]) -> Path:
+    """Where a picture of the runs at `paths` goes."""
     from vibe_rl.plotting.runs import locate_runs
     from vibe_rl.run_dir import RunDir
 
     runs = locate_runs(paths)
     if len(runs) == 1 and runs[0].root is not None:
         return RunDir.at(runs[0].root).artifacts
-    if len(paths) == 1 and paths[0].is_dir():  # One run with a folder for each seed.
+    if len(paths) == 1 and paths[0].is_dir():  # The parent of them all.
         return RunDir.at(paths[0]).artifacts
     return Path()
 

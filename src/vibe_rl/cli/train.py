@@ -1,16 +1,27 @@
 """The `train` command."""
 
+import argparse
 import contextlib
 import sys
 from collections.abc import Sequence
 
-from vibe_rl.configs.flags import named_encoder, parse_train
+from vibe_rl.cli.jax_settings import share_accelerator
+from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.errors import UsageError
+from vibe_rl.experiments.records import check_place
 from vibe_rl.training import run_training
 
 
-def main(args: Sequence[str], prog: str) -> None:
-    train_and_report(*parse_train(args, prog=prog))
+def main(args: Sequence[str], prog: str) -> int | None:
+    name, config, run_dir, encoder, flags = parse_train(args, prog=prog, more=_add_flags)
+    if flags.seeds is None and flags.workers is None and flags.ray is None:
+        check_place(run_dir, None)
+        train_and_report(name, config, run_dir, encoder)
+        return None
+    if flags.seeds is None:
+        raise UsageError("--workers and --ray spread the runs of --seeds N. Add that.")
+    return train_seeds_and_report(name, config, run_dir, flags.seeds, flags)
 
 
 def train_and_report(
@@ -24,3 +35,38 @@ def train_and_report(
     print(f"steps:  {result.steps:,}")
     print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
     print(f"policy: {result.run_dir.policy_path}")
+
+
+def train_seeds_and_report(
+    name: str, config: TrainConfig, run_dir: str | None, seeds: int, flags: argparse.Namespace
+) -> int:
+    """The status is 1 if a seed failed."""
+    from vibe_rl.experiments import reports, statistics
+    from vibe_rl.experiments.jobs import Objects
+    from vibe_rl.experiments.seeds import run_seeds
+
+    share_accelerator()
+    with contextlib.redirect_stdout(sys.stderr):
+        config, objects = Objects(encoder=named_encoder(flags.encoder)).applied(config)
+        options = {"workers": flags.workers, "ray": flags.ray, "bar": True}
+        results = run_seeds(name, config, seeds, run_dir, objects, options)
+    table = [["seed", "steps", "return"]]
+    for result in results:
+        score = "failed" if result.score is None else f"{result.score:.2f}"
+        table.append([str(result.seed), f"{result.steps:,}", score])
+    print(f"run:    {results[0].run_dir.root.parent}")
+    if scores := [result.score for result in results if result.score is not None]:
+        interval = ", with a 95% interval" if len(scores) > 1 else ""
+        print(f"return: {statistics.mean(scores):.2f} over {len(scores)} seeds{interval}")
+    print(f"\n{reports.text_table(table)}", end="")
+    failed = [result for result in results if result.error]
+    for result in failed:
+        print(f"error: Seed {result.seed} failed. {result.error}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seeds", metavar="N", help="N runs from runner.seed up, each in seed_<n>/"
+    )
+    add_worker_flags(parser)

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
@@ -29,6 +29,7 @@ class TrainRequest(NamedTuple):
     config: TrainConfig
     run_dir: str | None
     encoder: str | None
+    flags: argparse.Namespace  # With those that the command added.
 
 
 def cli(args: Sequence[str] | None = None) -> TrainConfig:
@@ -43,11 +44,18 @@ def cli(args: Sequence[str] | None = None) -> TrainConfig:
         raise SystemExit(2) from None
 
 
-def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
+def parse_train(
+    args: Sequence[str],
+    *,
+    prog: str | None,
+    description: str = "Train an agent.",
+    more: Callable[[argparse.ArgumentParser], None] = lambda parser: None,
+) -> TrainRequest:
+    """`more` adds a command's own flags."""
     parser = Parser(
         prog=prog,
         usage="%(prog)s [PRESET] [options] [--algo.FIELD VALUE] [--runner.FIELD VALUE]",
-        description="Train an agent. Flags win over variables such as VIBE_RL_ALGO__LR, those "
+        description=f"{description} Flags win over variables such as VIBE_RL_ALGO__LR, those "
         "over files, and files over the preset.",
         add_help=False,
     )
@@ -63,11 +71,14 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
         help="show every setting and where it comes from, and train nothing")  # fmt: skip
     add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
     add_encoder_flag(parser)
+    more(parser)
 
     rest, settings = split_settings(args)
     known, unknown = parser.parse_known_args(rest)
     if unknown:
         raise _unknown_argument(unknown[0], parser)
+    if known.preset is None and getattr(known, "ray", None) in all_presets():
+        known.preset, known.ray = known.ray, True  # It is no address.
     if known.env_id is not None:
         settings["env_id"] = known.env_id
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
@@ -84,11 +95,18 @@ def parse_train(args: Sequence[str], *, prog: str | None) -> TrainRequest:
     if known.print_config:
         print(listing(resolved), end="", flush=True)  # One write, so that head cannot cut in.
         raise SystemExit(0)
-    return TrainRequest(name, config, known.run_dir, known.encoder)
+    return TrainRequest(name, config, known.run_dir, known.encoder, known)
 
 
 def add_encoder_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoder", metavar="MODULE:CLASS", help="your own Equinox encoder")
+
+
+def add_worker_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where many runs train").add_argument
+    add("--workers", metavar="N", help="runs at once (default: the number of cores)")
+    add("--ray", nargs="?", const=True, metavar="ADDRESS",
+        help="run them on a local instance of Ray, or on the cluster at ADDRESS")  # fmt: skip
 
 
 def named_encoder(name: str | None) -> Any:

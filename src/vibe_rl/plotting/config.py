@@ -8,8 +8,9 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["FORMATS", "PlotConfig", "axis_label", "check_choice", "check_whole_number"]
+__all__ = ["BANDS", "FORMATS", "PlotConfig", "axis_label", "check_choice", "check_whole_number"]
 
+BANDS = ("std", "stderr", "ci", "none")
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 
 _MAX_PIXELS_A_SIDE = 16_384
@@ -27,7 +28,7 @@ class PlotConfig:
     """Rows on each side for "window", or the span for "ema". 0 turns smoothing off."""
     smooth_mode: str = "window"
     shaded: str = "std"
-    """The band around the mean of several runs: "std", "stderr" or "none"."""
+    """The band around the mean of several runs: "std", "stderr", "ci" or "none"."""
     figsize: tuple[float, float] = (8, 6)
     dpi: int = 150
     style: str = "seaborn-v0_8-darkgrid"
@@ -43,7 +44,7 @@ class PlotConfig:
         check_whole_number("smooth_radius", self.smooth_radius, 0)
         check_whole_number("dpi", self.dpi, 10)
         check_choice("smooth_mode", self.smooth_mode, ("window", "ema"))
-        check_choice("shaded", self.shaded, ("std", "stderr", "none"))
+        check_choice("shaded", self.shaded, BANDS)
         check_choice("save_format", self.save_format, FORMATS)
         for name in ("style", "title", "xlabel", "ylabel"):
             value = getattr(self, name)

@@ -82,8 +82,7 @@ def _draw_mean(axes: Axes, group: list[Series], config: PlotConfig, color: str) 
         _draw_line(axes, Curve(x[part], mean[part]), color=color, **_PARTIAL)
 
     if config.shaded != "none":
-        spread = summary.std / np.sqrt(summary.count) if config.shaded == "stderr" else summary.std
-        low, high = mean - spread, mean + spread
+        low, high = summary.band(config.shaded)
         shown &= summary.count > 1
         if np.count_nonzero(shown) == 1:  # A band at one point would have no width.
             axes.vlines(x[shown], low[shown], high[shown], color=color, alpha=0.2, linewidth=8)

@@ -7,21 +7,27 @@ import difflib
 import io
 import logging
 import os
+import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice, check_whole_number
+from vibe_rl.plotting.groups import group_by_config
 from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
 from vibe_rl.plotting.series import numeric_keys, read_series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["output_path", "plot_reward_curve"]
+__all__ = ["output_path", "plot_reward_curve", "plot_runs"]
 
 _log = logging.getLogger(__name__)
+# A style is global to the process, and seeds that train in threads each draw a curve.
+_DRAWING = threading.Lock()
 
 
 def plot_reward_curve(
@@ -37,20 +43,33 @@ def plot_reward_curve(
     """Plot `y_key` against `x_key` for one or more run directories or JSONL files.
 
     With `group_by="auto"`, runs of one algorithm on one environment become a mean with a band; with
-    `"none"`, each run is its own curve. `smooth` and `style` override `smooth_radius` and `style`
-    of `config`. The figure is written to `save_path`, if there is one, and returned.
+    `"config"`, only runs that differ in nothing but the seed do; with `"none"`, each run is its own
+    curve. `smooth` and `style` override `smooth_radius` and `style` of `config`. The figure is
+    written to `save_path`, if there is one, and returned.
     """
     config = _overridden(config, smooth, style)
-    check_choice("group_by", group_by, ("auto", "none"))
+    check_choice("group_by", group_by, ("auto", "config", "none"))
     for name, key in (("x_key", x_key), ("y_key", y_key)):
         if not isinstance(key, str):
             raise UsageError(f"{name} must be the name of a metric, not {key!r}.")
     output = None if save_path is None else output_path(save_path, config)
-    runs = locate_runs(run_dirs)
+    grouping = group_by_config if group_by == "config" else partial(group_runs, group_by=group_by)
+    return plot_runs(locate_runs(run_dirs), grouping, x_key, y_key, config, output)
 
-    import matplotlib.style
 
-    from vibe_rl.plotting.figure import draw_figure
+def plot_runs(
+    runs: list[Run],
+    grouping: Callable[[list[Run]], dict[str, list[Run]]],
+    x_key: str,
+    y_key: str,
+    config: PlotConfig,
+    output: Path | None,
+) -> Figure:
+    """A curve for each group that `grouping` makes of the runs that have both keys."""
+    with _DRAWING:
+        import matplotlib.style
+
+        from vibe_rl.plotting.figure import draw_figure
 
     _check_style(config.style, ["default", *matplotlib.style.available])
     series = {run: read_series(run.log, x_key, y_key) for run in runs}
@@ -61,11 +80,10 @@ def plot_reward_curve(
         if run not in usable:
             _log.warning("Left out %s, where no row has both %s and %s.", run.log, x_key, y_key)
     groups = {
-        label: [series[run] for run in members]
-        for label, members in group_runs(usable, group_by).items()
+        label: [series[run] for run in members] for label, members in grouping(usable).items()
     }
 
-    with matplotlib.style.context(config.style):
+    with _DRAWING, matplotlib.style.context(config.style):
         figure = draw_figure(groups, config, x_key, y_key)
         if output is not None:
             picture = io.BytesIO()

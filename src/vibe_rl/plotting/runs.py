@@ -1,6 +1,7 @@
 """Finds the runs to plot, and decides which of them belong to one curve."""
 
 import dataclasses
+import functools
 import logging
 import os
 import re
@@ -18,6 +19,8 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _log = logging.getLogger(__name__)
 
+MAX_DEPTH = 4  # Enough for runs/<search>/trials/<trial>/<seed>.
+
 _TIMESTAMP = re.compile(r"_\d{8}_\d{6}(-\d+)?$")
 _SEED = re.compile(r"(^|[_-])seed[_-]?\d+$")
 
@@ -34,9 +37,28 @@ class Run:
         """What the run is named after: its directory, or a lone file without the suffix."""
         return self.root or self.log.with_suffix("")
 
+    @property
+    def name(self) -> str:
+        """The last name in its path that says more than a seed and a time."""
+        path = _absolute(self.path)
+        for part in reversed(path.parts):
+            if name := _SEED.sub("", _TIMESTAMP.sub("", _SEED.sub("", part))):
+                return name
+        return path.name
 
-def runs_at(path: Path) -> list[Run]:
-    """The run at a file or directory, or the runs in its `seed_<n>` folders. There may be none."""
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """Its config.json. It is empty if there is none that can be read."""
+        if self.root is not None and (path := RunDir.at(self.root).config_path).exists():
+            try:
+                return read_config(path)
+            except UsageError as error:
+                _log.warning("%s The curve is named after the directory.", error)
+        return {}
+
+
+def runs_at(path: Path, depth: int = MAX_DEPTH) -> list[Run]:
+    """The run at a file or directory, or those up to `depth` folders below. There may be none."""
     if path.is_file():
         if path.name != "metrics.jsonl":
             return [Run(path, None)]
@@ -45,7 +67,9 @@ def runs_at(path: Path) -> list[Run]:
     for log in (RunDir.at(path).log_path(), path / "metrics.jsonl"):
         if log.is_file():
             return runs_at(log)
-    return [run for seed in sorted(path.glob("seed_*/")) for run in runs_at(seed)]
+    folders = sorted(path.glob("[!.]*/") if depth else (), key=_natural_order)
+    readable = (folder for folder in folders if os.access(folder, os.R_OK | os.X_OK))
+    return [run for folder in readable for run in runs_at(folder, depth - 1)]
 
 
 def locate_runs(paths: Paths) -> list[Run]:
@@ -62,7 +86,7 @@ def locate_runs(paths: Paths) -> list[Run]:
             raise UsageError(f"Cannot read the run {path}: {error.strerror or error}.") from None
         if not found:
             problem = "has no logs/metrics.jsonl" if Path(path).exists() else "does not exist"
-            raise UsageError(f"{path} {problem}. Give a run directory or a JSONL file.")
+            raise UsageError(f"{path} {problem}. Give a run, a directory of runs or a JSONL file.")
         for run in found:
             runs.setdefault(run.log.resolve(), run)
     if not runs:
@@ -90,27 +114,19 @@ def group_runs(runs: list[Run], group_by: str) -> dict[str, list[Run]]:
 
 def _identify(run: Run) -> tuple[str, str]:
     """The names of the run's algorithm and of its environment, which may be unknown and empty."""
-    config: dict[str, Any] = {}
-    if run.root is not None and (path := RunDir.at(run.root).config_path).exists():
-        try:
-            config = read_config(path)
-        except UsageError as error:
-            _log.warning("%s The curve is named after the directory.", error)
-
+    config = run.config
     names = (config.get(key) for key in ("algorithm", "algo", "algo_name"))
     name = next((name for name in names if name and isinstance(name, str)), None)
     env = str(config.get("env_id") or "")
     if isinstance(options := config.get("env_kwargs"), dict):
         env += "".join(f" {key}={value}" for key, value in sorted(options.items()))
-    return name or _name_from_path(_absolute(run.path)), env
+    return name or run.name, env
 
 
-def _name_from_path(path: Path) -> str:
-    """The last name in `path` that says more than a seed and a time."""
-    for part in reversed(path.parts):
-        if name := _SEED.sub("", _TIMESTAMP.sub("", _SEED.sub("", part))):
-            return name
-    return path.name
+def _natural_order(path: Path) -> list[Any]:
+    """Puts seed_2 before seed_10."""
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def _absolute(path: Path) -> Path:

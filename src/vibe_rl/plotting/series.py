@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vibe_rl.metrics import iter_metrics
+from vibe_rl.plotting.bootstrap import central, resample_weights
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.smoothing import smooth_ema, smooth_window
 
 __all__ = ["Curve", "Series", "Summary", "numeric_keys", "read_series", "smoothed", "summarise"]
 
 _MAX_GRID_POINTS = 2000
+_BAND_RESAMPLES = 2000
 
 
 class Curve(NamedTuple):
@@ -42,6 +44,21 @@ class Summary:
     std: np.ndarray
     """The sample standard deviation, or 0 where there is one curve."""
     count: np.ndarray
+    values: np.ndarray
+    """A row for each curve, with NaN beyond its ends."""
+
+    def band(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper edges of a band of one of `PlotConfig.shaded`'s kinds."""
+        if kind != "ci":
+            spread = self.std / np.sqrt(self.count) if kind == "stderr" else self.std
+            return self.mean - spread, self.mean + spread
+        edges = np.empty((2, len(self.x)))
+        patterns, which = np.unique(~np.isnan(self.values), axis=1, return_inverse=True)
+        for index, present in enumerate(patterns.T):
+            columns = which.ravel() == index
+            weights = resample_weights(int(present.sum()), _BAND_RESAMPLES)
+            edges[:, columns] = central(weights @ self.values[present][:, columns])
+        return edges[0], edges[1]
 
 
 def read_series(log: Path, x_key: str, y_key: str) -> Series:
@@ -82,7 +99,7 @@ def summarise(curves: list[Curve]) -> Summary:
     grid, values, count = grid[count > 0], values[:, count > 0], count[count > 0]
     mean = np.nanmean(values, axis=0)
     variance = np.nansum((values - mean) ** 2, axis=0) / np.maximum(count - 1, 1)
-    return Summary(grid, mean, np.sqrt(variance), count)
+    return Summary(grid, mean, np.sqrt(variance), count, values)
 
 
 def _is_number(value: Any) -> bool:

@@ -1,0 +1,116 @@
+"""Hands jobs to workers, shows their progress, and stops them all cleanly on a signal."""
+
+import contextlib
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from vibe_rl.errors import Interrupted, UsageError
+from vibe_rl.experiments.jobs import Checked, Job, RunResult
+from vibe_rl.experiments.ray_workers import LOCAL, RayWorkers
+from vibe_rl.experiments.shipping import pack
+from vibe_rl.experiments.workers import Processes, Threads, Workers, cores
+from vibe_rl.options import convert
+from vibe_rl.runner.signals import StopRequest, stop_requests
+
+log = logging.getLogger("vibe_rl")
+
+MAX_RUNS = 1000
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LINES = 10.0
+
+Show = Callable[[float, str], None]  # The share that is done, and a few words.
+
+
+def counted(value: Any, name: str, low: int = 1, high: int = MAX_RUNS) -> int:
+    number: int = convert(value, int, name)
+    if not low <= number <= high:
+        raise UsageError(f"{name} must be from {low} to {high:,}, but is {number:,}.")
+    return number
+
+
+class Batch:
+    def __init__(self, workers: Workers, stop: StopRequest, show: Show) -> None:
+        self._workers, self._stop, self.show = workers, stop, show
+        self._pending: dict[Future[RunResult | None], Job] = {}
+        self.how_to_resume = "the same call"
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those that run or wait."""
+        return list(self._pending.values())
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._pending) < self._workers.count
+
+    def submit(self, job: Job) -> None:
+        self._pending[self._workers.submit(job)] = job
+
+    def finished(self) -> list[tuple[Job, RunResult | BaseException]]:
+        """Wait a moment, and give the jobs that have ended, each with its result or exception."""
+        done, _ = wait(self._pending, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
+        outcomes = [(future, future.exception() or future.result()) for future in done]
+        if self._stop.received or any(outcome is None for _, outcome in outcomes):
+            number = self._stop.received or signal.SIGTERM  # Only a worker was signalled.
+            raise Interrupted(
+                f"Stopped by {number.name}, and saved. Continue with: {self.how_to_resume}", number
+            )
+        return [(self._pending.pop(future), outcome) for future, outcome in outcomes if outcome]
+
+
+@contextlib.contextmanager
+def open_batch(
+    checked: Checked, sample: Job, *, workers: int | None, ray: str | bool | None, bar: bool
+) -> Iterator[Batch]:
+    """On leaving, whatever still runs saves a checkpoint and stops."""
+    count = None if workers is None else counted(workers, "workers")
+    if not isinstance(ray, str | bool | None) or ray == "":
+        raise UsageError(f"ray is True, for a local instance, or an address, not {ray!r:.60}.")
+    # Programs that span devices wait for each other's collectives if two start at once.
+    here = 1 if checked.devices > 1 else count or cores()
+    in_threads = not ray and (checked.in_threads or here == 1)
+    if not in_threads:
+        pack(sample)  # So that what cannot be sent is refused before any file is written.
+    pool: Workers
+    if ray:
+        pool = RayWorkers(LOCAL if ray is True else ray, count, checked.devices)
+    else:
+        pool = Threads(here) if in_threads else Processes(here)
+    with stop_requests(listen=True) as stop, contextlib.closing(pool), _display(bar) as show:
+        yield Batch(pool, stop, show)
+
+
+@contextlib.contextmanager
+def _display(bar: bool) -> Iterator[Show]:
+    if not (bar and sys.stderr.isatty()):
+        last_line = time.monotonic()
+
+        def write(share: float, words: str) -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                log.info("%.0f%% | %s", 100 * share, words)
+                last_line = time.monotonic()
+
+        yield write
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(bar_width=20),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.TimeRemainingColumn(),
+    )
+    console = Console(stderr=True, soft_wrap=True)
+    with progress.Progress(
+        *columns, console=console, refresh_per_second=4, transient=True
+    ) as shown:
+        task = shown.add_task("compiling", total=1)
+        yield lambda share, words: shown.update(task, completed=share, description=words)

@@ -1,0 +1,210 @@
+"""One run of an experiment, in a form that any thread, process or machine can carry out."""
+
+import contextlib
+import contextvars
+import copy
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+
+from vibe_rl import __version__
+from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
+from vibe_rl.configs.presets import preset
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env import make
+from vibe_rl.errors import NonFiniteError, UsageError
+from vibe_rl.metrics.jsonl import MAX_LINE_BYTES
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
+from vibe_rl.runner.host import HostCollector
+from vibe_rl.runner.plan import planned
+from vibe_rl.training import run_training
+
+log = logging.getLogger("vibe_rl")
+
+_current: contextvars.ContextVar[str | None] = contextvars.ContextVar("run", default=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunResult:
+    """How one run ended. One that met a NaN has an `error` and no evaluation."""
+
+    run_dir: RunDir
+    seed: int
+    steps: int
+    evaluation: dict[str, float]  # The final one, under the `eval_*` names of the log.
+    error: str | None = None
+
+    @property
+    def score(self) -> float | None:
+        """The final evaluation's mean return."""
+        return self.evaluation.get("eval_return")
+
+
+@dataclasses.dataclass(frozen=True)
+class Objects:
+    """What a config cannot hold. They mean what they do to `vibe_rl.train`."""
+
+    env: Any = None
+    eval_env: Any = None
+    encoder: Any = None
+    callbacks: Any = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "callbacks", checked_callbacks(self.callbacks))
+        for name in ("env", "eval_env"):
+            if isinstance(getattr(self, name), gymnasium.Env | gymnasium.vector.VectorEnv):
+                raise UsageError(
+                    f"Runs cannot share one Gymnasium environment. Pass a factory: {name}=MyEnv."
+                )
+
+    def applied(self, config: TrainConfig | str) -> tuple[TrainConfig, "Objects"]:
+        """A config or a preset's name with `env` taken into account, and the objects left over."""
+        config = preset(config) if isinstance(config, str) else config
+        if not isinstance(config, TrainConfig):
+            raise UsageError(f"config is a TrainConfig or a preset's name, not {config!r:.60}.")
+        if isinstance(self.env, str):
+            return dataclasses.replace(config, env_id=self.env), dataclasses.replace(self, env=None)
+        if self.env is None and not config.env_id:
+            raise UsageError("Name an environment: --env-id CartPole-v1, or env=... in Python.")
+        if self.env is not None and config.env_kwargs:
+            raise UsageError("env_kwargs need an environment's id, but env is an object.")
+        return config if self.env is None else dataclasses.replace(config, env_id=""), self
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Trains in `run` from whatever is there, so doing it again after a crash loses nothing."""
+
+    config: TrainConfig
+    run: RunDir
+    objects: Objects
+    pause_at: int | None = None  # A log point's step, where it evaluates, saves and returns.
+    algorithm: Algorithm | None = None  # For a process that has not seen it registered.
+
+    def portable(self) -> "Job":
+        """With all that this process has registered and another would lack."""
+        objects = self.objects
+        if objects.env is None:
+            made = make(self.config.env_id, **self.config.env_kwargs)
+            if not type(made[0]).__module__.startswith("vibe_rl.") or callable(made[0]):
+                objects = dataclasses.replace(objects, env=made)
+        return dataclasses.replace(self, objects=objects, algorithm=algorithm_of(self.config.algo))
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """What is known of a config once it has passed the checks of a run."""
+
+    record: dict[str, Any]  # As in config.json.
+    steps: int
+    in_threads: bool  # Whether runs of it can share a process, and still use several cores.
+    devices: int
+
+
+def check(config: TrainConfig, objects: Objects) -> Checked:
+    """Raise what a run would raise before it starts. It compiles nothing and writes nothing."""
+    import jax
+
+    if jax.process_count() > 1:
+        raise UsageError("The processes of jax.distributed train one run. For many runs, use Ray.")
+    eval_env = objects.eval_env
+    with planned(
+        make(config.env_id, **config.env_kwargs) if objects.env is None else objects.env,
+        config.algo,
+        dataclasses.replace(config.runner, resume=True, overwrite=False),
+        saving=True,
+        eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+        encoder=objects.encoder,
+        env_id=config.env_id,
+        env_kwargs=config.env_kwargs,
+    ) as plan:
+        record = {"library_version": __version__, **plan.record(), "eval_env": eval_env is not None}
+        # Python environments hold the interpreter's lock, and wandb has one run for a process.
+        in_threads = not (isinstance(plan.collector, HostCollector) or config.runner.wandb)
+        devices = config.runner.num_devices or 1
+        return Checked(record, plan.iterations * plan.batch, in_threads, devices)
+
+
+def with_runner(config: TrainConfig, **fields: Any) -> TrainConfig:
+    return dataclasses.replace(config, runner=dataclasses.replace(config.runner, **fields))
+
+
+def run_job(job: Job, stop: Any = None) -> RunResult:
+    """Once the event `stop` is set, it saves and raises `Interrupted`."""
+    if job.algorithm is not None:
+        ALGORITHMS.setdefault(job.algorithm.name, job.algorithm)
+    run, seed, pause_at = job.run, job.config.runner.seed, job.pause_at
+    callbacks = list(copy.deepcopy(job.objects.callbacks))  # Runs must not share their state.
+
+    def pause(point: LogPoint) -> None:
+        if pause_at is not None and point.step >= pause_at:
+            point.stop()
+
+    if pause_at is not None and (row := _paused_row(run, pause_at)):
+        scores = {name: value for name, value in row.items() if name.startswith("eval_")}
+        return RunResult(run, seed, row["step"], scores)
+    try:
+        with quietly(run):
+            result = run_training(
+                run.root.name,
+                with_runner(job.config, resume=True, overwrite=False),
+                run,
+                env=job.objects.env,
+                eval_env=job.objects.eval_env,
+                encoder=job.objects.encoder,
+                callbacks=callbacks + [pause] * (pause_at is not None),
+                stop=stop,
+                quiet=True,
+                bar=False,
+            )
+    except NonFiniteError as error:
+        return RunResult(run, seed, last_row(run).get("step", 0), {}, str(error))
+    final = result.evaluation
+    scores = {"return": final.mean_return, "return_std": final.std_return}
+    scores |= {"length": final.mean_length, **result.eval_info}
+    return RunResult(run, seed, result.steps, {f"eval_{k}": value for k, value in scores.items()})
+
+
+@contextlib.contextmanager
+def quietly(run: object) -> Iterator[None]:
+    """Of many runs at once, only warnings are shown, and each says whose it is."""
+    log.addFilter(_name_the_run)
+    token = _current.set(str(run))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def last_row(run: RunDir) -> dict[str, Any]:
+    """The last whole row of a log that may be growing, or nothing. It reads only the end."""
+    try:
+        with run.log_path().open("rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            for size in (4096, 2 * MAX_LINE_BYTES):
+                file.seek(max(0, end - size))
+                if len(lines := file.read(size).split(b"\n")) > 2:
+                    break
+        return dict(json.loads(lines[-2]))
+    except (OSError, ValueError, IndexError, TypeError):
+        return {}
+
+
+def _paused_row(run: RunDir, step: int) -> dict[str, Any] | None:
+    """The log's last row, if an earlier attempt got to `step` and died before it could say so."""
+    row = last_row(run)
+    saved = [saved for saved, _ in run.list_checkpoints()]
+    return row if "eval_return" in row and row["step"] >= step and row["step"] in saved else None
+
+
+def _name_the_run(record: logging.LogRecord) -> bool:
+    if (name := _current.get()) is None:
+        return True
+    record.msg, record.args = f"{name}: {record.getMessage()}", None
+    return record.levelno >= logging.WARNING

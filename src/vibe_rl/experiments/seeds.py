@@ -1,0 +1,239 @@
+"""Trains many runs side by side: the seeds of one config, or any configs."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from typing import Any
+
+from vibe_rl.checkpoint import layout
+from vibe_rl.configs.layers import placed
+from vibe_rl.configs.overrides import run_name
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.errors import RunExistsError, StorageError, UsageError
+from vibe_rl.experiments import records
+from vibe_rl.experiments.batch import MAX_RUNS, Batch, counted, open_batch
+from vibe_rl.experiments.jobs import (
+    Checked,
+    Job,
+    Objects,
+    RunResult,
+    check,
+    last_row,
+    quietly,
+    with_runner,
+)
+from vibe_rl.experiments.records import SEEDS_FILE, RunPath
+from vibe_rl.files import exclusive
+from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.callbacks import Callback
+from vibe_rl.runner.recovery import check_unchanged
+
+log = logging.getLogger("vibe_rl")
+
+
+def train_seeds(
+    config: TrainConfig | str,
+    seeds: int,
+    *,
+    run_dir: RunPath = None,
+    workers: int | None = None,
+    ray: str | bool | None = None,
+    env: Any = None,
+    eval_env: Any = None,
+    encoder: Any = None,
+    callbacks: Callback | Sequence[Callback] = (),
+    progress_bar: bool = False,
+) -> list[RunResult]:
+    """Train `seeds` runs, from `runner.seed` up, each in `<run_dir>/seed_<n>`.
+
+    A run that meets a NaN has an `error` in its result. Any other exception is raised once the
+    other runs have ended. `runner.resume` continues them all, and may add seeds.
+
+    Args:
+        config: A `TrainConfig`, or a preset's name.
+        workers: How many runs train at once. The default is the number of cores.
+        ray: True to run on a local instance of Ray, or the address of a cluster.
+        env, eval_env, encoder, callbacks: As for `vibe_rl.train`, except that a Gymnasium
+            environment must come as a factory. Each run gets a copy of the callbacks.
+    """
+    config, objects = Objects(env, eval_env, encoder, callbacks).applied(config)
+    options = {"workers": workers, "ray": ray, "bar": progress_bar}
+    return run_seeds(run_name(config), config, seeds, run_dir, objects, options)
+
+
+def train_many(
+    configs: Mapping[Any, TrainConfig],
+    *,
+    workers: int | None = None,
+    ray: str | bool | None = None,
+    env: Any = None,
+    eval_env: Any = None,
+    encoder: Any = None,
+    callbacks: Callback | Sequence[Callback] = (),
+    progress_bar: bool = False,
+) -> list[RunResult]:
+    """Train each config in the directory that is its key. The rest is as for `train_seeds`."""
+    if not isinstance(configs, Mapping) or not 1 <= len(configs) <= MAX_RUNS:
+        raise UsageError(f"configs is a dict of 1 to {MAX_RUNS:,} directories and their configs.")
+    given = Objects(env, eval_env, encoder, callbacks)
+    jobs = []
+    for place, config in configs.items():
+        if not (isinstance(place, str | os.PathLike) and os.fspath(place)):
+            raise UsageError(f"A key of configs is a run's directory, not {place!r:.60}.")
+        records.check_place(place, None)
+        config, objects = given.applied(config)
+        jobs.append(Job(config, RunDir.at(place), objects))
+    if len({job.run.root.resolve() for job in jobs}) < len(jobs):
+        raise UsageError("Two of the configs have the same directory.")
+    checks = []
+    for job in jobs:
+        with placed(str(job.run)), quietly(job.run):
+            checks.append(check(job.config, job.objects))
+        _check_earlier(job, checks[-1])
+    together = dataclasses.replace(
+        checks[0],
+        in_threads=all(checked.in_threads for checked in checks),
+        devices=max(checked.devices for checked in checks),
+    )
+    with open_batch(together, jobs[0], workers=workers, ray=ray, bar=progress_bar) as batch:
+        batch.how_to_resume = "the same call, with runner.resume set"
+        for job in jobs:
+            if job.config.runner.overwrite:
+                _clear(job)
+        return run_all(batch, jobs, sum(checked.steps for checked in checks))
+
+
+def run_seeds(
+    name: str,
+    config: TrainConfig,
+    seeds: int,
+    run_dir: RunPath,
+    objects: Objects,
+    options: Mapping[str, Any],
+) -> list[RunResult]:
+    """`options` are those of `open_batch`."""
+    runner, count = config.runner, counted(seeds, "seeds")
+    if runner.resume and run_dir is None:
+        raise UsageError("runner.resume needs the seeds' directory: --run-dir, or run_dir.")
+    records.check_place(run_dir, SEEDS_FILE)
+    if runner.checkpoint_dir:  # It must mean the same place from any directory.
+        config = with_runner(config, checkpoint_dir=str(Path(runner.checkpoint_dir).resolve()))
+    checked = check(config, objects)
+    earlier = [] if run_dir is None else _earlier_seeds(RunDir.at(run_dir), config, checked)
+    if runner.resume:
+        count = max(count, len(earlier))
+    numbers = range(runner.seed, runner.seed + count)
+
+    def job_of(parent: RunDir, seed: int) -> Job:
+        place = config.runner.checkpoint_dir
+        place = place and str(Path(place, f"seed_{seed}"))
+        own = with_runner(config, seed=seed, checkpoint_dir=place)
+        return Job(own, RunDir.at(parent / f"seed_{seed}"), objects)
+
+    for seed in numbers:  # Without a directory, there may still be checkpoints in the way.
+        sample = job_of(RunDir.at(run_dir or os.devnull), seed)
+        _check_earlier(sample, checked)
+    with open_batch(checked, sample, **options) as batch:
+        parent = records.new_parent(name, run_dir)
+        with exclusive(parent):
+            for seed in sorted({*earlier, *numbers}) if runner.overwrite else ():
+                _clear(job_of(parent, seed))
+            records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
+            parent.save_config(checked.record)
+            batch.how_to_resume = records.how_to_resume(parent, checked.record)
+            log.info("Training %d seeds for %s steps in %s", count, f"{checked.steps:,}", parent)
+            results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
+    if runner.plot:
+        _plot(parent, results)
+    return results
+
+
+def run_all(batch: Batch, jobs: Sequence[Job], total_steps: int) -> list[RunResult]:
+    """The results in order. A job's exception waits until the others have ended."""
+    results: dict[RunDir, RunResult] = {}
+    errors: list[BaseException] = []
+    waiting = list(reversed(jobs))
+    while waiting or batch.jobs:
+        while waiting and batch.has_room:
+            batch.submit(waiting.pop())
+        for job, outcome in batch.finished():
+            if isinstance(outcome, BrokenExecutor):
+                raise worker_died(batch) from outcome
+            if isinstance(outcome, BaseException):
+                errors.append(outcome)
+                log.error("%s failed: %s", job.run, str(outcome).strip().rpartition("\n")[2])
+                continue
+            results[job.run] = outcome
+            if outcome.error:
+                log.warning("%s met a NaN or an infinity, and has stopped.", job.run)
+            else:
+                log.info("%s finished with a return of %.4g.", job.run, outcome.score)
+        steps = sum(result.steps for result in results.values())
+        steps += sum(last_row(job.run).get("step", 0) for job in batch.jobs)
+        batch.show(steps / total_steps, f"{len(results)} of {len(jobs)} runs have ended")
+    if errors:
+        raise errors[0]
+    return [results[job.run] for job in jobs]
+
+
+def worker_died(batch: Batch) -> StorageError:
+    return StorageError(
+        "A worker process died. It may have run out of memory, which fewer workers would help, or "
+        "been started by a script with no `if __name__ == '__main__':` around the call. "
+        f"Continue with: {batch.how_to_resume}"
+    )
+
+
+def _earlier_seeds(parent: RunDir, config: TrainConfig, checked: Checked) -> list[int]:
+    if not (parent / SEEDS_FILE).exists():
+        return []
+    if not (config.runner.resume or config.runner.overwrite):
+        raise RunExistsError(
+            f"{parent} already holds runs. Continue them with vibe-rl resume, replace them with "
+            "runner.overwrite, or choose another directory."
+        )
+    if config.runner.resume and parent.config_path.exists():
+        record = parent.load_config()
+        check_unchanged(record, checked.record, parent)
+        if record.get("eval_env") and not checked.record["eval_env"]:
+            raise UsageError(f"{parent} was evaluated on an eval_env. Resume it from Python.")
+    return records.stored_seeds(parent)
+
+
+def _checkpoints(job: Job) -> Path:
+    return Path(job.config.runner.checkpoint_dir or job.run.checkpoints)
+
+
+def _check_earlier(job: Job, checked: Checked) -> None:
+    """A job continues whatever it finds, so this makes sure that the user means that."""
+    runner, steps = job.config.runner, layout.list_steps(_checkpoints(job))
+    if not (runner.resume or runner.overwrite) and (steps or job.run.has_run()):
+        raise RunExistsError(
+            f"{job.run if job.run.has_run() else _checkpoints(job)} already holds a run. Continue "
+            "it with runner.resume, replace it with runner.overwrite, or choose another directory."
+        )
+    if runner.resume and steps and steps[-1] > checked.steps:
+        raise UsageError(
+            f"runner.total_timesteps is {runner.total_timesteps}, but {job.run} has already taken "
+            f"{steps[-1]} steps. Raise it to that or more."
+        )
+
+
+def _clear(job: Job) -> None:
+    if job.run.root.exists():
+        with exclusive(job.run):
+            job.run.clear()
+    layout.clear(_checkpoints(job))
+
+
+def _plot(parent: RunDir, results: Sequence[RunResult]) -> None:
+    if runs := [result.run_dir for result in results if not result.error]:
+        path = parent.artifacts / "reward_curve.png"
+        try:
+            plot_reward_curve(runs, save_path=path)
+        except UsageError:  # No training episode has ended, but every run has an evaluation.
+            plot_reward_curve(runs, y_key="eval_return", save_path=path)

@@ -1,0 +1,78 @@
+"""Groups the runs that differ in nothing but the seed, and names the groups."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vibe_rl.plotting.runs import Run
+
+# These say how a run is watched and stored, and not what it learns or how that is scored.
+_INCIDENTAL = {"format_version", "library_version", "seed"} | {
+    f"runner.{name}"
+    for name in (
+        *("seed", "eval_every", "log_interval", "subprocess_envs", "resume", "overwrite"),
+        *("checkpoint_dir", "checkpoint_interval", "max_checkpoints", "keep_period"),
+        *("plot", "video", "tensorboard", "wandb", "wandb_project"),
+    )
+}
+_MAX_SETTINGS_IN_NAME = 3
+
+
+def shaping(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a config.json that shape the run, under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            flat[key] = value
+    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys whose values differ. A field that only some algorithms have is no difference."""
+    keys = dict.fromkeys(key for one in settings for key in one)
+
+    def values(key: str) -> set[str]:
+        having = (one for one in settings if key in one or not key.startswith("algo."))
+        return {json.dumps(one.get(key), sort_keys=True) for one in having}
+
+    return [key for key in keys if len(values(key)) > 1]
+
+
+def spelt(value: Any) -> str:
+    """A setting's value, much as a flag takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(spelt, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def group_by_config(runs: list[Run]) -> dict[str, list[Run]]:
+    """The runs under each group's name. Runs without a config go by their directory's name."""
+    found: dict[str, list[Run]] = {}
+    for run in runs:
+        # A setting that is none equals one that an older version did not write.
+        given = {key: value for key, value in shaping(run.config).items() if value is not None}
+        found.setdefault(json.dumps(given or run.name, sort_keys=True), []).append(run)
+    groups = list(found.values())
+    return dict(zip(_names(groups), groups, strict=True))
+
+
+def _names(groups: list[list[Run]]) -> list[str]:
+    """The directory's name where that tells a group from the rest, and otherwise its settings."""
+    folders = [{run.name for run in group} for group in groups]
+    uses = Counter(name for names in folders for name in names)
+    settings = [shaping(group[0].config) for group in groups]
+    names = []
+    for group, own, mine in zip(groups, folders, settings, strict=True):
+        name = group[0].name if len(own) == 1 else str(mine.get("algorithm", group[0].name))
+        if len(own) > 1 or uses[name] > 1:
+            alike = [other for other in settings if other.get("algorithm") == mine.get("algorithm")]
+            keys = differing(alike)[:_MAX_SETTINGS_IN_NAME]
+            name += "".join(f" {key.rpartition('.')[2]}={spelt(mine.get(key))}" for key in keys)
+        names.append(name)
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} #{at + 1}" for at, name in enumerate(names)]
