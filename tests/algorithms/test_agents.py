@@ -17,6 +17,8 @@ from vibe_rl.types import Clock, Transition
 
 KEY = jax.random.PRNGKey(0)
 CLOCK = Clock(jnp.float32(1e6), jnp.float32(0))
+# Tests that differ only in float settings share one compiled update.
+ONE_STEP = {"n_epochs": 1, "n_minibatches": 1, "normalize_obs": True, "lr_schedule": "linear"}
 update = jax.jit(lambda agent, *arguments: agent.update(*arguments))
 
 
@@ -25,7 +27,8 @@ def build(algorithm, num_envs=1, warmup_steps=0, **fields):
     actions = Box(-1, 1, (1,)) if algorithm == "sac" else Discrete(2)
     task = Task(Box(-np.inf, np.inf, (1,)), actions, num_envs, 64, warmup_steps)
     agent = algorithm_of(config).agent(config, task)
-    return agent, jax.jit(agent.init)(KEY)
+    # Unjitted, as each operation then compiles once for all the configs.
+    return agent, agent.init(KEY)
 
 
 def rollout(agent, obs=None, next_obs=None, terminated=False, truncated=False):
@@ -50,7 +53,7 @@ def test_ppo_bootstraps_from_the_final_observation(terminated, wanted):
     agent, state = build("ppo", gamma=0.9)
     policy = state.policy._replace(network=state.policy.network._replace(critic=linear([10])))
     steps = rollout(agent, 0, 1, terminated, truncated=True)  # V(reset) = 0 and V(final) = 10
-    samples = agent.samples(policy, jax.tree.map(jnp.asarray, steps))
+    samples = jax.jit(type(agent).samples)(agent, policy, steps)
     np.testing.assert_allclose(samples.value + samples.advantage, wanted, rtol=1e-6)
 
 
@@ -85,7 +88,8 @@ def test_the_temperature_moves_towards_the_target_entropy(goal, rises):
 
 def test_sac_warms_up_with_uniform_actions():
     agent, state = build("sac", warmup_steps=10)
-    actions = agent.act(state.policy, None, jnp.zeros((8000, 1)), agent.noise(KEY, (8000,)))[0]
+    act = jax.jit(lambda obs: agent.act(state.policy, None, obs, agent.noise(KEY, (8000,)))[0])
+    actions = act(np.zeros((8000, 1), np.float32))
     np.testing.assert_allclose(np.histogram(actions, 4, (-1, 1))[0], 2000, rtol=0.08)
 
 
@@ -103,11 +107,11 @@ def test_epsilon_is_one_in_the_warm_up_and_then_follows_its_line():
 def test_intervals_do_not_stretch_each_other(num_envs):
     agent, state = build("dqn", num_envs, train_freq=10, gradient_steps=2, target_update_freq=501)
     steps, copies, updates = 0, 0, 0
-    batch = rollout(agent)
+    batch, target = rollout(agent), leaf_bytes(state.learner.training.target)
     while steps < 10_100:
-        before = leaf_bytes(state.learner.training.target)
         state, metrics = update(agent, state, batch, KEY, CLOCK)
-        copies += leaf_bytes(state.learner.training.target) != before
+        before, target = target, leaf_bytes(state.learner.training.target)
+        copies += target != before
         steps, updates = steps + batch.reward.size, updates + int(metrics["updates"])
     assert (copies, updates) == (20, steps // 10 * 2)
 
@@ -125,7 +129,7 @@ def test_replay_is_raw_and_samples_meet_the_current_statistics():
 
 
 def test_gradient_steps_within_an_update_draw_different_noise():
-    frozen = {"actor_lr": 0.0, "critic_lr": 0.0, "alpha_lr": 0.0}
+    frozen = {"actor_lr": 0.0, "critic_lr": 0.0, "alpha_lr": 0.0, "target_entropy": -1.0}
     entropies = []
     for count in (1, 2):
         agent, state = build("sac", gradient_steps=count, **frozen)
@@ -134,7 +138,7 @@ def test_gradient_steps_within_an_update_draw_different_noise():
 
 
 def test_ppos_first_ratio_is_one_although_statistics_move():
-    agent, state = build("ppo", n_epochs=1, n_minibatches=1, normalize_obs=True)
+    agent, state = build("ppo", **ONE_STEP)
     new, metrics = update(agent, state, rollout(agent), KEY, CLOCK)
     assert metrics["approx_kl"] == pytest.approx(0, abs=1e-6)
     assert new.policy.normalizer.samples == 16
@@ -150,7 +154,7 @@ def test_the_kl_stop_ends_an_update_early():
 
 
 def test_a_linear_schedule_scales_the_step():
-    agent, state = build("ppo", lr=0.01, lr_schedule="linear", n_epochs=1, n_minibatches=1)
+    agent, state = build("ppo", lr=0.01, **ONE_STEP)
     new, metrics = update(agent, state, rollout(agent), KEY, CLOCK._replace(progress=0.75))
     moved = new.policy.network.critic.layers[-1].bias - state.policy.network.critic.layers[-1].bias
     # Adam's first step has the size of the learning rate.

@@ -13,7 +13,14 @@ from vibe_rl.types import Transition
 
 STEPS, ENVS, CAPACITY = 2, 3, 24
 add, cut = jax.jit(FrameReplay.add), jax.jit(FrameReplay.cut_episodes)
-sample = jax.jit(lambda replay, key: replay.sample(key, 6000, 3, 0.5))
+sample = jax.jit(lambda replay, seed: replay.sample(jax.random.PRNGKey(seed), 6000, 3, 0.5))
+
+
+@jax.jit
+def empty():
+    number, flag = jnp.float32(0), jnp.bool(False)
+    item = Transition(number, number, number, number, flag, flag)
+    return FrameReplay.create(item, CAPACITY, STEPS, ENVS)
 
 
 def test_images_stay_bytes_and_are_stored_once():
@@ -31,9 +38,7 @@ def test_images_stay_bytes_and_are_stored_once():
 def test_samples_are_those_of_a_plain_list_of_steps(rollouts, cut_share, end_share, seed):
     """Every observation is a number of its own, so a wrong neighbour cannot go unnoticed."""
     rng, numbers = np.random.default_rng(seed), iter(range(1, 10**6))
-    number, flag = jnp.float32(0), jnp.bool(False)
-    item = Transition(number, number, number, number, flag, flag)
-    replay, known = FrameReplay.create(item, CAPACITY, STEPS, ENVS), {}
+    replay, known = empty(), {}
     current, newest = [next(numbers) for _ in range(ENVS)], []
     for _ in range(rollouts):
         if newest and rng.random() < 0.2:  # As after a resume.
@@ -48,16 +53,9 @@ def test_samples_are_those_of_a_plain_list_of_steps(rollouts, cut_share, end_sha
         columns = map(np.array, zip(*(step[:6] for step in newest), strict=True), "ffff??")
         replay = add(replay, Transition(*(x.reshape(STEPS, ENVS) for x in columns)))
 
-    batch, discount = jax.device_get(sample(replay, jax.random.PRNGKey(seed)))
-    found = zip(
-        batch.obs,
-        batch.action,
-        batch.reward,
-        batch.next_obs,
-        batch.terminated,
-        discount,
-        strict=True,
-    )
+    batch, discount = jax.device_get(sample(replay, seed))
+    columns = batch.obs, batch.action, batch.reward, batch.next_obs, batch.terminated, discount
+    found = zip(*(column.tolist() for column in columns), strict=True)
     for obs, action, reward, next_obs, terminated, share in set(found):
         chain = [known[obs]]
         while len(chain) < 3 and chain[-1].next_obs in known:

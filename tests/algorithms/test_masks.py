@@ -22,7 +22,8 @@ def build(algorithm, actions, **fields):
     config = small(algorithm, **fields)
     task = Task(Box(0, 1, (1,)), actions, buffer_size=64, masked=True)
     agent = algorithm_of(config).agent(config, task)
-    return agent, jax.jit(agent.init)(KEY)
+    # Unjitted, as each operation then compiles once for all the configs.
+    return agent, agent.init(KEY)
 
 
 def seen(mask):
@@ -52,7 +53,7 @@ def test_exploration_is_even_over_what_is_allowed_and_an_empty_mask_allows_all(a
 
 def test_each_entry_of_an_action_has_its_own_empty_mask():
     agent, _ = build("a2c", MultiDiscrete([2, 3, 1]))
-    found = agent.action_mask(seen([[0, 0, 0, 1, 0, 0], [0, 1, 0, 0, 0, 1]]))
+    found = jax.jit(agent.action_mask)(seen([[0, 0, 0, 1, 0, 0], [0, 1, 0, 0, 0, 1]]))
     assert found.astype(int).tolist() == [[1, 1, 0, 1, 0, 1], [0, 1, 1, 1, 1, 1]]
 
 

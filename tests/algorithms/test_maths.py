@@ -12,6 +12,8 @@ from vibe_rl.algorithms.minibatches import minibatch_indices
 from vibe_rl.algorithms.replay import Replay
 from vibe_rl.types import Transition
 
+shuffle = jax.jit(minibatch_indices, static_argnums=(1, 2, 3))
+
 
 def test_only_termination_stops_the_bootstrap():
     target = losses.td_target(jnp.ones(2), jnp.full(2, 10.0), jnp.array([False, True]), 0.9)
@@ -50,7 +52,6 @@ def test_next_values_equal_the_critic_on_next_obs(share):
 @given(st.integers(1, 300), st.integers(1, 12), st.integers(0, 2**31))
 def test_an_epoch_holds_each_sample_at_most_once(extra, minibatches, seed):
     samples = minibatches + extra
-    shuffle = jax.jit(minibatch_indices, static_argnums=(1, 2, 3))
     epochs = np.asarray(shuffle(jax.random.key(seed), samples, minibatches, 2)).reshape(2, -1)
     for epoch in epochs:
         assert len(set(epoch)) == samples // minibatches * minibatches
@@ -67,7 +68,7 @@ def test_pieces_give_what_the_whole_batch_does():
 
 
 def test_any_two_samples_share_a_minibatch_as_often_as_chance_says():
-    order = np.asarray(minibatch_indices(jax.random.key(0), 64, 4, 4000)).reshape(4000, 64)
+    order = np.asarray(shuffle(jax.random.key(0), 64, 4, 4000)).reshape(4000, 64)
     home = np.argsort(order, axis=1) // 16
     together = (home[:, :, None] == home[:, None, :]).mean(axis=0)[~np.eye(64, dtype=bool)]
     np.testing.assert_allclose(together, 15 / 63, atol=0.035)
@@ -90,10 +91,15 @@ def test_n_step_targets_stop_at_endings_and_at_the_newest_step():
     time = np.repeat(np.arange(5.0), 2)
     obs = time + np.tile([0, 100], 5)
     steps = Transition(obs, obs, time + 1, obs + 1, obs == 2, obs == 101)
-    replay = Replay.create(jax.tree.map(lambda x: jnp.asarray(x)[0], steps), 9)
-    for start in range(0, 10, 2):
-        replay = replay.add(jax.tree.map(lambda x, at=start: jnp.asarray(x)[at : at + 2], steps))
-    batch, discount = losses.n_step(*replay.sample_sequences(jax.random.key(0), 200, 3, 2), 0.5)
+
+    @jax.jit
+    def sample(steps):
+        replay = Replay.create(jax.tree.map(lambda x: x[0], steps), 9)
+        for start in range(0, 10, 2):
+            replay = replay.add(jax.tree.map(lambda x, at=start: x[at : at + 2], steps))
+        return losses.n_step(*replay.sample_sequences(jax.random.key(0), 200, 3, 2), 0.5)
+
+    batch, discount = sample(steps)
     columns = (batch.action, batch.reward, batch.next_obs, batch.terminated, discount)
     assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
         (1, 3.5, 3, True, 0.25),

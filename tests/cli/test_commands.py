@@ -1,8 +1,10 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from runs import command, timeless_rows
@@ -106,18 +108,18 @@ def test_list_and_a_presets_help(capsys):
     assert "--algo.gamma 0.98" in capsys.readouterr().out
 
 
-def test_the_scripts_train_and_plot_and_config_json_repeats_the_run(capsys):
-    def script(name, *args):
-        words = [sys.executable, ROOT / "scripts" / name, *args]
-        return subprocess.run(words, capture_output=True, text=True, check=True)
-
-    done = script("train.py", "cartpole_ppo", "--runner.total_timesteps", "5e3")
+def test_the_scripts_train_and_plot_and_config_json_repeats_the_run(capsys, monkeypatch):
+    words = [ROOT / "scripts/train.py", "cartpole_ppo", "--runner.total_timesteps", "5e3"]
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
     (run,) = find_runs("runs", "cartpole_ppo")
     assert f"run:    {run}\nsteps:  4,864\n" in done.stdout
     assert "[vibe_rl] step 4864/4864 (100.0%)" in done.stderr
     assert run.latest_checkpoint.name == "step_4864"
     assert (run.artifacts / "reward_curve.png").read_bytes().startswith(b"\x89PNG")
-    script("plot_rewards.py", "--experiment-name", "cartpole_ppo", "--output", "again.png")
+    words = ["plot_rewards.py", "--experiment-name", "cartpole_ppo", "--output", "again.png"]
+    monkeypatch.setattr(sys, "argv", words)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(ROOT / "scripts/plot_rewards.py"), run_name="__main__")
     assert Path("again.png").exists()
 
     assert main(["train", "--config", str(run.config_path), "--run-dir", "again"]) == 0
@@ -139,12 +141,24 @@ def test_the_scripts_train_and_plot_and_config_json_repeats_the_run(capsys):
     assert "--episodes must be at least 1" in capsys.readouterr().err
 
 
-def test_an_environment_in_the_users_own_file():
+def test_an_environment_in_the_users_own_file(capsys, monkeypatch):
+    def output(*args):
+        """Each command imports the file anew, as a process of its own would."""
+        try:
+            assert main(list(args)) == 0
+        finally:
+            sys.modules.pop("my_env", None)
+            gymnasium.registry.pop("Guess-v0", None)
+        out, err = capsys.readouterr()
+        assert "a greeting on import" in err
+        return out
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_env.py").write_text(USER_FILE)
     args = ["train", "ppo", "--env-id", "my_env:Guess-v0", "--runner.total_timesteps", "1e4"]
-    trained = command(*args, "--run-dir", "run")
-    assert trained.stdout.startswith("run:")
-    scored = json.loads(command("eval", "run", "--episodes", "1e2", "--json").stdout)
+    args += ["--runner.eval_every", "0", "--runner.checkpoint_interval", "0", "--runner.no-plot"]
+    assert output(*args, "--run-dir", "run").startswith("run:")
+    scored = json.loads(output("eval", "run", "--episodes", "1e2", "--json"))
     assert (scored["mean_return"], scored["episodes"]) == (1, 100)
 
     failed = command(*args, "--env-kwargs", "fail=true")
