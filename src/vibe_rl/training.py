@@ -24,9 +24,11 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback, checked_callbacks
 from vibe_rl.runner.driver import Observer, drive
 from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.joining import joined
 from vibe_rl.runner.outputs import Outputs
-from vibe_rl.runner.plan import planned
+from vibe_rl.runner.plan import check_agreement, planned
 from vibe_rl.runner.progress import progress_display
+from vibe_rl.runner.team import Team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,7 +150,9 @@ def run_training(
     if run_dir is not None and not os.fspath(run_dir):
         raise UsageError("The run directory's name is empty.")
 
+    given = runner.checkpoint_dir or (run_dir and RunDir.at(run_dir).checkpoints)
     with (
+        joined(runner) as team,
         planned(
             make(config.env_id, **config.env_kwargs) if env is None else env,
             config.algo,
@@ -158,9 +162,12 @@ def run_training(
             encoder=encoder,
             env_id=config.env_id,
             env_kwargs=config.env_kwargs,
+            team=team,
+            checkpoints=Path(given) if given else None,
         ) as plan,
-        _directory(name, run_dir) as run,
+        _directory(name, run_dir, team) as run,
     ):
+        check_agreement(plan, **{"the use of callbacks": bool(callbacks)})
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
         record["eval_env"] = eval_env is not None
@@ -169,22 +176,26 @@ def run_training(
             inside = place.is_relative_to(root)
             record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
         with contextlib.ExitStack() as stack:
-            if not quiet:
+            if team.leads and not quiet:
                 display = progress_display(plan.iterations * plan.batch, run.root.name, bar=bar)
                 observers = [stack.enter_context(display), *observers]
             outputs = Outputs(plan, run, checkpoints, record)
             outcome = drive(plan, outputs, observers, callbacks, stop)
-    policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
+    policy = Policy(plan.agent, outcome.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation, outcome.evaluation_info)
 
 
 @contextlib.contextmanager
-def _directory(name: str, run_dir: str | os.PathLike[str] | None) -> Iterator[RunDir]:
+def _directory(name: str, run_dir: str | os.PathLike[str] | None, team: Team) -> Iterator[RunDir]:
     """The run's directory. A new one goes again if a mistake shows before anything is logged."""
+    if not team.leads:
+        yield RunDir.at(team.lead(str))
+        return
     place = Path("runs" if run_dir is None else run_dir)
     new = [folder for folder in (place, *place.parents) if not os.path.lexists(folder)]
     run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
     try:
+        team.lead(lambda: str(run.root))
         yield run
     except UsageError:
         with contextlib.suppress(OSError, UsageError):

@@ -16,6 +16,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.nn.encoders import Inputs
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RunningMoments
+from vibe_rl.nn.rows import unsplit
 from vibe_rl.options import option
 from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.features import image_axes
@@ -132,6 +133,7 @@ class OffPolicyAgent(NeuralAgent):
             network, training, totals = carry
             sample_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             drawn, discount = self._sample(replay, sample_key)
+            drawn = unsplit(drawn)  # One exchange brings the rows from the devices that hold them.
             batch = Batch(
                 self.inputs(normalizer, drawn.obs),
                 drawn.action,

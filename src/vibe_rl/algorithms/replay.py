@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.algorithms.base import take_rows
+from vibe_rl.nn.rows import on_mesh
 from vibe_rl.types import PyTree
 
 
@@ -27,7 +28,8 @@ class Replay(NamedTuple):
         capacity, count = (len(jax.tree.leaves(tree)[0]) for tree in (self.data, batch))
 
         def write(store: jax.Array, new: jax.Array) -> jax.Array:
-            if capacity % count == 0:  # No batch wraps round, so it is one block copy.
+            # If no batch wraps round, it is one block copy. But that would gather a split buffer.
+            if capacity % count == 0 and not on_mesh():
                 return jax.lax.dynamic_update_slice_in_dim(store, new, self.position, 0)
             rows = (self.position + jnp.arange(count)) % capacity
             return store.at[rows].set(new, unique_indices=True, mode="promise_in_bounds")

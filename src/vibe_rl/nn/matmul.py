@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import jax
 
+from vibe_rl.nn.rows import split_rows
+
 # Below this many multiplications, calling the matrix library costs more than the work.
 _TINY = 1024
 _plain = contextvars.ContextVar("plain", default=False)
@@ -27,6 +29,10 @@ def for_cpu() -> bool:
 
 def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
     """`x @ weight`, for [B, inputs] and [inputs, outputs]."""
+    return split_rows(_any_product(split_rows(x), weight))
+
+
+def _any_product(x: jax.Array, weight: jax.Array) -> jax.Array:
     if not for_cpu():
         return x @ weight
     if len(x) * weight.size <= _TINY:

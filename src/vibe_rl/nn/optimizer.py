@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
+from vibe_rl.nn.rows import on_mesh
 from vibe_rl.types import PyTree
 
 # Up to this many parameters, launching a kernel for each array costs more than the arithmetic, so
@@ -39,7 +40,7 @@ def optimizer_step(
     """One descent step, after scaling the gradient down to a global norm of `max_grad_norm`."""
     grads, unflatten = ravel_pytree(grads) if _is_small(params) else (grads, lambda tree: tree)
     if max_grad_norm is not None:
-        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(grads)))
+        norm = jnp.sqrt(sum(map(_squared_norm, jax.tree.leaves(grads))))
         grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
     direction, state = rule.update(grads, state)
     return optax.tree.add_scale(params, -lr, unflatten(direction)), state
@@ -47,6 +48,11 @@ def optimizer_step(
 
 adam_init = functools.partial(optimizer_init, adam())
 adam_step = functools.partial(optimizer_step, adam())
+
+
+def _squared_norm(leaf: jax.Array) -> jax.Array:
+    # `vdot` flattens, which would gather an array that devices share.
+    return jnp.sum(leaf * leaf) if on_mesh() else jnp.vdot(leaf, leaf)
 
 
 def _is_small(params: PyTree) -> bool:

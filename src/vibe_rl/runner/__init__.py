@@ -2,6 +2,14 @@
 
 from vibe_rl.runner.callbacks import LogPoint
 from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.device_utils import (
+    get_num_devices,
+    replicate,
+    replicate_on_mesh,
+    shard_pytree,
+    split_key_across_devices,
+    unreplicate,
+)
 from vibe_rl.runner.evaluator import EvalMetrics, evaluate, jit_evaluate
 from vibe_rl.runner.functions import (
     OffPolicyResult,
@@ -9,6 +17,7 @@ from vibe_rl.runner.functions import (
     PPOTrainState,
     train_dqn,
     train_ppo,
+    train_ppo_multigpu,
     train_sac,
 )
 
@@ -20,8 +29,15 @@ __all__ = [
     "PPOTrainState",
     "RunnerConfig",
     "evaluate",
+    "get_num_devices",
     "jit_evaluate",
+    "replicate",
+    "replicate_on_mesh",
+    "shard_pytree",
+    "split_key_across_devices",
     "train_dqn",
     "train_ppo",
+    "train_ppo_multigpu",
     "train_sac",
+    "unreplicate",
 ]

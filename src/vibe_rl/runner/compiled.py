@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.nn.rows import unsplit
 from vibe_rl.nn.scans import episode_sums
 from vibe_rl.runner.collector import (
     Report,
@@ -22,6 +23,7 @@ from vibe_rl.runner.collector import (
     learned,
 )
 from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.programs import Program, agent_identity
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import ActionDecoder
@@ -53,7 +55,16 @@ class Endings(NamedTuple):
 
 
 class CompiledCollector:
-    def __init__(self, env: JaxEnv, agent: Agent, *, seed: int, iterations: int) -> None:
+    def __init__(
+        self,
+        env: JaxEnv,
+        agent: Agent,
+        *,
+        seed: int,
+        iterations: int,
+        placement: Placement | None = None,
+    ) -> None:
+        self._placement = placement = placement or Placement()
         self._env, self._agent, self._seed = env, agent, seed
         self._decode = ActionDecoder(env.action_space)
         self._num_envs = agent.task.num_envs
@@ -64,13 +75,14 @@ class CompiledCollector:
         self._settings = jax.device_put(
             (agent, stream_key(seed, Stream.TRAIN), np.float32(iterations))
         )
-        key, options = (env.identity, agent_identity(agent)), _compiler_options(agent)
+        key = env.identity, agent_identity(agent), placement.identity
+        options = _compiler_options(agent) if placement.mesh is None else None
         self._create = Program(self._first_state, *key)
         self._chunk = Program(self._run_chunk, *key, donate_argnums=0, compiler_options=options)
 
     def initial_state(self) -> RunState:
         keys = (stream_key(self._seed, stream) for stream in (Stream.AGENT, Stream.RESET))
-        return self._create(self._agent, *keys)
+        return self._placement.running(self._create)(self._agent, *keys)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         return state
@@ -79,7 +91,8 @@ class CompiledCollector:
         self._settings = (jax.device_put(agent), *self._settings[1:])
 
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
-        state, records = self._chunk(state, *self._settings, counter(iteration), np.int32(count))
+        chunk = self._placement.running(self._chunk)
+        state, records = chunk(state, *self._settings, counter(iteration), np.int32(count))
         metrics, endings, codes = jax.tree.map(lambda x: x[:count], jax.device_get(records))
         ended = np.flatnonzero(endings.episode_length != 0)
         columns = {
@@ -95,13 +108,19 @@ class CompiledCollector:
     def collect(
         self, agent: Agent, policy: PyTree, envs: EnvBatch, key: jax.Array
     ) -> tuple[EnvBatch, Transition, Endings]:
-        """One rollout [T, N]."""
+        """One rollout [T, N]. Each environment gets the same numbers on any number of devices."""
+        keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
+        noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
+        play = self._placement.each_device(self._play, (None, None, 0, 1, None), (0, 1, 1))
+        return play(agent, policy, envs, noise, keys[1:].reshape(agent.rollout_steps, 2, -1))
 
+    def _play(
+        self, agent: Agent, policy: PyTree, envs: EnvBatch, noise: jax.Array, keys: jax.Array
+    ) -> tuple[EnvBatch, Transition, Endings]:
         def step(carry: PyTree, draws: PyTree) -> tuple[PyTree, PyTree]:
             (obs, state, memory), (noise, keys) = carry, draws
             action, kept = agent.act(policy, memory, obs, noise)
-            step_keys = jax.random.split(keys[0], self._num_envs)
-            new = jax.vmap(self._env.step)(step_keys, state, self._decode(action))
+            new = jax.vmap(self._env.step)(self._keys(keys[0]), state, self._decode(action))
             live, next_obs = (new.obs, new.state), new.final_obs
             done = new.terminated | new.truncated
             if next_obs is None:
@@ -112,9 +131,7 @@ class CompiledCollector:
             )
             return (*live, kept), (transition, new.info)
 
-        keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
-        noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
-        draws = noise, keys[1:].reshape(agent.rollout_steps, 2, -1)
+        draws = noise, keys
         unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
         start = envs.obs, envs.state, envs.memory
         (obs, state, memory), (rollout, info) = jax.lax.scan(step, start, draws, unroll=unroll)
@@ -131,14 +148,17 @@ class CompiledCollector:
         zeros = jnp.zeros(self._num_envs, jnp.int32)
         memory = agent.blank_memory(self._num_envs)
         envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
-        return RunState(agent.init(agent_key), envs)
+        return self._placement.held(RunState(agent.init(agent_key), envs))
+
+    def _keys(self, key: jax.Array) -> jax.Array:
+        return self._placement.own_rows(jax.random.split(key, self._num_envs))
 
     def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
         def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
             return jnp.where(done.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
 
         def reset() -> PyTree:
-            fresh = jax.vmap(self._env.reset)(jax.random.split(key, self._num_envs))
+            fresh = jax.vmap(self._env.reset)(self._keys(key))
             return jax.tree.map(choose, fresh, current)
 
         if jax.default_backend() != "cpu":  # There, a branch costs a round trip to the host.
@@ -154,16 +174,20 @@ class CompiledCollector:
         start: jax.Array,
         count: jax.Array,
     ) -> tuple[RunState, tuple[Metrics, Endings, jax.Array]]:
+        placement = self._placement
+
         @jax.jit  # Traced once, for both its shapes and the loop.
         def iterate(state: RunState, now: jax.Array) -> tuple[RunState, PyTree]:
             collect_key, update_key = iteration_keys(key, now)
             envs, rollout, endings = self.collect(
                 agent, state.agent.policy, state.envs, collect_key
             )
+            # Minibatches and replay draw from all environments, so every device gets the rollout.
+            rollout = unsplit(rollout)
             clock = clock_at(now, self._batch, iterations)
             new, metrics = learned(agent, state.agent, rollout, update_key, clock)
             codes = faults(rollout, jnp).astype(jnp.int8)
-            return RunState(new, envs), (metrics, endings, codes)
+            return placement.held(RunState(new, envs)), (metrics, endings, codes)
 
         def body(index: jax.Array, carry: tuple[RunState, PyTree]) -> tuple[RunState, PyTree]:
             state, record = iterate(carry[0], later(start, index))
@@ -177,7 +201,8 @@ class CompiledCollector:
             lambda x: jnp.zeros((self.max_iterations, *x.shape), x.dtype),
             iterate.eval_shape(state, start)[1],
         )
-        return jax.lax.fori_loop(0, count, body, (state, records))
+        state, records = jax.lax.fori_loop(0, count, body, (state, records))
+        return placement.held(state), unsplit(records)
 
 
 def _compiler_options(agent: Agent) -> dict[str, str] | None:

@@ -1,6 +1,7 @@
 """The settings of the training loop that do not belong to an algorithm."""
 
 import dataclasses
+import re
 from typing import ClassVar
 
 from vibe_rl.errors import UsageError
@@ -34,11 +35,16 @@ class RunnerConfig(Options):
     )
     subprocess_envs: bool = option(False, "Give each Gymnasium environment its own process")
     num_devices: int | None = option(
-        None, "Devices to train on; only 1 is supported", at_least=1, at_most=1
+        None,
+        "Devices to train on; with none, 1, or all where fsdp_devices or coordinator is set",
+        at_least=1,
     )
-    fsdp_devices: int = option(
-        1, "Devices that share a parameter; only 1 is supported", at_least=1, at_most=1
+    fsdp_devices: int = option(1, "Devices that share each large parameter", at_least=1)
+    coordinator: str | None = option(None, "HOST:PORT of process 0, for a run across processes")
+    num_processes: int | None = option(
+        None, "Processes that train this run together", at_least=1, at_most=2**20
     )
+    process_id: int | None = option(None, "Which of them this is, from 0", at_least=0)
     checkpoint_dir: str | None = option(None, "Where checkpoints go, if not in the run directory")
     checkpoint_interval: int = option(
         5_000, "Steps between checkpoints; 0 for the end only", at_least=0
@@ -57,3 +63,23 @@ class RunnerConfig(Options):
         super().__post_init__()
         if self.resume and self.overwrite:
             raise UsageError("runner.resume and runner.overwrite are both true. Choose one.")
+        self._check_processes()
+
+    def _check_processes(self) -> None:
+        names = ("coordinator", "num_processes", "process_id")
+        missing = [f"runner.{name}" for name in names if getattr(self, name) is None]
+        if len(missing) == len(names):
+            return
+        if self.coordinator is None or self.num_processes is None or self.process_id is None:
+            raise UsageError(f"A run across processes also needs {' and '.join(missing)}.")
+        address = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", self.coordinator)
+        if not address or not 0 < int(address[2]) < 2**16:
+            raise UsageError(
+                "runner.coordinator must be HOST:PORT, such as node1:29500, but is "
+                f"{self.coordinator!r:.60}."
+            )
+        if self.process_id >= self.num_processes:
+            raise UsageError(
+                f"runner.process_id is {self.process_id}, but runner.num_processes is "
+                f"{self.num_processes}. Use 0 to {self.num_processes - 1}."
+            )

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +14,9 @@ from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import NonFiniteError, StorageError
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
-from vibe_rl.runner.collector import Fault, Report, RunState
-from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.collector import Report, RunState
+from vibe_rl.runner.divergence import first_non_finite
+from vibe_rl.runner.evaluator import EvalMetrics, Score
 from vibe_rl.runner.log_book import LogBook, Row
 from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import Plan
@@ -29,16 +30,11 @@ log = logging.getLogger("vibe_rl")
 Observer = Callable[[int, Report, list[Row]], None]
 
 _CHUNK_SECONDS = 1.0
-_DIVERGED = "Try a lower learning rate, or normalise observations and rewards."
-_SOURCES = {
-    Fault.OBSERVATION: "an observation. Check the environment.",
-    Fault.REWARD: "a reward. Check the environment.",
-    Fault.ACTION: f"an action, after the loss diverged. {_DIVERGED}",
-}
 
 
 class Outcome(NamedTuple):
     state: RunState
+    policy: PyTree  # That of `state`, whole and on one device.
     steps: int
     evaluation: EvalMetrics
     evaluation_info: dict[str, float]
@@ -56,14 +52,14 @@ def drive(
     A signal, or `event` from any thread, makes it save and raise `Interrupted`.
     """
     try:
-        with stop_requests(listen=outputs.checkpoint_dir is not None, event=event) as stop, outputs:
+        with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
-            count = 1  # Until a chunk has been timed.
+            count, team = 1, plan.placement.team  # One iteration, until a chunk has been timed.
             while not run.over:
-                count = run.chunk(count)
-                if stop.made and not run.over:
+                count = min(team.share(run.chunk(count)))
+                if stop.made_by_any(team) and not run.over:
                     run.save()
-                    outputs.wait()
+                    team.lead(outputs.wait)
                     raise stop.error(
                         f" and saved at step {run.step:,}. Continue with: {outputs.how_to_resume()}"
                     )
@@ -109,9 +105,10 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
 
     def fresh() -> Snapshot:
         state = plan.collector.initial_state()
-        return Snapshot(state, _host_copy(state.agent.policy))
+        return Snapshot(state, _host_copy(plan.placement.local(state.agent.policy)))
 
     snapshot, position = outputs.start(fresh)
+    plan.placement.team.share(None)  # A process that could not start says so here.
     if outputs.run is not None:
         log.info("Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run)
     if 0 < position.iteration < plan.iterations:
@@ -143,6 +140,8 @@ class _Run:
         self._plan, self._outputs, self._observers = plan, outputs, observers
         (self.state, self._best_policy), self.position = snapshot, position
         self._callbacks, self._evaluates = callbacks, evaluates
+        self._team = plan.placement.team
+        self._policy = plan.placement.local(self.state.agent.policy)
         self._episodes: list[Row] = []  # Those that the callbacks have yet to see.
         self._stopped = False
         self._saved_step = self.step
@@ -166,7 +165,7 @@ class _Run:
         Return the next count.
         """
         plan, runner, position, start = self._plan, self._plan.runner, self.position, self.step
-        saving = self._outputs.checkpoint_dir is not None
+        saving = self._outputs.saving
         save_every = (runner.checkpoint_interval, runner.keep_period or 0) if saving else (0, 0)
         intervals = plan.eval_every, *save_every, runner.log_interval if self._callbacks else 0
         stops = [(start // every + 1) * every for every in intervals if every]
@@ -174,12 +173,12 @@ class _Run:
         end = min([plan.iterations, *(-(-stop // plan.batch) for stop in stops)])
         count = min(count, end - position.iteration, plan.collector.max_iterations)
 
-        began = time.monotonic()
+        began, self._policy = time.monotonic(), None
         self.state, report = plan.collector.advance(self.state, position.iteration, count)
-        ended = time.monotonic()
+        ended, self._policy = time.monotonic(), plan.placement.local(self.state.agent.policy)
         if report.fault is None:
             plan.agent.review(report.metrics)
-        if problem := _first_non_finite(report, self.state, count, plan.batch):
+        if problem := first_non_finite(report, self._policy, count, plan.batch):
             # The log gets what led up to it. Nothing is saved.
             sound = report.head((problem[0] - 1) // plan.batch, plan.batch)
             self._write(sound, self._rows(sound, start, ended, None))
@@ -205,7 +204,7 @@ class _Run:
     def save(self, *, keep: bool = False) -> None:
         if self._saved_step != self.step:
             self.position.window = self._book.window
-            snapshot = Snapshot(self.state, self._best_policy)
+            snapshot = Snapshot(self._plan.placement.gathered(self.state), self._best_policy)
             self._outputs.write_checkpoint(snapshot, self.position, keep=keep)
             self._saved_step = self.step
 
@@ -214,15 +213,15 @@ class _Run:
             self._evaluate()
         # A final policy on disk tells `resume` that the last checkpoint is there too.
         self._outputs.wait()
-        self._outputs.write_policy(self.state.agent.policy, self.step)
+        self._outputs.write_policy(self._policy, self.step)
         if self._plan.runner.plot:
             self._outputs.write_curve()
         metrics = EvalMetrics(**self.position.evaluation or {})
-        return Outcome(self.state, self.step, metrics, self.position.evaluation_info)
+        return Outcome(self.state, self._policy, self.step, metrics, self.position.evaluation_info)
 
     def _evaluate(self) -> Row:
-        policy, position = self.state.agent.policy, self.position
-        result = self._plan.evaluator(policy)
+        policy, position = self._policy, self.position
+        result = Score(*self._team.lead(lambda: self._plan.evaluator(policy)))
         if not math.isfinite(result.mean_return):
             raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
         position.evaluation, position.evaluated_step = result.metrics._asdict(), self.step
@@ -244,11 +243,15 @@ class _Run:
         requests, total = Requests(dict(position.changes)), plan.iterations * plan.batch
 
         def policy() -> Policy:
-            return Policy(plan.agent, _host_copy(self.state.agent.policy), plan.origin(self.step))
+            return Policy(plan.agent, _host_copy(self._policy), plan.origin(self.step))
 
-        point = LogPoint(row, self._episodes, total, plan.agent, policy, requests)
-        for callback in self._callbacks:
-            callback(point)
+        def call() -> dict[str, Any]:
+            point = LogPoint(row, self._episodes, total, plan.agent, policy, requests)
+            for callback in self._callbacks:
+                callback(point)
+            return vars(requests)
+
+        requests = Requests(**self._team.lead(call))
         self._episodes, self._stopped = [], requests.stop
         if requests.changes != position.changes:
             position.changes = requests.changes
@@ -277,21 +280,6 @@ class _Run:
         if directory is not None and (steps := list_steps(directory)):
             message += f" The last good checkpoint is step {steps[-1]:,}, in {directory}."
         return NonFiniteError(message)
-
-
-def _first_non_finite(
-    report: Report, state: RunState, count: int, batch: int
-) -> tuple[int, str] | None:
-    """The step within the chunk of the earliest NaN or infinity, and its source in words."""
-    found = []
-    if report.fault is not None:
-        found.append((report.fault[0], _SOURCES[report.fault[1]]))
-    for name in sorted(report.metrics, key=lambda name: "loss" not in name):
-        if len(bad := np.flatnonzero(~np.isfinite(report.metrics[name]))):
-            found.append(((int(bad[0]) + 1) * batch, f"the loss ({name}). {_DIVERGED}"))
-    if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(state.agent.policy)):
-        found.append((count * batch, f"the weights, after the loss diverged. {_DIVERGED}"))
-    return min(found, key=lambda item: item[0], default=None)
 
 
 def _host_copy(tree: PyTree) -> PyTree:

@@ -1,5 +1,6 @@
-"""`train_ppo`, `train_dqn` and `train_sac`: the driver for an environment and two configs."""
+"""`train_ppo` and its kin: the driver for an environment and two configs."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -18,9 +19,10 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.collector import Report
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.driver import Observer, Outcome, drive
+from vibe_rl.runner.joining import joined
 from vibe_rl.runner.log_book import Row
 from vibe_rl.runner.outputs import Outputs
-from vibe_rl.runner.plan import Plan, planned
+from vibe_rl.runner.plan import Plan, check_agreement, planned
 from vibe_rl.runner.progress import log_lines
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import action_size
@@ -42,7 +44,10 @@ class PPOTrainState(eqx.Module):
     @property
     def policy(self) -> Policy:
         kind, config, task = self._agent
-        return Policy(kind(config, task), self.agent_state.policy, Origin())
+        weights = self.agent_state.policy
+        if any(map(_spans_devices, jax.tree.leaves(weights))):
+            weights = jax.device_get(weights)
+        return Policy(kind(config, task), weights, Origin())
 
 
 class PPOMetricsHistory(NamedTuple):
@@ -74,6 +79,33 @@ def train_ppo(
     run_dir: RunPath = None,
 ) -> tuple[PPOTrainState, PPOMetricsHistory]:
     """Train PPO on a JAX environment, or a Gymnasium environment, vector or factory."""
+    return _train_ppo(env, env_params, ppo_config, runner_config, run_dir, all_devices=False)
+
+
+def train_ppo_multigpu(
+    env: Any,
+    env_params: Any = None,
+    *,
+    ppo_config: PPOConfig | None = None,
+    runner_config: RunnerConfig | None = None,
+    run_dir: RunPath = None,
+) -> tuple[PPOTrainState, PPOMetricsHistory]:
+    """`train_ppo` on all devices, unless `runner_config.num_devices` says how many.
+
+    The state's `env_state` and `env_obs` start with the axes [devices, environments on each].
+    """
+    return _train_ppo(env, env_params, ppo_config, runner_config, run_dir, all_devices=True)
+
+
+def _train_ppo(
+    env: Any,
+    env_params: Any,
+    ppo_config: PPOConfig | None,
+    runner_config: RunnerConfig | None,
+    run_dir: RunPath,
+    *,
+    all_devices: bool,
+) -> tuple[PPOTrainState, PPOMetricsHistory]:
     history = {name: [np.zeros(0, np.float32)] for name in PPOMetricsHistory._fields}
 
     def keep(step: int, report: Report, rows: list[Row]) -> None:
@@ -81,8 +113,18 @@ def train_ppo(
             parts.append(report.metrics[name].copy())
 
     algo = _checked(ppo_config, PPOConfig, "ppo_config")
-    plan, outcome = _train(env, env_params, algo, runner_config, run_dir, keep)
-    agent_state, envs = outcome.state
+    plan, outcome = _train(
+        env, env_params, algo, runner_config, run_dir, keep, all_devices=all_devices
+    )
+    (agent_state, envs), count = outcome.state, plan.placement.devices
+    if plan.placement.team.size > 1:  # So that one process can use the policy without the others.
+        agent_state = agent_state._replace(policy=outcome.policy)
+
+    def by_device(x: jax.Array) -> jax.Array:
+        return x.reshape(count, len(x) // count, *x.shape[1:])
+
+    if all_devices and envs is not None:
+        envs = plan.placement.running(jax.jit(lambda tree: jax.tree.map(by_device, tree)))(envs)
     state = PPOTrainState(
         agent_state,
         env_state=None if envs is None else envs.state,
@@ -136,7 +178,7 @@ def _train_off_policy(
         log.extend(rows)
 
     plan, outcome = _train(env, params, algo, runner, run_dir, keep, action_dim)
-    policy = Policy(plan.agent, outcome.state.agent.policy, plan.origin(outcome.steps))
+    policy = Policy(plan.agent, outcome.policy, plan.origin(outcome.steps))
     return OffPolicyResult(outcome.state.agent, returns, log, policy)
 
 
@@ -148,16 +190,28 @@ def _train(
     run_dir: RunPath,
     observer: Observer,
     action_dim: int | None = None,
+    *,
+    all_devices: bool = False,
 ) -> tuple[Plan, Outcome]:
     runner = _checked(runner_config, RunnerConfig, "runner_config")
-    with planned((env, params), algo, runner, saving=runner.checkpoint_dir is not None) as plan:
+    checkpoints = None if runner.checkpoint_dir is None else Path(runner.checkpoint_dir)
+    with joined(runner) as team, contextlib.ExitStack() as stack:
+        if all_devices and runner.num_devices is None:
+            runner = dataclasses.replace(runner, num_devices=jax.device_count())
+        options: Any = {"saving": checkpoints is not None, "checkpoints": checkpoints}
+        plan = stack.enter_context(planned((env, params), algo, runner, team=team, **options))
+        check_agreement(plan)
         size = action_size(plan.agent.task.action_space)
         if action_dim not in (None, size):
             raise UsageError(f"action_dim is {action_dim}, but actions have {size} entries.")
         run = None if run_dir is None else RunDir.at(run_dir)
-        checkpoints = None if runner.checkpoint_dir is None else Path(runner.checkpoint_dir)
         observers = [observer, log_lines(plan.iterations * plan.batch)]
         return plan, drive(plan, Outputs(plan, run, checkpoints), observers)
+
+
+def _spans_devices(leaf: Any) -> bool:
+    known = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+    return known and len(leaf.sharding.device_set) > 1
 
 
 def _checked(config: Any, kind: type, name: str) -> Any:

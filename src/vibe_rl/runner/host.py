@@ -7,7 +7,9 @@ import numpy as np
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.env.pools import Pool
+from vibe_rl.nn.rows import unsplit
 from vibe_rl.runner.collector import (
+    Fault,
     Report,
     RunState,
     clock_at,
@@ -19,6 +21,7 @@ from vibe_rl.runner.collector import (
     later,
     learned,
 )
+from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.programs import agent_identity, shared
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
@@ -32,14 +35,22 @@ Ending = tuple[int, dict[str, float]]
 class _Compiled:
     """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, placement: Placement, own: slice) -> None:
+        self._placement, self._own = placement, own
         self._batch = agent.rollout_steps * agent.task.num_envs
         self._agent_tree = jax.tree.structure(agent)
-        self.init = jax.jit(lambda agent, key: agent.init(key))
-        shapes = self.init.eval_shape(agent, jax.ShapeDtypeStruct((2,), np.uint32))
+        init = jax.jit(lambda agent, key: self._held(agent.init(key)))
+        with placement.tracing():
+            shapes = init.eval_shape(agent, jax.ShapeDtypeStruct((2,), np.uint32))
+        self.init = placement.running(init)
         self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
         self.act = jax.jit(self._act_flat)
-        self.update = jax.jit(self._update_flat, donate_argnums=(0, 1))
+        self.update = placement.running(jax.jit(self._update_flat, donate_argnums=(0, 1)))
+        cut = jax.jit(lambda agent, state: self._held(agent.cut_episodes(state)), donate_argnums=1)
+        self.cut_episodes = placement.running(cut)
+
+    def _held(self, state: AgentState) -> AgentState:
+        return self._placement.held(RunState(state, None)).agent
 
     def unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
         return AgentState(
@@ -53,6 +64,7 @@ class _Compiled:
         agent = jax.tree.unflatten(self._agent_tree, list(floats))
         key, noise_key = jax.random.split(key)
         noise = agent.noise(noise_key, (agent.task.num_envs,))
+        noise = noise if self._placement.team.size == 1 else noise[self._own]
         weights = jax.tree.unflatten(self._policy_tree, policy)
         return *agent.act(weights, memory, obs, noise), key
 
@@ -78,8 +90,9 @@ class _Compiled:
         names = tuple(sorted(metrics))
         row = {names: jax.numpy.array([metrics[name] for name in names], np.float32)}
         now = later(now, jax.numpy.int32(1))
-        policy, learner = map(jax.tree.leaves, state)
-        return policy, learner, now, iteration_keys(key, now)[0], row
+        policy, learner = map(jax.tree.leaves, self._held(state))
+        now, key, row = unsplit((now, iteration_keys(key, now)[0], row))
+        return policy, learner, now, key, row
 
 
 @jax.jit
@@ -88,22 +101,38 @@ def _first_key(key: jax.Array, now: jax.Array) -> jax.Array:
 
 
 class HostCollector:
+    """Each process steps its own environments and acts on one device. All devices update."""
+
     max_iterations = 2**13
     _obs: PyTree
     _memory: np.ndarray | None
     _returns: np.ndarray  # Of the unfinished episodes.
     _lengths: np.ndarray
 
-    def __init__(self, pool: Pool, agent: Agent, *, seed: int, iterations: int) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        agent: Agent,
+        *,
+        seed: int,
+        iterations: int,
+        placement: Placement | None = None,
+    ) -> None:
+        self._placement = placement = placement or Placement()
+        first = placement.team.rank * pool.num_envs
+        self._own = own = slice(first, first + pool.num_envs)
         self._pool, self._agent, self._seed = pool, agent, seed
         self._decode = ActionDecoder(agent.task.action_space)
         self._for_device = agent.task.layout.for_device
         self._steps = agent.rollout_steps
-        self._batch = self._steps * pool.num_envs
+        self._batch = self._steps * agent.task.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
         self._settings = jax.device_put((self._key, np.float32(iterations)))
         self.tune(agent)
-        self._compiled = shared(("host", agent_identity(agent)), lambda: _Compiled(agent))
+        self._compiled = shared(
+            ("host", agent_identity(agent), placement.identity),
+            lambda: _Compiled(agent, placement, own),
+        )
         self._act, self._update = self._compiled.act, self._compiled.update
         self._restart(0)
 
@@ -113,7 +142,10 @@ class HostCollector:
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         self._restart(iteration)
-        return RunState(self._agent.cut_episodes(state.agent), None)
+        if self._placement.mesh is None:
+            return RunState(self._agent.cut_episodes(state.agent), None)
+        self._placement.team.share(None)  # A process whose reset failed says so here.
+        return RunState(self._compiled.cut_episodes(self._agent, state.agent), None)
 
     def tune(self, agent: Agent) -> None:
         self._floats = jax.device_put(np.array(jax.tree.leaves(agent), np.float32))
@@ -123,16 +155,22 @@ class HostCollector:
         now = jax.device_put(counter(iteration))
         key = _first_key(self._key, now)
         rows, endings, fault = [], [], None
+        local, alone = self._placement.local, self._placement.team.size == 1
         for index in range(count):
-            rollout, ended = self.collect(policy, key)
+            rollout, ended = self.collect(local(policy), key)
+            fault = first_fault(faults(rollout, np))
+            if not alone:
+                rollout, ended, fault = self._joined(rollout, ended, fault)
             endings += [(index * self._batch + step, values) for step, values in ended]
-            if fault := first_fault(faults(rollout, np)):
+            if fault:
                 fault = index * self._batch + fault[0], fault[1]
                 break
             policy, learner, now, key, row = self._update(
                 policy, learner, rollout, now, self._floats, *self._settings
             )
             rows.append(row)
+            if self._placement.mesh is not None:  # As in the first turn, or both would recompile.
+                now, key = np.asarray(now), np.asarray(key)  # type: ignore[assignment]
 
         table = np.array([np.asarray(*row.values()) for row in rows], np.float32)
         metrics = dict(zip(*rows[0], table.T, strict=True)) if rows else {}
@@ -190,6 +228,20 @@ class HostCollector:
         rollout = self._stacked(rows)
         return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
 
+    def _joined(
+        self, rollout: Transition, ended: list[Ending], fault: tuple[int, Fault] | None
+    ) -> tuple[Transition, list[Ending], tuple[int, Fault] | None]:
+        """The rollout of all processes side by side, with steps counted over all of them."""
+        team = self._placement.team
+        plain = [(step, {k: float(v) for k, v in values.items()}) for step, values in ended]
+        found = team.share((plain, fault))
+        ended = [(step * team.size, values) for some, _ in found for step, values in some]
+        ended.sort(key=lambda ending: ending[0])
+        if bad := [fault for _, fault in found if fault]:
+            return rollout, ended, (min(bad)[0] * team.size, Fault(min(bad)[1]))
+        parts = team.share_arrays(rollout)
+        return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts), ended, None
+
     def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
         obs, action, reward, next_obs, *flags, memory = zip(*rows, strict=True)
         obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
@@ -199,9 +251,9 @@ class HostCollector:
 
     def _restart(self, iteration: int) -> None:
         count = self._pool.num_envs
-        self._obs = self._pool.reset(
-            stream_seeds(self._seed, Stream.RESET, count, iteration=iteration)
-        )
+        total = self._agent.task.num_envs
+        seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)
+        self._obs = self._pool.reset(seeds[self._own])
         self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
         self._memory = self._agent.blank_memory(count)
 

@@ -12,14 +12,17 @@ from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import MAX_COUNT
 from vibe_rl.errors import UsageError
+from vibe_rl.runner.placement import Placement
 from vibe_rl.types import PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_memory(agent: Agent, *, saving: bool) -> None:
+def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> None:
     """The estimate is a lower bound, so a run that is refused could not have worked."""
-    task, limit = agent.task, memory_limit()
+    # Simulated devices share their machine's memory.
+    holders = placement.team.size if jax.default_backend() == "cpu" else placement.devices
+    task, limit = agent.task, holders * memory_limit()
     hidden: tuple[int, ...] = ()
     channels, inputs = hidden, 0
     if isinstance(agent, NeuralAgent):

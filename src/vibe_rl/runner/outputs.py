@@ -31,6 +31,7 @@ class Outputs(contextlib.ExitStack):
     """Entering takes the locks and refuses a clash with an earlier run. `start` begins writing.
 
     `config` is written as config.json. Without it, that file is the caller's and stays as it is.
+    Of several processes, only the leader has any files.
     """
 
     def __init__(
@@ -42,13 +43,17 @@ class Outputs(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._plan, self._config = plan, config
-        self.run, self.checkpoint_dir = run, checkpoint_dir
+        self._place, self._team = run, plan.placement.team
+        self.saving = checkpoint_dir is not None
+        self.run, self.checkpoint_dir = (run, checkpoint_dir) if self._team.leads else (None, None)
         self._manager: CheckpointManager | None = None
         self._logger: MetricsLogger | None = None
         self._resuming = False
 
     def __enter__(self) -> Self:
         run, directory, runner = self.run, self.checkpoint_dir, self._plan.runner
+        if not self._team.leads:
+            return self
         if runner.resume and directory is None:
             raise UsageError("runner.resume needs runner.checkpoint_dir.")
         for name in ("video", "tensorboard", "wandb"):
@@ -73,8 +78,9 @@ class Outputs(contextlib.ExitStack):
 
     def start(self, fresh: Callable[[], Snapshot]) -> tuple[Snapshot, Position]:
         """The state to train from, with every file brought back to that moment."""
+        resuming = self._team.lead(lambda: self._resuming)
         snapshot, position = fresh(), Position()
-        if self._manager is not None and self._resuming:
+        if resuming:
             snapshot, position = recovery.restore(self._manager, self._plan, snapshot)
         if (run := self.run) is None:
             return snapshot, position
@@ -140,7 +146,9 @@ class Outputs(contextlib.ExitStack):
         if self._config is not None and self._plan.env_id and not self._config["eval_env"]:
             encoder = self._config["encoder"]
             more = f" --encoder MODULE:{encoder}" if encoder else ""
-            return f"vibe-rl resume {shlex.quote(str(self.run))}{more}"
+            if self._team.size > 1:
+                more += " in each process, with its --runner.coordinator and process flags"
+            return f"vibe-rl resume {shlex.quote(str(self._place))}{more}"
         return "the same call with runner.resume set"
 
     def _check_earlier_run(self, run: RunDir) -> None:

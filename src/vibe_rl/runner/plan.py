@@ -4,12 +4,16 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import jax
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
 from vibe_rl.algorithms.neural import NeuralAgent
 from vibe_rl.algorithms.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.registry import algorithm_of, check_pairing
+from vibe_rl.algorithms.replay import Replay
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
@@ -19,13 +23,17 @@ from vibe_rl.policy.policy import Origin
 from vibe_rl.runner.collector import Collector
 from vibe_rl.runner.compiled import CompiledCollector
 from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.counts import environment_count, placement_for, resolved
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.host import HostCollector
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.runner.memory import check_memory
+from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
+from vibe_rl.runner.team import Team
 from vibe_rl.runner.video import Camera
+from vibe_rl.sharding import nearest_multiples, one_of
 
 log = logging.getLogger("vibe_rl")
 
@@ -40,6 +48,8 @@ class Plan:
     eval_every: int  # 0 where evaluating would disturb the training environments.
     env_id: str  # Empty for an environment that was given as an object.
     env_kwargs: dict[str, Any]
+    placement: Placement
+    asked_num_envs: int  # `runner.num_envs` before a resume on other devices adjusted it.
 
     @property
     def batch(self) -> int:
@@ -52,8 +62,9 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """The settings, in the form of config.json."""
-        # These two describe one command, not the run. A stored `overwrite` would be a trap.
-        runner = dataclasses.replace(self.runner, resume=False, overwrite=False)
+        # These describe one command, not the run. A stored `overwrite` would be a trap.
+        alone: dict[str, Any] = dict.fromkeys(("coordinator", "num_processes", "process_id"))
+        runner = dataclasses.replace(self.runner, resume=False, overwrite=False, **alone)
         return {
             "algorithm": algorithm_of(self.agent.config).name,
             "encoder": getattr(self.agent.task.encoder, "name", None),
@@ -80,12 +91,17 @@ def planned(
     encoder: Any = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
+    team: Team | None = None,
+    checkpoints: Path | None = None,
 ) -> Iterator[Plan]:
     """Check the settings against the environment, and keep the environments open meanwhile.
 
-    An environment may come with its params, as a pair.
+    An environment may come with its params, as a pair. `checkpoints` is where a resume will look.
     """
-    steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir else []
+    team, asked = team or Team(), runner.num_envs
+    placement = placement_for(runner, team)
+    runner = resolved(runner, algo, placement, checkpoints)
+    steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir and team.leads else []
     if steps and not (runner.resume or runner.overwrite):
         raise RunExistsError(
             f"{runner.checkpoint_dir} already holds checkpoints. Continue from them with "
@@ -106,10 +122,11 @@ def planned(
         source = opened(env)
         judge = source if eval_env is None else opened(eval_env)
         check_same_spaces(source, judge, "eval_env", "the training environment")
-        agent = _agent(source, algo, runner, encoder)
+        agent = _agent(source, algo, runner, encoder, placement)
         iterations = _iterations(agent, runner)
-        check_memory(agent, saving=saving)
+        check_memory(agent, placement, saving=saving)
         explain_reading(agent)  # After the refusals, which should stand alone.
+        _explain_devices(agent, runner, placement)
         if isinstance(agent, OffPolicyAgent) and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
@@ -117,53 +134,93 @@ def planned(
                 runner.total_timesteps,
                 runner.warmup_steps,
             )
-        camera = Camera(judge, agent, runner.seed) if runner.video else None
+        camera = Camera(judge, agent, runner.seed) if runner.video and team.leads else None
 
         collector: Collector
+        common: Any = {"seed": runner.seed, "iterations": iterations, "placement": placement}
         if isinstance(source, JaxEnv):
-            collector = CompiledCollector(source, agent, seed=runner.seed, iterations=iterations)
+            collector = CompiledCollector(source, agent, **common)
         else:
-            pool = source.pool(agent.task.num_envs, subprocesses=runner.subprocess_envs)
-            collector = HostCollector(pool, agent, seed=runner.seed, iterations=iterations)
+            own = agent.task.num_envs // team.size
+            pool = source.pool(own, subprocesses=runner.subprocess_envs)
+            collector = HostCollector(pool, agent, **common)
         evaluator = Evaluator(
             judge,
             agent,
             episodes=runner.eval_episodes,
             max_steps=runner.eval_max_steps,
             seed=runner.seed,
-            subprocesses=runner.subprocess_envs,
+            subprocesses=runner.subprocess_envs and team.leads,
         )
         shared = isinstance(source, HostEnv) and source.factory is None and eval_env in (None, env)
         if shared and runner.eval_every:
             log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
         eval_every = 0 if shared else runner.eval_every
-        yield Plan(
-            agent, runner, collector, evaluator, camera, eval_every, env_id, env_kwargs or {}
-        )
+        parts = agent, runner, collector, evaluator, camera, eval_every
+        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked)
+
+
+def check_agreement(plan: Plan, **more: Any) -> None:
+    """Refuse processes that were started with different settings, as they would wait for ever."""
+    team, record = plan.placement.team, plan.record()
+    if team.size == 1:
+        return
+    record["runner"] |= {"checkpoint_dir": plan.runner.checkpoint_dir is not None}
+    record["runner"] |= {"resume": plan.runner.resume, "eval_every": plan.eval_every}
+    for section in ("algo", "runner"):
+        record |= {f"{section}.{name}": value for name, value in record.pop(section).items()}
+    more["the number of environments"] = plan.agent.task.num_envs
+    first, *others = team.share({name: repr(value) for name, value in (record | more).items()})
+    for rank, other in enumerate(others, start=1):
+        for name, value in first.items():
+            if other.get(name) != value:
+                raise UsageError(
+                    f"The processes disagree: {name} is {value:.80} in process 0 and "
+                    f"{other.get(name)!s:.80} in process {rank}. Give them the same settings."
+                )
+
+
+def _explain_devices(agent: Agent, runner: RunnerConfig, placement: Placement) -> None:
+    count = placement.devices
+    if count == 1:
+        if runner.num_devices is None and (seen := jax.local_device_count()) > 1:
+            log.info("Using 1 of %d devices. For more, set runner.num_devices.", seen)
+        return
+    each = agent.task.num_envs // count
+    log.info("Using %d devices, with %d environment(s) on each.", count, each)
+    if runner.buffer_size % count and isinstance(agent, OffPolicyAgent):
+        state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), "uint32"))
+        if isinstance(state.learner.replay, Replay):
+            # Not a refusal: a run must resume on any devices that divide its environments.
+            log.warning(
+                "Each device holds all of replay, as %d cannot share runner.buffer_size %d evenly. "
+                "They could share %s.",
+                count,
+                runner.buffer_size,
+                one_of(nearest_multiples(runner.buffer_size, count)),
+            )
 
 
 def _agent(
-    source: JaxEnv | HostEnv, algo: AlgorithmConfig, runner: RunnerConfig, encoder: Any
+    source: JaxEnv | HostEnv,
+    algo: AlgorithmConfig,
+    runner: RunnerConfig,
+    encoder: Any,
+    placement: Placement,
 ) -> Agent:
     algorithm = algorithm_of(algo)
     check_pairing(algorithm, source.action_space)
     if encoder is not None and not issubclass(algorithm.agent, NeuralAgent):
         raise UsageError(f"{algorithm.name} takes no encoder. Use ppo, a2c, dqn, qrdqn or sac.")
-    asked = {"algo.num_envs": getattr(algo, "num_envs", 1), "runner.num_envs": runner.num_envs}
-    count = max(asked.values())
-    if min(asked.values()) not in (1, count):
-        both = " and ".join(f"{name} is {value}" for name, value in asked.items())
-        raise UsageError(f"{both}. Give them the same total, or set one to 1.")
+    given = None
     if isinstance(source, HostEnv) and source.fixed_count is not None:
         if runner.subprocess_envs:
             raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
-        if count not in (1, source.fixed_count):
-            log.info("Using the %d environment(s) given, not %d.", source.fixed_count, count)
-        count = source.fixed_count
+        given = source.fixed_count * placement.team.size
     task = Task(
         source.observation_space,
         source.action_space,
-        count,
+        environment_count(algo, runner, placement.devices, given),
         runner.buffer_size,
         runner.warmup_steps,
         source.masked,

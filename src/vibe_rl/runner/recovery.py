@@ -5,6 +5,8 @@ import json
 import logging
 from typing import Any, NamedTuple
 
+import jax
+
 from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collector import RunState
@@ -48,12 +50,29 @@ def metadata(plan: Plan, position: Position) -> dict[str, Any]:
         "run_format_version": FORMAT_VERSION,
         "config": plan.record(),
         "batch": plan.batch,
+        "num_envs": plan.agent.task.num_envs,
+        "asked_num_envs": plan.asked_num_envs,
         "position": dataclasses.asdict(position),
     }
 
 
-def restore(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Snapshot, Position]:
-    """Load the latest whole checkpoint. Nothing on disk changes unless one is found."""
+def restore(
+    manager: CheckpointManager | None, plan: Plan, like: Snapshot
+) -> tuple[Snapshot, Position]:
+    """Load the latest whole checkpoint. Only the leader has a `manager`, and it tells the rest."""
+    placement, team = plan.placement, plan.placement.team
+    snapshot, position = like._replace(run=placement.template(like.run)), Position()
+    if manager is not None:
+        snapshot, position = _latest(manager, plan, snapshot)
+    if team.size == 1:
+        return snapshot, position
+    position = _from_json(team.lead(lambda: dataclasses.asdict(position)))
+    best = jax.tree.map(team.broadcast, snapshot.best_policy)
+    return Snapshot(placement.scattered(snapshot.run, like.run), best), position
+
+
+def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Snapshot, Position]:
+    """Nothing on disk changes unless one is found."""
     damaged = {}
     for step in reversed(manager.all_steps()):
         try:
@@ -77,6 +96,8 @@ def restore(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
 def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
     """Refuse to continue a run under settings that would make it another run."""
     before, after = _identity(saved), _identity(current)
+    if _devices(saved) != _devices(current):  # It counts for one device. The total has its check.
+        before.pop("runner.num_envs", None)
     changes = [
         f"{name} was {json.dumps(value)} and is now {json.dumps(after.get(name))}"
         for name, value in before.items()
@@ -88,6 +109,14 @@ def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: objec
             f"Cannot resume {place} with a changed config: {'; '.join(shown)}. "
             "Change it back, or start a new run."
         )
+
+
+def _devices(record: dict[str, Any]) -> int:
+    return record.get("runner", {}).get("num_devices") or 1
+
+
+def _from_json(fields: dict[str, Any]) -> Position:
+    return dataclasses.replace(Position(**fields), window=Window(**fields["window"]))
 
 
 def _identity(record: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +144,7 @@ def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> 
             f"Cannot resume {place} with another number of environments: a rollout had "
             f"{saved['batch']} steps, and now has {plan.batch}."
         )
-    position = Position(**saved["position"] | {"window": Window(**saved["position"]["window"])})
+    position = _from_json(saved["position"])
     if position.iteration > plan.iterations:
         raise UsageError(
             f"runner.total_timesteps is {plan.runner.total_timesteps}, but the run has already "

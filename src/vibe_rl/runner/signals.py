@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from vibe_rl.errors import Interrupted
+from vibe_rl.runner.team import Team
 
 
 @dataclasses.dataclass
@@ -15,9 +16,12 @@ class StopRequest:
     received: signal.Signals | None = None
     event: threading.Event | None = None  # How another thread asks.
 
-    @property
-    def made(self) -> bool:
-        return self.received is not None or (self.event is not None and self.event.is_set())
+    def made_by_any(self, team: Team) -> bool:
+        asked = self.event is not None and self.event.is_set()
+        numbers, events = zip(*team.share((self.received or 0, asked)), strict=True)
+        if any(numbers) and self.received is None:
+            self.received = signal.Signals(max(numbers))
+        return any(numbers) or any(events)
 
     def error(self, more: str) -> Interrupted:
         """A request through the event counts as a Ctrl-C."""
