@@ -5,7 +5,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import vibe_rl
 from vibe_rl.cli.jax_settings import apply_jax_settings
@@ -34,23 +34,54 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
-    status = None
+    return _status_of(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+
+
+def run_command(command: Callable[[Sequence[str]], int | None], argv: Sequence[str]) -> int:
+    """Run a program of the package with the logging, `--import` and statuses of our commands."""
+
+    def run() -> int | None:
+        args, modules = _split_imports(argv)
+        _prepare(modules)
+        return command(args)
+
+    return _status_of(run)
+
+
+def _dispatch(argv: Sequence[str]) -> int | None:
+    args, modules = _split_imports(argv)
+    if not args or args[0] in ("-h", "--help"):
+        print(_help())
+    elif args[0] == "--version":
+        print(f"vibe-rl {vibe_rl.__version__}")
+    elif args[0] in _COMMANDS:
+        _prepare(modules)
+        return _command(args[0], args[1:])(args[1:], f"vibe-rl {args[0]}")
+    else:
+        raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
+    return None
+
+
+def _prepare(modules: Sequence[str]) -> None:
+    setup_logging()
+    apply_jax_settings()
+    with contextlib.redirect_stdout(sys.stderr):
+        for module in modules:
+            import_user_module(module, f"--import {module}")
+
+
+def _command(name: str, args: Sequence[str]) -> Callable[[Sequence[str], str], int | None]:
+    if name in ("train", "resume", "tune"):  # These load JAX in any case.
+        from vibe_rl.fusion.dispatch import command_for
+
+        if found := command_for(name, args):
+            return found
+    return importlib.import_module(f"vibe_rl.cli.{_COMMANDS[name][0]}").main
+
+
+def _status_of(action: Callable[[], int | None]) -> int:
     try:
-        args, modules = _split_imports(sys.argv[1:] if argv is None else argv)
-        if not args or args[0] in ("-h", "--help"):
-            print(_help())
-        elif args[0] == "--version":
-            print(f"vibe-rl {vibe_rl.__version__}")
-        elif args[0] in _COMMANDS:
-            setup_logging()
-            apply_jax_settings()
-            with contextlib.redirect_stdout(sys.stderr):
-                for module in modules:
-                    import_user_module(module, f"--import {module}")
-            command = importlib.import_module(f"vibe_rl.cli.{_COMMANDS[args[0]][0]}")
-            status = command.main(args[1:], f"vibe-rl {args[0]}")
-        else:
-            raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
+        status = action()
         sys.stdout.flush()
     except (UsageError, StorageError, NonFiniteError) as error:
         print(f"error: {error}", file=sys.stderr)
