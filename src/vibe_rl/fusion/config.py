@@ -126,7 +126,8 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
         base |= shared.origins
     base |= runs.pop("s1", {})
     on_top = _variables() | dict(overrides)
-    first = _joined({name: base | own | on_top for name, own in ({"s1": {}} | runs).items()})
+    further = {name: base | own | on_top for name, own in runs.items()}
+    first = _joined({"s1": base | on_top} | further)
     first.notices = clashes
     return first
 

@@ -201,7 +201,8 @@ def _usual(config: TrainConfig, episode: int, budget: int, *, files: bool) -> Ta
 def _whole_batches(config: TrainConfig, requests: int) -> int:
     """Rounded up, so that the last episode ends."""
     algo = config.algo
-    envs = max(getattr(algo, "num_envs", 1), config.runner.num_envs)
+    runner = config.runner
+    envs = max(getattr(algo, "num_envs", 1), runner.num_envs * (runner.num_devices or 1))
     batch = envs * getattr(algo, "n_steps", max(getattr(algo, "train_freq", 1) // envs, 1))
     return math.ceil(max(requests, getattr(algo, "batch_size", 1)) / batch) * batch
 

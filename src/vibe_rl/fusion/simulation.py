@@ -67,7 +67,7 @@ def simulation_of(sim_dict: SimDict) -> Simulation:
         ("path_order", "path_ordering"): _path_order(sim_dict, notices),
         ("rates", keys.RATES): {str(k): v for k, v in sim_dict[keys.RATES].items()},
         ("modulation", "mod_assumption_path"): _modulation(sim_dict, notices),
-        ("mod_assumption", "mod_assumption"): sim_dict["mod_assumption"],
+        ("mod_assumption", "mod_assumption"): sim_dict["mod_assumption"].upper(),
         ("observation", "obs_space"): _observation(sim_dict, notices),
     } | {(option, key): sim_dict[key] for key, option in _RENAMED.items()}
     options = {option: value for (option, _), value in worked_out.items()} | _CONVENTIONS
@@ -141,7 +141,7 @@ def _modulation(sim_dict: SimDict, notices: list[str]) -> Any:
             }
             for rate, formats in read_assumption(path, assumption).items()
         }
-        return {assumption: table}
+        return {assumption.upper(): table}
     if assumption.upper() != "DEFAULT":
         with placed(sim_dict.place(key) or sim_dict.place("mod_assumption")):
             raise UsageError(
