@@ -16,6 +16,7 @@ from vibe_rl.plotting import (
     set_palette,
 )
 from vibe_rl.plotting.runs import group_runs, locate_runs
+from vibe_rl.plotting.series import read_series, smoothed, summarise
 from vibe_rl.run_dir import RunDir
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -253,3 +254,24 @@ print(dict(dict.items(matplotlib.rcParams)) != before)
 print("jax" in sys.modules, "matplotlib.pyplot" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False"] * 4
+
+
+def test_a_parent_gives_the_runs_below_it_and_configs_can_keep_them_apart(write_run):
+    for name, lr in (("x/seed_10", 1), ("x/seed_2", 1), ("y/deep/er/seed_0", 2), (".hidden", 3)):
+        write_run(f"runs/{name}", {1: lr}, algorithm="ppo", algo={"lr": lr})
+    Path("runs/x/loop").symlink_to("..")
+    assert [run.path.name for run in locate_runs("runs")] == ["seed_2", "seed_10", "seed_0"]
+    assert legend(plot("runs")) == ["ppo (3 runs)"]
+    assert legend(plot("runs", group_by="config")) == ["x (2 runs)", "er"]
+
+
+def test_a_bootstrap_band_uses_the_runs_that_reach_each_step(write_run):
+    for seed, rows in enumerate([{0: 0, 1: 2}, {0: 3, 1: 4}, {0: 9}]):
+        write_run(f"a/seed_{seed}", rows)
+    summary = summarise(
+        [
+            smoothed(read_series(run.log, "step", "episode_return"), PlotConfig(0))
+            for run in locate_runs("a")
+        ]
+    )
+    assert np.array(summary.band("ci")).tolist() == [[0, 2], [9, 4]]

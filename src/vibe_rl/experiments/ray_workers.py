@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Any
@@ -91,7 +92,10 @@ def _connection(address: str, cpus: int | None) -> Iterator[Any]:
             options["_node_ip_address"] = "127.0.0.1"
         stack.callback(ray.shutdown)
         try:
-            ray.init(address, **options)
+            with warnings.catch_warnings():
+                # JAX warns of any fork, but each of Ray's becomes another program at once.
+                warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
+                ray.init(address, **options)
         except (ConnectionError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UsageError(f"Cannot use Ray at {address}: {reason:.200}") from None

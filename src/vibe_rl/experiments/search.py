@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import difflib
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("vibe_rl")
 
 MAX_TRIALS = 100_000
+
+_SCORES = ("eval_return", "eval_return_std", "eval_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,6 +147,9 @@ def tune(
 def _searchable(config: TrainConfig, metric: Any) -> TrainConfig:
     if not (isinstance(metric, str) and metric.startswith("eval_")):
         raise UsageError(f"metric is an evaluation's value, like eval_return, not {metric!r:.60}.")
+    # The others come from the environment's `info`, and show only once it has been evaluated.
+    if metric not in _SCORES and (close := difflib.get_close_matches(metric, _SCORES, 1, 0.85)):
+        raise UsageError(f"An evaluation gives no {metric}. Did you mean {close[0]}?")
     if config.runner.checkpoint_dir:
         raise UsageError(
             "A search keeps checkpoints in its directory. Unset runner.checkpoint_dir."

@@ -41,7 +41,9 @@ class Rules:
     def score(self, result: RunResult) -> float:
         if self.metric not in result.evaluation:
             names = ", ".join(result.evaluation)
-            raise UsageError(f"An evaluation gives no {self.metric}. It gives {names}.")
+            raise UsageError(
+                f"An evaluation gives no {self.metric}. Start a new search with one of {names}."
+            )
         return result.evaluation[self.metric]
 
 

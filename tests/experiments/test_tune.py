@@ -1,0 +1,101 @@
+import csv
+import os
+import signal
+from pathlib import Path
+
+import optuna
+import pytest
+
+from runs import contents, timeless_rows
+from vibe_rl.cli import main
+from vibe_rl.configs import PRESETS, cli
+from vibe_rl.configs.overrides import override
+from vibe_rl.errors import Interrupted
+from vibe_rl.experiments import tune
+from vibe_rl.metrics import read_metrics
+from vibe_rl.runner import programs
+
+SETTINGS = {"runner.total_timesteps": 8000, "runner.log_interval": 2000, "runner.eval_every": 0}
+SETTINGS |= {
+    "runner.checkpoint_interval": 0,
+    "runner.plot": False,
+    "algo.epsilon_decay_steps": 1000,
+}
+CONFIG = override(PRESETS["gridworld_q_learning"][1], SETTINGS)
+
+
+def test_a_search_prunes_survives_a_bad_trial_and_tests_its_winner(capsys):
+    space = {"algo.gamma": {"low": 0, "high": 1}, "algo.max_table_size": [10_000_000, 1]}
+    first = tune(CONFIG, 1, space=space, seeds=1, test_seeds=0, run_dir="s", study_name="x")
+    assert first.best.settings == {"algo.gamma": 0.95, "algo.max_table_size": 10_000_000}
+    compiled = set(programs._recent)
+
+    # Without a discount the goal stays unseen, and one cell cannot hold the table.
+    study = optuna.load_study(study_name="x", storage="sqlite:///s/study.db")
+    for gamma, size in [(0.9, 10**7), (0.8, 10**7), (0.7, 10**7), (0.0, 10**7), (0.9, 1)]:
+        study.enqueue_trial({"algo.gamma": gamma, "algo.max_table_size": size})
+    result = tune(
+        CONFIG, 6, space=space, seeds=1, test_seeds=2, run_dir="s", study_name="x", workers=1
+    )
+    assert set(programs._recent) == compiled
+    with Path("s/trials.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["state"] for row in rows] == [*["complete"] * 4, "pruned", "failed"]
+    assert "max_table_size" in rows[5]["error"]
+    assert read_metrics("s/trials/trial_4/seed_0")[-1]["step"] == 2000
+    assert not list(Path("s/trials").glob("*/*/checkpoints/step_*"))
+
+    assert [run.seed for run in result.test] == [1, 2]
+    assert result.test_score.value == pytest.approx(0.93)
+    assert cli(["--config", str(result.config_path)]) == result.config
+    assert result.config.algo.gamma == result.best.settings["algo.gamma"]
+
+    before = contents("s/trials")
+    assert main(["resume", "s"]) == 0
+    assert "trials: 4 complete, 1 pruned, 1 failed\n" in capsys.readouterr().out
+    assert main(["tune", "gridworld_q_learning", "--run-dir", "s"]) == 2
+    assert "The search s has other settings" in capsys.readouterr().err
+    assert contents("s/trials") == before
+
+
+def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
+    def stop_in_the_second_trial(point):
+        if point.config.lr != CONFIG.algo.lr and point.step == 4000:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    options = {"seeds": 1, "test_seeds": 0, "workers": 1, "storage": "sqlite:///shared.db"}
+    with pytest.raises(Interrupted, match="vibe-rl resume s --storage URL"):
+        tune(CONFIG, 3, run_dir="s", callbacks=stop_in_the_second_trial, **options)
+    done, started = contents("s/trials/trial_0"), read_metrics("s/trials/trial_1/seed_0")
+    assert not Path("s/trials/trial_2").exists()
+
+    assert main(["resume", "s"]) == 2
+    assert main(["resume", "s", "--storage", options["storage"], "--workers", "1"]) == 0
+    assert contents("s/trials/trial_0") == done
+    assert read_metrics("s/trials/trial_1/seed_0")[: len(started)] == started
+    whole = tune(CONFIG, 3, run_dir="whole", **options | {"storage": None})
+    assert len({trial.settings["algo.lr"] for trial in whole.trials}) == 3
+    assert Path("s/trials.csv").read_text() == Path("whole/trials.csv").read_text()
+    assert timeless_rows("s/trials/trial_1/seed_0") == timeless_rows("whole/trials/trial_1/seed_0")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--trials 0", "trials must be from 1 to 100,000"),
+        ("--seeds two", "seeds must be a whole number"),
+        ("--workers -1", "workers must be from 1"),
+        ("--space absent.yaml", "absent.yaml"),
+        ("--metric loss", "like eval_return"),
+        ("--metric eval_retrun", "Did you mean eval_return?"),
+        ("--storage study.db", "storage is a database URL"),
+        ("--storage sqlite:///absent/study.db", "Cannot open the storage"),
+        ("--runner.overwrite", "never replaced"),
+        ("--runner.checkpoint_dir c", "Unset runner.checkpoint_dir"),
+        ("--env-id Pendulum-v1", "Use ppo"),
+    ],
+)
+def test_a_mistake_exits_2_and_leaves_nothing(args, message, capsys):
+    assert main(["tune", "gridworld_q_learning", *args.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert list(Path().iterdir()) == []
