@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def test_seeds_are_ordinary_runs_and_resume_finishes_them_all(capsys):
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.4)  # For the main thread to pass it on.
 
-    with pytest.raises(Interrupted, match="vibe-rl resume p$"):
+    with pytest.raises(Interrupted, match=r"vibe-rl resume p$"):
         train_seeds(CONFIG, 3, run_dir="p", workers=1, callbacks=interrupt)
     assert RunDir.at("p/seed_5").list_checkpoints()[-1][0] < 1600
     assert not Path("p/seed_6").exists()
@@ -93,7 +94,7 @@ def test_seeds_are_ordinary_runs_and_resume_finishes_them_all(capsys):
 
 def test_a_parent_is_only_replaced_on_request(capsys):
     assert main([*TRAIN, "--seeds", "2", "--run-dir", "p", "--runner.checkpoint_dir", "c"]) == 0
-    assert sorted(os.listdir("c")) == ["seed_0", "seed_1"]
+    assert sorted(path.name for path in Path("c").iterdir()) == ["seed_0", "seed_1"]
     before = contents(".")
     for args, message in [
         ([*TRAIN, "--seeds", "2", "--run-dir", "p"], "already holds runs"),
@@ -165,6 +166,7 @@ def test_the_users_gymnasium_environment_trains_in_other_processes(where, capfd,
         ("--seeds 2.5", "whole number"),
         ("--seeds 2 --workers 0", "workers must be from 1"),
         ("--ray", "--seeds N"),
+        ("--seeds 2 --ray head", "an address is HOST:PORT"),
         ("--seeds 2 --runner.resume", "--run-dir"),
         ("--seeds 2 --runner.seed 9223372036854775807", "below 2**63"),
         ("--seeds 2 --env-id Pendulum-v1", "Use ppo"),
@@ -173,6 +175,14 @@ def test_the_users_gymnasium_environment_trains_in_other_processes(where, capfd,
 def test_a_mistake_exits_2_and_leaves_nothing(args, message, capsys):
     assert main([*TRAIN, *args.split()]) == 2
     assert message in capsys.readouterr().err
+    assert list(Path().iterdir()) == []
+
+
+def test_a_cluster_that_does_not_answer_is_refused_at_once():
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))  # It does not listen.
+        with pytest.raises(UsageError, match="Cannot reach Ray"):
+            train_seeds(CONFIG, 2, ray=f"127.0.0.1:{taken.getsockname()[1]}")
     assert list(Path().iterdir()) == []
 
 

@@ -8,9 +8,11 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
+import jax
 
 from vibe_rl import __version__
 from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
@@ -96,6 +98,10 @@ class Job:
                 objects = dataclasses.replace(objects, env=made)
         return dataclasses.replace(self, objects=objects, algorithm=algorithm_of(self.config.algo))
 
+    @property
+    def checkpoints(self) -> Path:
+        return Path(self.config.runner.checkpoint_dir or self.run.checkpoints)
+
 
 @dataclasses.dataclass(frozen=True)
 class Checked:
@@ -107,11 +113,9 @@ class Checked:
     devices: int
 
 
-def check(config: TrainConfig, objects: Objects) -> Checked:
+def check(config: TrainConfig, objects: Objects, checkpoints: Path | None = None) -> Checked:
     """Raise what a run would raise before it starts. It compiles nothing and writes nothing."""
-    import jax
-
-    if jax.process_count() > 1:
+    if config.runner.coordinator or jax.process_count() > 1:
         raise UsageError("The processes of jax.distributed train one run. For many runs, use Ray.")
     eval_env = objects.eval_env
     with planned(
@@ -123,12 +127,12 @@ def check(config: TrainConfig, objects: Objects) -> Checked:
         encoder=objects.encoder,
         env_id=config.env_id,
         env_kwargs=config.env_kwargs,
+        checkpoints=checkpoints if config.runner.resume else None,
     ) as plan:
         record = {"library_version": __version__, **plan.record(), "eval_env": eval_env is not None}
         # Python environments hold the interpreter's lock, and wandb has one run for a process.
         in_threads = not (isinstance(plan.collector, HostCollector) or config.runner.wandb)
-        devices = config.runner.num_devices or 1
-        return Checked(record, plan.iterations * plan.batch, in_threads, devices)
+        return Checked(record, plan.iterations * plan.batch, in_threads, plan.placement.devices)
 
 
 def with_runner(config: TrainConfig, **fields: Any) -> TrainConfig:

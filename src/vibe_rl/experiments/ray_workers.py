@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import os
+import socket
 import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Job, RunResult
@@ -18,6 +20,7 @@ from vibe_rl.extras import require
 LOCAL = "local"
 MAX_RETRIES = 3
 
+_SECONDS_TO_ANSWER = 10
 _SECONDS_TO_SAVE = 60
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -74,6 +77,8 @@ def _connection(address: str, cpus: int | None) -> Iterator[Any]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"]
         return
+    if address not in (LOCAL, "auto"):
+        _knock(address)
     with contextlib.ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ALWAYS))
         import ray
@@ -100,3 +105,17 @@ def _connection(address: str, cpus: int | None) -> Iterator[Any]:
             reason = str(error).strip().partition("\n")[0]
             raise UsageError(f"Cannot use Ray at {address}: {reason:.200}") from None
         yield ray
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try a wrong address for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("an address is HOST:PORT, or auto")
+        socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_ANSWER).close()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UsageError(
+            f"Cannot reach Ray at {address!r:.80}: {reason}. For a local instance, give no address."
+        ) from None

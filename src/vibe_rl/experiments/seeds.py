@@ -92,7 +92,7 @@ def train_many(
     checks = []
     for job in jobs:
         with placed(str(job.run)), quietly(job.run):
-            checks.append(check(job.config, job.objects))
+            checks.append(check(job.config, job.objects, job.checkpoints))
         _check_earlier(job, checks[-1])
     together = dataclasses.replace(
         checks[0],
@@ -122,11 +122,6 @@ def run_seeds(
     records.check_place(run_dir, SEEDS_FILE)
     if runner.checkpoint_dir:  # It must mean the same place from any directory.
         config = with_runner(config, checkpoint_dir=str(Path(runner.checkpoint_dir).resolve()))
-    checked = check(config, objects)
-    earlier = [] if run_dir is None else _earlier_seeds(RunDir.at(run_dir), config, checked)
-    if runner.resume:
-        count = max(count, len(earlier))
-    numbers = range(runner.seed, runner.seed + count)
 
     def job_of(parent: RunDir, seed: int) -> Job:
         place = config.runner.checkpoint_dir
@@ -134,9 +129,18 @@ def run_seeds(
         own = with_runner(config, seed=seed, checkpoint_dir=place)
         return Job(own, RunDir.at(parent / f"seed_{seed}"), objects)
 
-    for seed in numbers:  # Without a directory, there may still be checkpoints in the way.
-        sample = job_of(RunDir.at(run_dir or os.devnull), seed)
-        _check_earlier(sample, checked)
+    # A directory that has yet to be named holds nothing, but runner.checkpoint_dir may.
+    parent = RunDir.at(run_dir or os.devnull)
+    sample = job_of(parent, runner.seed)
+    checked = check(config, objects, sample.checkpoints)
+    # On other devices, seeds that start now must get as many environments as those that resume.
+    config = with_runner(config, num_envs=checked.record["runner"]["num_envs"])
+    earlier = _earlier_seeds(parent, config, checked)
+    count = max(count, len(earlier)) if runner.resume else count
+    numbers = range(runner.seed, runner.seed + count)
+    for seed in numbers:
+        _check_earlier(job_of(parent, seed), checked)
+
     with open_batch(checked, sample, **options) as batch:
         parent = records.new_parent(name, run_dir)
         with exclusive(parent):
@@ -204,16 +208,12 @@ def _earlier_seeds(parent: RunDir, config: TrainConfig, checked: Checked) -> lis
     return records.stored_seeds(parent)
 
 
-def _checkpoints(job: Job) -> Path:
-    return Path(job.config.runner.checkpoint_dir or job.run.checkpoints)
-
-
 def _check_earlier(job: Job, checked: Checked) -> None:
     """A job continues whatever it finds, so this makes sure that the user means that."""
-    runner, steps = job.config.runner, layout.list_steps(_checkpoints(job))
+    runner, steps = job.config.runner, layout.list_steps(job.checkpoints)
     if not (runner.resume or runner.overwrite) and (steps or job.run.has_run()):
         raise RunExistsError(
-            f"{job.run if job.run.has_run() else _checkpoints(job)} already holds a run. Continue "
+            f"{job.run if job.run.has_run() else job.checkpoints} already holds a run. Continue "
             "it with runner.resume, replace it with runner.overwrite, or choose another directory."
         )
     if runner.resume and steps and steps[-1] > checked.steps:
@@ -227,7 +227,7 @@ def _clear(job: Job) -> None:
     if job.run.root.exists():
         with exclusive(job.run):
             job.run.clear()
-    layout.clear(_checkpoints(job))
+    layout.clear(job.checkpoints)
 
 
 def _plot(parent: RunDir, results: Sequence[RunResult]) -> None:

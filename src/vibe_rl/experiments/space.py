@@ -20,6 +20,7 @@ from vibe_rl.plotting.groups import spelt
 FORMAT_VERSION = 1
 MAX_SETTINGS = 64
 MAX_CHOICES = 1000
+MAX_STEPS = 10**9
 
 # The others choose the seed, say how a run is scored and stored, or place it on devices.
 _RUNNER_FIELDS = ("total_timesteps", "buffer_size", "warmup_steps", "num_envs", "frame_stack")
@@ -166,6 +167,8 @@ def _range(key: str, fields: dict[str, Any], config: TrainConfig) -> Range:
         raise UsageError(f"With log, {key} needs a low above 0, and no step.")
     if step is not None:
         steps = (high - low) / step if step > 0 else math.inf
+        if step > 0 and steps > MAX_STEPS:
+            raise UsageError(f"step of {key} is {step}, which gives over {MAX_STEPS:,} values.")
         if not (math.isfinite(steps) and math.isclose(steps, round(steps))):
             raise UsageError(f"step of {key} is {step}, which does not lead from {low} to {high}.")
     return Range(kind(low), kind(high), log, step)

@@ -44,6 +44,7 @@ class Claim:
     directory: Path
     settings: dict[str, Any]
     reported: int  # How many scores it had reported by then.
+    doomed: bool  # Whether the last of them prunes it, which a kill kept from happening.
 
 
 def sqlite_url(path: Path) -> str:
@@ -190,8 +191,9 @@ class Study:
                 )
             settings = {key: one.suggest(trial, key) for key, one in self._space.items()}
             mine = next(t for t in self._frozen(*TrialState) if t.number == trial.number)
+            reported, doomed = len(mine.intermediate_values), trial.should_prune()
             self._held[trial.number] = trial, lock.pop_all()
-            return Claim(trial.number, directory, settings, len(mine.intermediate_values))
+            return Claim(trial.number, directory, settings, reported, doomed)
         return None
 
     def _summary(self, frozen: FrozenTrial) -> Trial:

@@ -84,8 +84,7 @@ class TrialLoop:
     def _fill(self) -> None:
         rules = self._rules
         while self._batch.has_room and (claim := self._study.claim(self._folder, rules.trials)):
-            # After a kill, the last verdict may not have been acted on, so that pause is repeated.
-            self._open[claim.directory] = trial = _Open(claim, max(claim.reported - 1, 0))
+            self._open[claim.directory] = trial = _Open(claim, claim.reported)
             try:
                 config = override(rules.config, claim.settings, scale=False)
                 with quietly(claim.directory):
@@ -98,7 +97,10 @@ class TrialLoop:
                 own = with_runner(config, seed=seed, eval_every=0, plot=False, video=False)
                 run = RunDir.at(claim.directory / f"seed_{seed}")
                 trial.jobs.append(Job(own, run, rules.objects))
-            self._advance(trial)
+            if claim.doomed:
+                self._end(trial, None, note="was pruned")
+            else:
+                self._advance(trial)
 
     def _advance(self, trial: _Open) -> None:
         for job in trial.jobs:

@@ -6,11 +6,13 @@ import signal
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.connection import wait
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from vibe_rl.errors import Interrupted
 from vibe_rl.experiments.jobs import Job, RunResult, run_job
 from vibe_rl.experiments.shipping import Parcel, pack, run_parcel
+
+_IDLE_SECONDS = 5
 
 
 class Workers(Protocol):
@@ -51,12 +53,24 @@ class Threads:
             return None
 
 
+class _Flag(NamedTuple):
+    """An event in shared memory. It has no lock, which a killed worker could take with it."""
+
+    cell: Any
+
+    def set(self) -> None:
+        self.cell.value = 1
+
+    def is_set(self) -> bool:
+        return bool(self.cell.value)
+
+
 class Processes:
     """For Gymnasium environments. Spawned, as a fork of a process with JAX in it can deadlock."""
 
     def __init__(self, count: int) -> None:
         context = multiprocessing.get_context("spawn")
-        self.count, self._stop = count, context.Event()
+        self.count, self._stop = count, _Flag(context.RawValue("b"))
         self._pool = ProcessPoolExecutor(count, context, _start_worker, (self._stop,))
 
     def submit(self, job: Job) -> Future[RunResult | None]:
@@ -67,23 +81,30 @@ class Processes:
         self._pool.shutdown(cancel_futures=True)
 
 
-_stop: Any = None  # In a worker process, the pool's event.
+# These two are a worker process's own.
+_stop: _Flag
+_busy = threading.Lock()
 
 
-def _start_worker(stop: Any) -> None:
+def _start_worker(stop: _Flag) -> None:
     global _stop
     _stop = stop
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Between runs, it is the parent's to answer.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_when_abandoned, daemon=True).start()
 
 
-def _end_with_parent() -> None:
-    """After a kill, a worker that trained on would keep its run locked against `resume`."""
-    parent = multiprocessing.parent_process()
+def _end_when_abandoned() -> None:
+    """A killed parent's worker would train on, and keep its run locked against `resume`.
+
+    And a killed worker may leave the queue locked, so that the order to end never arrives.
+    """
+    parent, idle = multiprocessing.parent_process(), 0
     assert parent is not None
-    wait([parent.sentinel])
+    while idle < _IDLE_SECONDS and not wait([parent.sentinel], 1):
+        idle += _stop.is_set() and not _busy.locked()
     os._exit(1)
 
 
 def _run_in_worker(parcel: Parcel) -> RunResult | None:
-    return None if _stop.is_set() else run_parcel(parcel, _stop)
+    with _busy:
+        return None if _stop.is_set() else run_parcel(parcel, _stop)
