@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -27,6 +27,14 @@ from vibe_rl.run_dir import RunDir
 
 COMMAND = [sys.executable, "-m", "vibe_rl"]
 SOLVED = 475
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float  # With that of child processes.
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s ({self.cpu:.2f} s of CPU)"
 
 
 def command(line: str) -> str:
@@ -49,10 +57,10 @@ def wait_until(condition: Callable[[], Any], process: psutil.Popen, log: str) ->
     return found
 
 
-def seconds(action: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+def timed(action: Callable[[], Any]) -> Cost:
+    start, used = time.perf_counter(), sum(os.times()[:4])
     action()
-    return time.perf_counter() - start
+    return Cost(time.perf_counter() - start, sum(os.times()[:4]) - used)
 
 
 def weights(run: str) -> bytes:
@@ -65,12 +73,12 @@ def weights(run: str) -> bytes:
 def speed(seed: int) -> bool:
     seeds, train = range(seed, seed + 8), "train cartpole_ppo --runner.seed {} --run-dir {}"
     command(train.format(seed, "warm"))
-    apart = seconds(lambda: [command(train.format(n, f"apart/seed_{n}")) for n in seeds])
-    together = seconds(lambda: command(train.format(seed, "together --seeds 8")))
+    apart = timed(lambda: [command(train.format(n, f"apart/seed_{n}")) for n in seeds])
+    together = timed(lambda: command(train.format(seed, "together --seeds 8")))
     ours, theirs = ([weights(f"{name}/seed_{n}") for n in seeds] for name in ("together", "apart"))
-    print(f"eight commands {apart:.1f} s, --seeds 8 {together:.1f} s: {together / apart:.2f}")
+    print(f"eight commands {apart}, --seeds 8 {together}: {together.wall / apart.wall:.2f}")
     print(f"different policies: {len(set(ours))}; the same as the commands': {ours == theirs}")
-    return together <= apart / 2 and len(set(ours)) == 8 and ours == theirs
+    return together.wall <= apart.wall / 2 and len(set(ours)) == 8 and ours == theirs
 
 
 def chunk(seed: int) -> bool:
@@ -109,10 +117,8 @@ def chunk(seed: int) -> bool:
         best = {}
         for name, way in ways.items():
             way()
-            before = time.process_time()
-            best[name] = min(seconds(way) for _ in range(3))
-            used = (time.process_time() - before) / 3
-            print(f"{name}: {best[name]:.2f} s, and {used:.2f} s of CPU")
+            best[name] = min(timed(way) for _ in range(3))
+            print(f"{name}: {best[name]}")
     return best["threads"] < best["vmap"]
 
 

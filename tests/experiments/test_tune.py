@@ -51,8 +51,10 @@ def test_a_search_prunes_survives_a_bad_trial_and_tests_its_winner(capsys):
     assert result.config.algo.gamma == result.best.settings["algo.gamma"]
 
     before = contents("s/trials")
-    assert main(["resume", "s"]) == 0
-    assert "trials: 4 complete, 1 pruned, 1 failed\n" in capsys.readouterr().out
+    study.enqueue_trial(result.best.settings)  # A repeat costs no training, and does not win.
+    assert main(["resume", "s", "--trials", "7"]) == 0
+    summary = f"trials: 5 complete, 1 pruned, 1 failed\nbest:   trial {result.best.number},"
+    assert summary in capsys.readouterr().out
     assert main(["tune", "gridworld_q_learning", "--run-dir", "s"]) == 2
     assert "The search s has other settings" in capsys.readouterr().err
     assert contents("s/trials") == before

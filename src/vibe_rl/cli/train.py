@@ -56,8 +56,8 @@ def train_seeds_and_report(
         table.append([str(result.seed), f"{result.steps:,}", score])
     print(f"run:    {results[0].run_dir.root.parent}")
     if scores := [result.score for result in results if result.score is not None]:
-        interval = ", with a 95% interval" if len(scores) > 1 else ""
-        print(f"return: {statistics.mean(scores):.2f} over {len(scores)} seeds{interval}")
+        seeds_shown = f"{len(scores)} seeds, with a 95% interval" if len(scores) > 1 else "1 seed"
+        print(f"return: {statistics.mean(scores):.2f} over {seeds_shown}")
     print(f"\n{reports.text_table(table)}", end="")
     failed = [result for result in results if result.error]
     for result in failed:

@@ -70,5 +70,5 @@ def _report(result: SearchResult) -> list[str]:
         failed = sum(run.error is not None for run in result.test)
         score = "nothing" if result.test_score is None else format(result.test_score, layout)
         more = f", not counting {failed} that failed" if failed else ""
-        lines.append(f"test:   {score} on {len(result.test) - failed} fresh seeds{more}")
+        lines.append(f"test:   {score} on {len(result.test) - failed} fresh seed(s){more}")
     return [*lines, f"config: vibe-rl train --config {shlex.quote(str(result.config_path))}"]

@@ -132,7 +132,7 @@ def tune(
             study = study or opened(studies.sqlite_url(parent / "study.db"))
             batch.how_to_resume = records.how_to_resume(parent, checked.record)
             batch.how_to_resume += " --storage URL" * (storage is not None)
-            log.info("Searching in %s, with %d seeds a trial:", parent, rules.seeds)
+            log.info("Searching in %s, with %d seed(s) a trial:", parent, rules.seeds)
             for key, dimension in dimensions.items():
                 log.info("  %s %s", key, dimension)
             TrialLoop(study, batch, rules, parent / "trials").run()
@@ -207,7 +207,7 @@ def _tested(result: SearchResult, batch: Batch, rules: Rules, count: int) -> Sea
         except UsageError:
             log.info("Another process is testing the winner, in %s.", folder)
             return result
-        log.info("Testing trial %d on %d fresh seeds.", result.best.number, count)
+        log.info("Testing trial %d on %d fresh seed(s).", result.best.number, count)
         runs = run_all(batch, jobs, count * result.config.runner.total_timesteps)
     for run in runs:
         if run.error:

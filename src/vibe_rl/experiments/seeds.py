@@ -149,7 +149,7 @@ def run_seeds(
             records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
             parent.save_config(checked.record)
             batch.how_to_resume = records.how_to_resume(parent, checked.record)
-            log.info("Training %d seeds for %s steps in %s", count, f"{checked.steps:,}", parent)
+            log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
             results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
     if runner.plot:
         _plot(parent, results)

@@ -99,8 +99,11 @@ def read_space(source: SpaceSource, config: TrainConfig) -> Space:
         source = DEFAULT_SPACES[name]
     table = dotted(read_document(source) if isinstance(source, str | os.PathLike) else source)
     with placed(table.places.get("format_version")):
-        if (version := table.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise UsageError(f"format_version is {version!r:.20}, not {FORMAT_VERSION}.")
+        version = convert(table.pop("format_version", FORMAT_VERSION), int, "format_version")
+        if version != FORMAT_VERSION:
+            raise UsageError(
+                f"format_version is {version}, and this vibe-rl reads {FORMAT_VERSION}."
+            )
     if not 1 <= len(table) <= MAX_SETTINGS:
         raise UsageError(
             f"A search space has 1 to {MAX_SETTINGS} settings, but {table.source} has "

@@ -143,6 +143,21 @@ class Study:
             state = TrialState.PRUNED if score is None else TrialState.COMPLETE
             self._study.tell(trial, score, state, skip_if_finished=True)
 
+    def end_as_twin(self, claim: Claim) -> int | None:
+        """End it as an earlier trial of the same settings ended, if any did, and give its number.
+
+        Trials share their seeds, so training it would only give the same scores again.
+        """
+        trial = self._held[claim.number][0]
+        for twin in self._frozen(TrialState.COMPLETE, TrialState.PRUNED):
+            if twin.params == trial.params and not claim.reported:
+                for percent, score in twin.intermediate_values.items():
+                    self.report(claim, percent, score)
+                final = twin.value if twin.state == TrialState.COMPLETE else None
+                self.end(claim, final, twin.user_attrs.get("error"))
+                return twin.number
+        return None
+
     def show_life(self) -> None:
         if not self._alone and time.monotonic() - self._last_sign > _SECONDS_BETWEEN_SIGNS:
             self._last_sign = time.monotonic()

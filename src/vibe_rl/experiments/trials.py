@@ -84,6 +84,11 @@ class TrialLoop:
     def _fill(self) -> None:
         rules = self._rules
         while self._batch.has_room and (claim := self._study.claim(self._folder, rules.trials)):
+            if (twin := self._study.end_as_twin(claim)) is not None:
+                log.info(
+                    "Trial %d has the settings of trial %d, and its result.", claim.number, twin
+                )
+                continue
             self._open[claim.directory] = trial = _Open(claim, claim.reported)
             try:
                 config = override(rules.config, claim.settings, scale=False)
