@@ -43,6 +43,7 @@ class Stream(enum.IntEnum):
     RESET = 1
     TRAIN = 2
     EVALUATE = 3
+    TRAFFIC = 4  # Of `measure_blocking`.
 
 
 def stream_seeds(seed: int, stream: Stream, count: int, *, iteration: int = 0) -> list[int]:

@@ -37,7 +37,7 @@ class View:
     @functools.cached_property
     def on_path(self) -> jax.Array:
         """[K, H]: which entries of a path are not padding."""
-        return np.arange(self.network.routes.fibres.shape[2])[None] < self.hops[:, None]
+        return self.hops[:, None] > np.arange(self.network.routes.fibres.shape[2])[None]
 
     @functools.cached_property
     def link_use(self) -> jax.Array:

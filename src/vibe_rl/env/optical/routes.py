@@ -27,9 +27,9 @@ class Routes(NamedTuple):
 def find_routes(topology: Topology, k: int, order: str, shared_fibre: bool) -> Routes:
     """Link i is fibre i if its directions share one, and otherwise fibres 2i and 2i + 1."""
     graph, fibre = networkx.Graph(), {}
-    for index, (one, other, km) in enumerate(topology.links):
+    for index, (one, other, length) in enumerate(topology.links):
         # Whole numbers add up exactly, and one of them holds both the order and its tie-break.
-        mm = round(km * _MM_PER_KM)
+        mm = round(length * _MM_PER_KM)
         graph.add_edge(one, other, mm=mm, cost=mm * 2**10 + 1 if order == "km" else 2**50 + mm)
         fibre[one, other] = index if shared_fibre else 2 * index
         fibre[other, one] = index if shared_fibre else 2 * index + 1

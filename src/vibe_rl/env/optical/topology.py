@@ -130,7 +130,8 @@ def _link(row: _Row) -> tuple[str, str, float]:
 
 
 def _topology(rows: list[_Row], name: str) -> Topology:
-    graph, seen, disagreeing = networkx.Graph(), {}, []
+    graph, disagreeing = networkx.Graph(), []
+    seen: dict[tuple[str, str], tuple[str, float]] = {}
     for row in rows:
         one, other, km = _link(row)
         place, before = seen.setdefault((one, other), (row.place, km))

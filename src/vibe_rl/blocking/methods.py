@@ -1,0 +1,105 @@
+"""Turns the names of baselines and runs into players, all on one network."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.env import make
+from vibe_rl.env.frame_stack import stack_frames
+from vibe_rl.env.optical.baselines import BASELINES
+from vibe_rl.env.optical.environment import Optical
+from vibe_rl.env.optical.options import OpticalParams
+from vibe_rl.errors import UsageError
+from vibe_rl.policy.file import policy_file, read_policy
+from vibe_rl.policy.policy import Origin
+from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.space_checks import check_same_spaces
+from vibe_rl.types import PyTree
+
+log = logging.getLogger("vibe_rl")
+
+DEFAULT_ENV_ID = "Optical-NSFNET-v0"
+# What a policy was trained to read and to choose from. They leave network and traffic as they are.
+_POLICY_OPTIONS = ("observation", "congestion_cutoff", "k_paths", "path_order")
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    name: str
+    env: Any
+    params: OpticalParams
+    keys: tuple[str, ...]
+    weights: PyTree
+    blank_memory: Callable[[int], Any]
+    # From weights, memory, observations and states to paths and the next memory.
+    act: Callable[[PyTree, Any, PyTree, PyTree], tuple[jax.Array, Any]]
+
+
+class _Trained(NamedTuple):
+    agent: Agent
+    weights: PyTree
+    origin: Origin
+
+
+def open_methods(
+    names: Sequence[str], env_id: str | None, options: Mapping[str, Any], encoder: Any
+) -> list[Method]:
+    """The network is that of the first run which was trained on `env_id`, with `options` on top."""
+    runs = {name: _trained(name, encoder) for name in names if name not in BASELINES}
+    origins = [run.origin for run in runs.values() if run.origin.env_id]
+    env_id = env_id or (origins[0].env_id if origins else DEFAULT_ENV_ID)
+    common = next((origin.env_kwargs for origin in origins if origin.env_id == env_id), {})
+    env, params = _optical(env_id, {**common, **options})
+    methods = []
+    for name in names:
+        if name in BASELINES:
+            methods.append(_baseline(name, env, params))
+            continue
+        origin = runs[name].origin
+        own = {key: value for key, value in common.items() if key not in _POLICY_OPTIONS}
+        own |= {key: value for key, value in origin.env_kwargs.items() if key in _POLICY_OPTIONS}
+        seen, seen_params = _optical(env_id, {**own, **options})
+        methods.append(_policy(name, runs[name], seen, seen_params, env_id))
+        paths = seen.network.k_paths, seen.network.path_order
+        if paths != (env.network.k_paths, env.network.path_order):
+            log.info("%s chooses from its own %d paths by %s, unlike the others.", name, *paths)
+    return methods
+
+
+def _optical(env_id: str, options: Mapping[str, Any]) -> tuple[Optical, OpticalParams]:
+    env, params = make(env_id, **options)
+    if not isinstance(env, Optical):
+        raise UsageError(f"{env_id} is not an optical network. Name one, as in {DEFAULT_ENV_ID}.")
+    return env, params
+
+
+def _trained(name: str, encoder: Any) -> _Trained:
+    if not os.path.lexists(name):
+        raise UsageError(
+            f"The method {name!r} is neither a run, a policy file nor a baseline. "
+            f"The baselines are {', '.join(BASELINES)}."
+        )
+    return _Trained(*read_policy(policy_file(name), encoder))
+
+
+def _baseline(name: str, env: Optical, params: OpticalParams) -> Method:
+    def act(weights: None, memory: None, obs: PyTree, states: PyTree) -> tuple[jax.Array, None]:
+        return jax.vmap(lambda state: BASELINES[name](env, state))(states), None
+
+    return Method(name, env, params, (), None, lambda _: None, act)
+
+
+def _policy(name: str, run: _Trained, env: Optical, params: OpticalParams, env_id: str) -> Method:
+    agent, stacked = run.agent, stack_frames(env, params, run.origin.frame_stack)
+    keys = agent.task.obs_keys
+    check_same_spaces(agent.task, JaxEnv(stacked, params, keys), env_id, name)
+
+    def act(weights: PyTree, memory: Any, obs: PyTree, states: PyTree) -> tuple[jax.Array, Any]:
+        return agent.act(weights, memory, obs, None)
+
+    return Method(name, stacked, params, keys, run.weights, agent.blank_memory, act)
