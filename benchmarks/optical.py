@@ -53,7 +53,7 @@ def baselines() -> bool:
     passed = True
     for env_id, method, k, order, expected in REFERENCE:
         options = {"k_paths": k, "path_order": order}
-        [result] = measure_blocking([method], env_id=env_id, env_kwargs=options)
+        [result] = measure_blocking([method], env_id=env_id, env_kwargs=options, requests=3_000_000)
         passed &= abs(100 * result.blocking - expected) <= 0.2
         print(f"{env_id} {method} K={k} {order}: {shown(result)}, against {expected}", flush=True)
     return passed

@@ -74,7 +74,7 @@ def measure_blocking(
     steps = math.ceil(_count(requests, "requests", RUNS, MAX_REQUESTS) / RUNS)
     warmup = None if warmup is None else _count(warmup, "warmup", 0, 10**9)
     key = stream_key(_count(seed, "seed", 0, 2**63 - 1), Stream.TRAFFIC)
-    asked = () if loads is None else convert(list(np.ravel(loads)), tuple[float, ...], "loads")
+    asked = () if loads is None else convert(np.ravel(loads).tolist(), tuple[float, ...], "loads")
     checked = [replace_params("the network", OpticalParams(), {"load": x}).load for x in asked]
     players = open_methods(names, env_id, env_kwargs or {}, encoder)
 

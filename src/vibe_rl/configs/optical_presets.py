@@ -22,7 +22,7 @@ _PPO = PPOConfig(
     normalize_obs=True,
     normalize_reward=True,
 )
-# Under the mask every choice is served, so a learner with a short horizon needs a price on spectrum.
+# Under the mask every choice is served, so a short-sighted learner needs a price on spectrum.
 _PRICED = {"spectrum_cost": 0.02}
 _TABLE: dict[str, Any] = {
     "obs_keys": ("source", "destination", "action_mask"),
