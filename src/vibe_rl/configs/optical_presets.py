@@ -34,7 +34,7 @@ _TABLE: dict[str, Any] = {
 OPTICAL: dict[str, tuple[str, TrainConfig]] = {
     "nsfnet_ppo": (
         "PPO routes NSFNET better than the heuristics",
-        TrainConfig("Optical-NSFNET-v0", _PPO, runner_for(15_000_000)),
+        TrainConfig("Optical-NSFNET-v0", _PPO, runner_for(20_000_000)),
     ),
     "nsfnet_dqn": (
         "DQN on NSFNET",
