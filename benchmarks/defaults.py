@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from peers import measure, peers_python
+from peers import contest, peers_python
 from trials import Trial, run_all
 
 RECORD = Path(__file__).with_name("sb3_scores.json")
@@ -32,7 +32,7 @@ def record_peer(python: str) -> None:
     program = "import stable_baselines3; print(stable_baselines3.__version__)"
     version = subprocess.check_output([python, "-c", program], text=True).strip()
     scores = {
-        task: [measure(python, "with_sb3", *task.split(), str(seed)) for seed in SEEDS]
+        task: [contest(python, "with_sb3", *task.split(), str(seed)).numbers[-1] for seed in SEEDS]
         for task in TASKS
     }
     RECORD.write_text(json.dumps({"version": version, "scores": scores}, indent=2) + "\n")

@@ -4,7 +4,7 @@ import argparse
 import statistics
 import sys
 
-from peers import numbers, peers_python
+from peers import contest, peers_python
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     results: dict[str, list[list[float]]] = {package: [] for package in pythons}
     for seed in range(args.rounds):
         for package, python in pythons.items():
-            results[package].append(numbers(python, "sb3_script", package, str(seed)))
+            results[package].append(contest(python, "sb3_script", package, str(seed)).numbers)
     print(
         "| Package | Median seconds | Each run's seconds | Each run's return |\n|---|---|---|---|"
     )

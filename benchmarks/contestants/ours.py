@@ -1,36 +1,54 @@
-"""Prints vibe-rl's steady rate on one workload, through `vibe_rl.train` with logging on."""
+"""Prints vibe-rl's steady rate on one workload, its gradient steps and its trained parameters.
+
+It goes through the driver of `vibe-rl train`, with logging on.
+"""
 
 import sys
 import tempfile
 
-import vibe_rl
-from vibe_rl.algorithms import DQNConfig, PPOConfig
-from vibe_rl.configs import TrainConfig
-from vibe_rl.runner import RunnerConfig
-from workloads import HIDDEN, PPO, WORKLOADS
+from vibe_rl.cli.jax_settings import apply_jax_settings
+from workloads import PPO, Workload, workload
 
 
-def config(name: str) -> TrainConfig:
-    work = WORKLOADS[name]
+def settings(work: Workload) -> dict[str, object]:
+    algo: dict[str, object] = {"hidden_sizes": list(work.hidden)}
     # The peers neither evaluate nor save while they are timed. Logging keeps its default.
-    runner = {"total_timesteps": work["steps"], "eval_every": 0, "checkpoint_interval": 0}
-    if name.startswith("dqn"):
-        algo = DQNConfig(hidden_sizes=HIDDEN, batch_size=64)
-        runner |= {"buffer_size": work["buffer"], "warmup_steps": 1_000}
-    else:
-        sizes = {"hidden_sizes": HIDDEN, "num_envs": work["envs"], "n_steps": work["n_steps"]}
+    runner = {"total_timesteps": work.steps, "eval_every": 0, "checkpoint_interval": 0}
+    runner |= {"log_interval": min(1_000, work.steps // 20), "eval_episodes": 1, "plot": False}
+    if work.algorithm == "ppo":
         # Rejax always clips values; SBX never does.
-        algo = PPOConfig(**sizes, **PPO, clip_vf=None if name == "ppo-gym" else 0.2)
-    env_id = ("gymnasium:" if name == "ppo-gym" else "") + work["env"]
-    return TrainConfig(env_id, algo, RunnerConfig(**runner, plot=False))
+        algo |= {"num_envs": work.envs, "n_steps": work.n_steps, **PPO}
+        algo |= {"clip_vf": None if work.on_gymnasium else 0.2}
+    else:
+        algo |= {"batch_size": work.batch}
+        runner |= {"buffer_size": work.buffer, "warmup_steps": work.warmup}
+    env_id = ("gymnasium:" if work.on_gymnasium else "") + work.env
+    return {"algorithm": work.algorithm, "env_id": env_id, "algo": algo, "runner": runner}
 
 
-def rate(name: str) -> float:
+def main(work: Workload) -> None:
+    apply_jax_settings()
+    import jax
+
+    from vibe_rl.algorithms.registry import ALGORITHMS
+    from vibe_rl.configs import TrainConfig
+    from vibe_rl.runner import RunnerConfig
+    from vibe_rl.training import run_training
+
+    given, updates = settings(work), []
+    algo = ALGORITHMS[work.algorithm].config(**given["algo"])
+    config = TrainConfig(given["env_id"], algo, RunnerConfig(**given["runner"]))
+    observers = [lambda step, report, rows: updates.append(int(report.metrics["updates"].sum()))]
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row for row in vibe_rl.train(config(name), run_dir=folder).metrics if "sps" in row]
+        result = run_training("speed", config, folder, observers=observers, bar=False)
+        rows = [row for row in result.metrics if "sps" in row]
     first, last = rows[len(rows) // 10], rows[-1]  # The first tenth holds compiling and warm-up.
-    return (last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"])
+    rate = (last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"])
+
+    state = jax.eval_shape(result.policy._agent.init, jax.random.PRNGKey(0))
+    critics = state.learner.training.critics if work.algorithm == "sac" else None
+    print(rate, sum(updates), sum(x.size for x in jax.tree.leaves((state.policy.network, critics))))
 
 
 if __name__ == "__main__":
-    print(rate(sys.argv[1]))
+    main(workload(sys.argv[1]))

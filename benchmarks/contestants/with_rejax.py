@@ -1,4 +1,7 @@
-"""Prints Rejax's steady rate on one workload: a compiled run, with no evaluation or logging."""
+"""Prints Rejax's steady rate on one workload, its gradient steps and its trained parameters.
+
+It is one compiled call, with no evaluation or logging.
+"""
 
 import sys
 import time
@@ -6,45 +9,43 @@ import time
 import jax
 import rejax
 
-from workloads import HIDDEN, PPO, WORKLOADS
+from workloads import PPO, REJAX_BUFFER, Workload, workload
 
 
-def rate(name: str) -> float:
-    work = WORKLOADS[name]
-    steps = work["steps"]
-    common = {"env": work["env"], "total_timesteps": steps, "eval_freq": steps}
-    if name.startswith("dqn"):
-        algorithm = rejax.DQN.create(
+def create(work: Workload) -> rejax.Algorithm:
+    common = {"env": work.env, "total_timesteps": work.steps, "eval_freq": work.steps}
+    common |= {"num_envs": work.envs}
+    if work.algorithm == "ppo":
+        return rejax.PPO.create(
             **common,
-            agent_kwargs={"activation": "relu"},
-            num_envs=1,
-            buffer_size=work["peer_buffer"],
-            fill_buffer=1_000,
-            batch_size=64,
-            learning_rate=1e-3,
-            max_grad_norm=10.0,
-            target_update_freq=1_000,
-            ddqn=True,
-        )
-    else:
-        algorithm = rejax.PPO.create(
-            **common,
-            agent_kwargs={"activation": "tanh", "hidden_layer_sizes": HIDDEN},
-            num_envs=work["envs"],
-            num_steps=work["n_steps"],
+            agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work.hidden},
+            num_steps=work.n_steps,
             num_epochs=PPO["n_epochs"],
             num_minibatches=PPO["n_minibatches"],
             learning_rate=PPO["lr"],
             max_grad_norm=PPO["max_grad_norm"],
             ent_coef=PPO["ent_coef"],
         )
-    algorithm = algorithm.replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
+    common |= {"buffer_size": REJAX_BUFFER, "fill_buffer": work.warmup, "batch_size": work.batch}
+    common |= {"agent_kwargs": {"activation": "relu"}}
+    if work.algorithm == "sac":
+        return rejax.SAC.create(**common, hidden_layer_sizes=work.hidden, polyak=0.995)
+    return rejax.DQN.create(
+        **common, learning_rate=1e-3, max_grad_norm=10.0, target_update_freq=1_000, ddqn=True
+    )
+
+
+def main(work: Workload) -> None:
+    algorithm = create(work).replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
     key = jax.random.PRNGKey(0)
     train = jax.jit(algorithm.train).lower(key).compile()
     start = time.perf_counter()
     state, _ = jax.block_until_ready(train(key))
-    return int(state.global_step) / (time.perf_counter() - start)
+    rate = int(state.global_step) / (time.perf_counter() - start)
+    trained = [state.q_ts] if work.algorithm == "dqn" else [state.actor_ts, state.critic_ts]
+    weights = jax.tree.leaves([part.params for part in trained])
+    print(rate, int(trained[0].step), sum(x.size for x in weights))
 
 
 if __name__ == "__main__":
-    print(rate(sys.argv[1]))
+    main(workload(sys.argv[1]))

@@ -1,15 +1,47 @@
-"""The work that every contestant does. This module imports nothing, so any of them can read it."""
+"""The work that every contestant does. It imports only the standard library, so all can read it."""
+
+from typing import NamedTuple
 
 PPO = {"n_epochs": 4, "n_minibatches": 4, "lr": 2.5e-4, "max_grad_norm": 0.5, "ent_coef": 0.01}
-HIDDEN = (64, 64)
 
-FOR_ACCELERATORS = ("ppo-huge",)  # Run only when asked for by name.
+
+class Workload(NamedTuple):
+    algorithm: str
+    env: str
+    peer: str
+    target: float  # The least ratio to the peer.
+    steps: int
+    envs: int = 1
+    n_steps: int = 128
+    hidden: tuple[int, ...] = (64, 64)
+    batch: int = 64
+    buffer: int = 100_000
+    warmup: int = 500
+
+    @property
+    def on_gymnasium(self) -> bool:
+        return self.peer == "SBX"
+
+
+# Rejax slows as its buffer grows, so it always gets the small one at which it is fastest.
+REJAX_BUFFER = 2_000
 WORKLOADS = {
-    "ppo-small": {"env": "CartPole-v1", "envs": 4, "n_steps": 128, "steps": 1_024_000},
-    "ppo-wide": {"env": "CartPole-v1", "envs": 256, "n_steps": 64, "steps": 1_638_400},
-    # Rejax slows as its buffer grows, so it gets the small one at which it is fastest.
-    "dqn": {"env": "CartPole-v1", "buffer": 100_000, "peer_buffer": 2_000, "steps": 50_000},
-    "dqn-1m": {"env": "CartPole-v1", "buffer": 1_000_000, "peer_buffer": 2_000, "steps": 50_000},
-    "ppo-huge": {"env": "CartPole-v1", "envs": 4096, "n_steps": 64, "steps": 262_144_000},
-    "ppo-gym": {"env": "CartPole-v1", "envs": 8, "n_steps": 128, "steps": 102_400},
+    "ppo-small": Workload("ppo", "CartPole-v1", "Rejax", 1.5, 1_024_000, envs=4),
+    "ppo-wide": Workload("ppo", "CartPole-v1", "Rejax", 1.7, 1_638_400, envs=256, n_steps=64),
+    "dqn": Workload("dqn", "CartPole-v1", "Rejax", 1.5, 50_000),
+    "dqn-1m": Workload("dqn", "CartPole-v1", "Rejax", 1.35, 50_000, buffer=1_000_000),
+    "sac": Workload(
+        "sac", "Pendulum-v1", "Rejax", 1.0, 1_200, hidden=(256, 256), batch=256, warmup=1
+    ),
+    "ppo-gym-cartpole": Workload("ppo", "CartPole-v1", "SBX", 4.0, 61_440, envs=8),
+    "ppo-gym-lander": Workload("ppo", "LunarLander-v3", "SBX", 2.0, 40_960, envs=8),
+    "ppo-gym-cheetah": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8),
 }
+
+
+def workload(name: str) -> Workload:
+    """`envs-N` is ppo-wide with N environments, for as long as 100 of its rollouts take."""
+    if not name.startswith("envs-"):
+        return WORKLOADS[name]
+    count = int(name.removeprefix("envs-"))
+    return WORKLOADS["ppo-wide"]._replace(envs=count, steps=100 * 64 * count, target=0.0)
