@@ -20,8 +20,9 @@ _HOMES = {
     "train": "training",
 }
 _SUBMODULES = (
-    *("algorithms", "checkpoint", "configs", "env", "errors", "export", "metrics", "plotting"),
-    *("run_dir", "runner", "sb3", "schedule", "seeding"),
+    *("algorithms", "blocking", "checkpoint", "configs", "env", "errors", "experiments", "export"),
+    *("fusion", "metrics", "plotting", "run_dir", "runner", "sb3", "schedule", "seeding"),
+    "sharding",
 )
 
 register_with_gymnasium()

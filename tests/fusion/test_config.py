@@ -214,7 +214,7 @@ def test_which_schedules_move(ini):
         ({"epsilon_start": 2}, "config.ini:33: algo.epsilon_start must be"),
         ({"path_algorithm": "q_learning", "alpha_end": 2}, "config.ini:33: algo.lr must be"),
         ({"path_algorithm": "dqn", "hyperparams_path": "ppo.yml"}, "ppo.yml:9: policy_kwargs"),
-        ({"more": "  [s2]\nc_band = 9"}, r"config.ini:36: \[s2\] is indented"),
+        ({"more": "  [s2]\nc_band = 1"}, "No request can ever be served"),
         ({"more": "[s2]\nc_band = 1"}, "No request can ever be served"),
     ],
 )

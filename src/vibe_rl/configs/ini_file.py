@@ -24,13 +24,14 @@ def parse_ini(text: str, name: str) -> Table:
         if not line:
             continue
         entry, header = _ENTRY.fullmatch(line), _SECTION.fullmatch(line)
-        # Unlike in `configparser`, an indented key is still a key, and our sections still sections.
+        # Unlike in `configparser`, an indented key is still a key, and known sections sections.
         opens = entry and re.fullmatch(r"[\w.-]+\s*", entry[1])
-        heads = header and plain_name(header[1]) in (*SECTIONS, *_TOP_LEVEL)
+        title = plain_name(header[1]) if header else ""
+        heads = title in (*SECTIONS, *_TOP_LEVEL) or re.fullmatch(r"\w+_settings|s\d+", title)
         if key and depth > indent and not (opens or heads):
             entries[-1][3].append(line)
         elif header:
-            section, key, table = plain_name(header[1]), None, root
+            section, key, table = title, None, root
             if section not in _TOP_LEVEL:
                 root.put(section, table := Table(name), place)
         elif entry:

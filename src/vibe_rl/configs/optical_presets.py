@@ -60,7 +60,7 @@ OPTICAL: dict[str, tuple[str, TrainConfig]] = {
         "A table over node pairs on NSFNET",
         TrainConfig(
             "Optical-NSFNET-v0",
-            QLearningConfig(**_TABLE, gamma=0.1, lr_schedule="linear"),
+            QLearningConfig(**_TABLE, gamma=0.1, lr=0.03, lr_schedule="linear", initial_value=0.85),
             runner_for(1_000_000, num_envs=16),
             _PRICED,
         ),

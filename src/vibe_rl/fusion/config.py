@@ -19,7 +19,6 @@ log = logging.getLogger("vibe_rl")
 
 MAX_SECTIONS = 100
 RUN_SECTION = re.compile(r"s[1-9][0-9]{0,5}")
-_SWALLOWED = re.compile(r"(?i)\[([a-z_]{1,40}_settings|s[0-9]+)\]$")
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -108,11 +107,6 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
             is_section = isinstance(content, Table) and section not in (*SECTIONS, keys.RATES)
             table = content if is_section else _only(document, name)
             for key, value, place in _entries(table):
-                if isinstance(value, str) and (header := _SWALLOWED.search(value)):
-                    raise UsageError(
-                        f"{place}: {header[0]} is indented, so it would be part of this value. "
-                        "Move it to the start of its line."
-                    )
                 origin = Origin(value, place, Rank.FILE, folder)
                 if is_section and RUN_SECTION.fullmatch(section):
                     runs.setdefault(section, {})[key] = origin
