@@ -106,25 +106,35 @@ class CompiledCollector:
         return state, Report(metrics, steps, episodes, fault)
 
     def collect(
-        self, agent: Agent, policy: PyTree, envs: EnvBatch, key: jax.Array
+        self, agent: Agent, policy: PyTree, envs: EnvBatch, key: jax.Array, progress: jax.Array
     ) -> tuple[EnvBatch, Transition, Endings]:
         """One rollout [T, N]. Each environment gets the same numbers on any number of devices."""
         keys = jax.random.split(key, 2 * agent.rollout_steps + 1)
         noise = agent.noise(keys[0], (agent.rollout_steps, self._num_envs))
-        play = self._placement.each_device(self._play, (None, None, 0, 1, None), (0, 1, 1))
-        return play(agent, policy, envs, noise, keys[1:].reshape(agent.rollout_steps, 2, -1))
+        play = self._placement.each_device(self._play, (None, None, 0, 1, None, None), (0, 1, 1))
+        return play(
+            agent, policy, envs, noise, keys[1:].reshape(agent.rollout_steps, 2, -1), progress
+        )
 
     def _play(
-        self, agent: Agent, policy: PyTree, envs: EnvBatch, noise: jax.Array, keys: jax.Array
+        self,
+        agent: Agent,
+        policy: PyTree,
+        envs: EnvBatch,
+        noise: jax.Array,
+        keys: jax.Array,
+        progress: jax.Array,
     ) -> tuple[EnvBatch, Transition, Endings]:
+        env = self._env.at(progress)
+
         def step(carry: PyTree, draws: PyTree) -> tuple[PyTree, PyTree]:
             (obs, state, memory), (noise, keys) = carry, draws
             action, kept = agent.act(policy, memory, obs, noise)
-            new = jax.vmap(self._env.step)(self._keys(keys[0]), state, self._decode(action))
+            new = jax.vmap(env.step)(self._keys(keys[0]), state, self._decode(action))
             live, next_obs = (new.obs, new.state), new.final_obs
             done = new.terminated | new.truncated
             if next_obs is None:
-                live, next_obs = self._reset(done, live, keys[1]), new.obs
+                live, next_obs = self._reset(env, done, live, keys[1]), new.obs
             kept = None if kept is None else jnp.where(done[:, None], 0.0, kept)
             transition = Transition(
                 obs, action, new.reward, next_obs, new.terminated, new.truncated, memory
@@ -144,7 +154,8 @@ class CompiledCollector:
         return envs, rollout, Endings(returns, lengths * done, info)
 
     def _first_state(self, agent: Agent, agent_key: jax.Array, reset_key: jax.Array) -> RunState:
-        obs, state = jax.vmap(self._env.reset)(jax.random.split(reset_key, self._num_envs))
+        env = self._env.at(jnp.float32(0))
+        obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, self._num_envs))
         zeros = jnp.zeros(self._num_envs, jnp.int32)
         memory = agent.blank_memory(self._num_envs)
         envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
@@ -153,12 +164,12 @@ class CompiledCollector:
     def _keys(self, key: jax.Array) -> jax.Array:
         return self._placement.own_rows(jax.random.split(key, self._num_envs))
 
-    def _reset(self, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
+    def _reset(self, env: JaxEnv, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
         def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
             return jnp.where(done.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
 
         def reset() -> PyTree:
-            fresh = jax.vmap(self._env.reset)(self._keys(key))
+            fresh = jax.vmap(env.reset)(self._keys(key))
             return jax.tree.map(choose, fresh, current)
 
         if jax.default_backend() != "cpu":  # There, a branch costs a round trip to the host.
@@ -179,12 +190,12 @@ class CompiledCollector:
         @jax.jit  # Traced once, for both its shapes and the loop.
         def iterate(state: RunState, now: jax.Array) -> tuple[RunState, PyTree]:
             collect_key, update_key = iteration_keys(key, now)
+            clock = clock_at(now, self._batch, iterations)
             envs, rollout, endings = self.collect(
-                agent, state.agent.policy, state.envs, collect_key
+                agent, state.agent.policy, state.envs, collect_key, clock.progress
             )
             # Minibatches and replay draw from all environments, so every device gets the rollout.
             rollout = unsplit(rollout)
-            clock = clock_at(now, self._batch, iterations)
             new, metrics = learned(agent, state.agent, rollout, update_key, clock)
             codes = faults(rollout, jnp).astype(jnp.int8)
             return placement.held(RunState(new, envs)), (metrics, endings, codes)

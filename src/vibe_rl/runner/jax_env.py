@@ -1,5 +1,6 @@
 """A JAX environment, checked once and then seen with fixed shapes and dtypes."""
 
+import copy
 import functools
 import logging
 from collections.abc import Hashable, Sequence
@@ -64,15 +65,27 @@ class JaxEnv:
         self._state = None
         self._state = self._state_spec(key, jax.eval_shape(self.reset, key)[1])
 
+    def at(self, progress: jax.Array) -> "JaxEnv":
+        """The environment that training meets once a share `progress` of its budget is spent."""
+        if not callable(getattr(self.env, "curriculum", None)):
+            return self
+        staged = copy.copy(self)
+        staged.params = self.env.curriculum(self.params, progress)
+        if jax.tree.structure(staged.params) != jax.tree.structure(self.params):
+            raise UsageError("curriculum(params, progress) must return params like its argument.")
+        return staged
+
     @functools.cached_property
     def identity(self) -> Hashable:
         """Equal for environments that compute the same. None where that cannot be told."""
         key = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
-        def both(key: jax.Array, state: PyTree, action: jax.Array) -> PyTree:
-            return self.reset(key), self.step(key, state, action)
+        def both(key: jax.Array, state: PyTree, action: jax.Array, progress: jax.Array) -> PyTree:
+            staged = self.at(progress)
+            envs = [self] if staged is self else [self, staged]
+            return [(env.reset(key), env.step(key, state, action)) for env in envs]
 
-        return computation_identity(both, key, self._state, self.action_spec)
+        return computation_identity(both, key, self._state, self.action_spec, np.float32(0))
 
     def _state_spec(self, key: jax.ShapeDtypeStruct, state: PyTree) -> PyTree:
         """A state built from Python numbers takes some steps to settle on its dtypes."""
