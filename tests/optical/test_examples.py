@@ -6,14 +6,20 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "optical"
 
 
-def printed(name, args, monkeypatch, capsys):
+@pytest.fixture(autouse=True)
+def short_measurements(monkeypatch):
     monkeypatch.setenv("VIBE_RL_RUNNER__EVAL_EPISODES", "1")
     monkeypatch.setenv("VIBE_RL_RUNNER__EVAL_MAX_STEPS", "50")
+    monkeypatch.setattr("vibe_rl.blocking.measurement.RUNS", 2)
+
+
+def printed(name, args, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, *args.split()])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     return capsys.readouterr().out
@@ -37,13 +43,12 @@ def test_the_comparison(monkeypatch, capsys):
 
 
 def test_the_tutorial(monkeypatch):
-    monkeypatch.setenv("VIBE_RL_RUNNER__EVAL_EPISODES", "1")
-    monkeypatch.setenv("VIBE_RL_RUNNER__EVAL_MAX_STEPS", "50")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.setenv("IPYTHONDIR", str(Path.cwd()))
     notebook = nbformat.read(EXAMPLES / "tutorial.ipynb", as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[0].source += "\nSTEPS, REQUESTS = 4096, 20"
+    code[1].source = "import vibe_rl\nvibe_rl.blocking.measurement.RUNS = 2\n" + code[1].source
     NotebookClient(notebook, timeout=600, kernel_name="python3").execute()
     kinds = [kind for cell in code for out in cell.outputs for kind in out.get("data", ())]
     assert kinds.count("image/png") == 2
