@@ -79,6 +79,8 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
         log.warning("%s has not finished. Using its best policy so far.", run)
         return run.best_policy_path
     fix = "Finish it with vibe-rl resume." if run.has_run() else "It is not a run directory."
+    if (run / "seeds.json").exists():
+        fix = "Name one of its seed_<n> directories."
     raise UsageError(f"{run} holds no policy. {fix}")
 
 
