@@ -55,6 +55,12 @@ def value_loss(
     return 0.5 * error
 
 
+def explained_variance(value: jax.Array, target: jax.Array) -> jax.Array:
+    """1 - var(target - value) / var(target), or 0 where the targets hardly vary."""
+    spread = target.var()
+    return jnp.where(spread > 1e-12, 1.0 - (target - value).var() / spread, 0.0)
+
+
 def quantile_loss(quantiles: jax.Array, targets: jax.Array, delta: float | None) -> jax.Array:
     """The quantile Huber loss [B] of estimates [B, Q] against samples [B, K] (Dabney et al. 2018).
 

@@ -18,7 +18,15 @@ from vibe_rl.types import Clock, Metrics, PyTree
 
 __all__ = ["PPOConfig"]
 
-_METRICS = ("total_loss", "actor_loss", "critic_loss", "entropy", "approx_kl", "clip_fraction")
+_METRICS = (
+    "total_loss",
+    "actor_loss",
+    "critic_loss",
+    "entropy",
+    "approx_kl",
+    "old_approx_kl",
+    "clip_fraction",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,6 +106,9 @@ class PPO(OnPolicyAgent):
         else:
             end = jax.lax.while_loop(lambda d: (d.steps < len(order)) & ~d.stopped, descend, start)
         metrics = dict(zip(_METRICS, end.totals / end.steps, strict=True))
+        metrics["explained_variance"] = losses.explained_variance(
+            samples.value, samples.value + samples.advantage
+        )
         return end.network, end.optimizer, {**metrics, "updates": end.steps}
 
     def loss(
@@ -116,5 +127,5 @@ class PPO(OnPolicyAgent):
         total = actor + config.vf_coef * critic - config.ent_coef * entropy
         approx_kl = ratio - 1.0 - log_ratio
         clipped = jnp.abs(ratio - 1.0) > clip
-        metrics = jnp.stack([total, actor, critic, entropy, approx_kl, clipped]).mean(axis=1)
-        return total.mean(), metrics
+        metrics = jnp.stack([total, actor, critic, entropy, approx_kl, -log_ratio, clipped])
+        return total.mean(), metrics.mean(axis=1)

@@ -78,8 +78,8 @@ def move(
     nose = x + way * HALF_WIDTH
     there = column_at(x)
     # The nose stops short of a wall. The centre is tested too, as a turn makes the nose jump.
-    centre_hits = _blocks(there, x, body, y, way)
-    blocked = centre_hits | _blocks(column_at(nose), nose, body, y, way)
+    centre_hits = _blocks(there, x, body, here, y, way)
+    blocked = centre_hits | _blocks(column_at(nose), nose, body, here, y, way)
     edge = COLUMN * (jnp.floor(jnp.where(centre_hits, x, nose) / COLUMN) + (way < 0))
     x = jnp.where(blocked, body.x + way * jnp.maximum(way * (edge - body.x) - HALF_WIDTH, 0), x)
     vx = jnp.where(blocked | (x <= HALF_WIDTH), 0.0, vx)
@@ -166,14 +166,17 @@ def _driven(
     )
 
 
-def _blocks(column: Column, x: jax.Array, body: Body, y: jax.Array, way: jax.Array) -> jax.Array:
+def _blocks(
+    column: Column, x: jax.Array, body: Body, here: Column, y: jax.Array, way: jax.Array
+) -> jax.Array:
     """Whether the column at `x` keeps out a body that moves from `body.y` to `y`."""
     wall = jnp.where(way > 0, column.left_wall, column.right_wall)
     height = jnp.where(body.rolling, ROLLING_HEIGHT, STANDING_HEIGHT)
-    # On the ground, only a change of posture or a cliff matters, whatever the slope before it.
+    # A slope that leads down to a tunnel does not lift a ball above its roof.
     head = jnp.where(body.grounded & (body.y < column.floor + COLUMN), column.floor, y) + height
     hits = (wall > jnp.minimum(y, body.y) + _LEDGE) | (head > column.roof)
-    return hits & _apart(x, body.x)
+    carried = (here.kind == Kind.PIPE) & (column.kind == Kind.PIPE)
+    return hits & ~carried & _apart(x, body.x)
 
 
 def _apart(x: jax.Array, other: jax.Array) -> jax.Array:

@@ -49,7 +49,7 @@ SHAPES = {
     "gap": Shape(),
     "spikes": Shape(),
     "tunnel": Shape(),
-    "pipe": Shape(shortest=8, lowest=-MAX_HEIGHT, default_height=0),
+    "pipe": Shape(shortest=8, lowest=-MAX_HEIGHT, steepness=math.pi / 2, default_height=0),
     "spring": Shape(shortest=None),
     "enemy": Shape(shortest=3),
 }

@@ -72,7 +72,10 @@ def parse_stage(data: bytes) -> Stage:
         segment = _segment(table, f"segment {number}")
         segments.append(segment)
         columns, enemies = columns + segment.length, enemies + (segment.type == "enemy")
-        for count, most, what in (columns, MAX_COLUMNS, "columns"), (enemies, MAX_ENEMIES, "enemies"):
+        for count, most, what in (
+            (columns, MAX_COLUMNS, "columns"),
+            (enemies, MAX_ENEMIES, "enemies"),
+        ):
             if count > most:
                 raise UsageError(
                     f"segment {number} ({segment.type}) takes the stage past {most:,} {what}."
