@@ -4,15 +4,19 @@ from vibe_rl.algorithms import PPOConfig
 from vibe_rl.configs.general_presets import runner_for
 from vibe_rl.configs.train_config import TrainConfig
 
+# Observations are not normalised. They lie within ±1 already, and with running statistics some
+# seeds stall for millions of steps on Endless.
 _PPO = PPOConfig(
+    activation="relu",
     num_envs=128,
     n_steps=32,
     n_epochs=3,
     n_minibatches=4,
-    lr=2e-3,
+    lr=3e-3,
     lr_schedule="linear",
+    gamma=0.98,
     gae_lambda=0.9,
-    normalize_obs=True,
+    ent_coef=0.005,
     normalize_reward=True,
 )
 
@@ -23,7 +27,7 @@ def _preset(summary: str, stage: str, budget: int) -> tuple[str, TrainConfig]:
 
 
 PLATFORMER: dict[str, tuple[str, TrainConfig]] = {
-    "hillside_ppo": _preset("PPO runs and jumps through Hillside", "Hillside", 2_000_000),
-    "pipeworks_ppo": _preset("PPO rolls through Pipeworks", "Pipeworks", 2_000_000),
+    "hillside_ppo": _preset("PPO runs and jumps through Hillside", "Hillside", 2_500_000),
+    "pipeworks_ppo": _preset("PPO rolls through Pipeworks", "Pipeworks", 1_500_000),
     "endless_ppo": _preset("PPO learns to finish courses that it never saw", "Endless", 5_000_000),
 }

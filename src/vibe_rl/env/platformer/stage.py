@@ -10,6 +10,7 @@ MAX_SEGMENTS = 1000
 MAX_ENEMIES = 64
 MAX_LENGTH = 256
 MAX_HEIGHT = 32
+MAX_ELEVATION = 256  # Above or below the start. Further off, float32 heights get coarse.
 MAX_TIME = 100_000
 
 
@@ -19,6 +20,11 @@ class Segment:
     length: int = 0
     height: int = 0
     rings: bool = False
+
+    @property
+    def rise(self) -> int:
+        """How much higher it ends than it begins."""
+        return 0 if self.type in ("hill", "wall") else self.height
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 from vibe_rl.env.options import did_you_mean
 from vibe_rl.env.platformer.stage import (
     MAX_COLUMNS,
+    MAX_ELEVATION,
     MAX_ENEMIES,
     MAX_HEIGHT,
     MAX_LENGTH,
@@ -67,20 +68,25 @@ def parse_stage(data: bytes) -> Stage:
             '[{type = "gap", length = 6}].'
         )
 
-    segments, columns, enemies = [], 0, 0
-    for number, table in enumerate(listed, start=1):
-        segment = _segment(table, f"segment {number}")
-        segments.append(segment)
-        columns, enemies = columns + segment.length, enemies + (segment.type == "enemy")
+    segments = tuple(_segment(table, f"segment {n}") for n, table in enumerate(listed, start=1))
+    _check_totals(segments)
+    return Stage(" ".join(name.split()), limit, theme, segments)
+
+
+def _check_totals(segments: tuple[Segment, ...]) -> None:
+    columns = enemies = level = 0
+    for number, segment in enumerate(segments, start=1):
+        columns, level = columns + segment.length, level + segment.rise
+        enemies += segment.type == "enemy"
         for count, most, what in (
             (columns, MAX_COLUMNS, "columns"),
             (enemies, MAX_ENEMIES, "enemies"),
+            (abs(level), MAX_ELEVATION, "columns above or below its start"),
         ):
             if count > most:
                 raise UsageError(
                     f"segment {number} ({segment.type}) takes the stage past {most:,} {what}."
                 )
-    return Stage(" ".join(name.split()), limit, theme, tuple(segments))
 
 
 def _document(data: bytes) -> dict[str, Any]:

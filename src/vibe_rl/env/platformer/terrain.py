@@ -82,7 +82,7 @@ def stage_atlas(stage: Stage) -> Atlas:
 def lay_out(segments: Sequence[Segment]) -> Piece:
     level, rows, patrols = 0.0, [], []
     for segment in segments:
-        edges, rise = _profile(segment)
+        edges = _profile(segment)
         count = len(edges) - 1
         if segment.type == "enemy":
             patrols.append(((len(rows) + 1.0) * COLUMN, (count - 2.0) * COLUMN, level))
@@ -96,7 +96,7 @@ def lay_out(segments: Sequence[Segment]) -> Piece:
             elif kind == Kind.PIPE and index in (0, count - 1):
                 roof = left + PIPE_HEIGHT
             rows.append((left, right, kind, roof, level + rings[index]))
-        level += rise
+        level += segment.rise * COLUMN
 
     left, right, kinds, roofs, rings = np.array(rows).T
     before, after = np.r_[left[0], right[:-1]], np.r_[left[1:], right[-1]]
@@ -105,28 +105,26 @@ def lay_out(segments: Sequence[Segment]) -> Piece:
     return Piece(np.stack(columns, axis=1).astype(np.float32), patrols)
 
 
-def _profile(segment: Segment) -> tuple[np.ndarray, float]:
-    """The floor at each column's edge, and at what follows, above the segment's start."""
+def _profile(segment: Segment) -> np.ndarray:
+    """The floor at each column's edge, above the segment's start."""
     height = float(segment.height * COLUMN)
     along = np.linspace(0, 1, (2 if segment.type == "spring" else segment.length) + 1)
     match segment.type:
         case "slope":
-            return height * np.sin(np.pi / 2 * along) ** 2, height
+            return height * np.sin(np.pi / 2 * along) ** 2
         case "ramp":
-            return height * along, height
+            return height * along
         case "hill":
-            return height * np.sin(np.pi * along) ** 2, 0.0
+            return height * np.sin(np.pi * along) ** 2
         case "pipe":  # It is level inside the tower at each end.
             along = np.r_[0, 0, np.linspace(0, 1, segment.length - 3), 1, 1]
             arch = _PIPE_ARCH * min(1, segment.length / 20) * np.sin(np.pi * along) ** 2
-            return height * np.sin(np.pi / 2 * along) ** 2 + arch, height
-        case "step":
-            return 0 * along, height
+            return height * np.sin(np.pi / 2 * along) ** 2 + arch
         case "wall":
-            return 0 * along + height, 0.0
+            return 0 * along + height
         case "gap":
-            return 0 * along - GAP_DEPTH, 0.0
-    return 0 * along, 0.0
+            return 0 * along - GAP_DEPTH
+    return 0 * along
 
 
 def _rings(segment: Segment, edges: np.ndarray) -> np.ndarray:
