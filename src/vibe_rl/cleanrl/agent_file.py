@@ -14,7 +14,7 @@ def agent_arrays(policy: Policy) -> dict[str, np.ndarray]:
     """`{actor,critic}.{0,2,4}.{weight,bias}`, for raw observations and the space's own actions."""
     exported = state_dict(policy)
     mean, scale = (exported[name].astype(np.float64) for name in ("obs_mean", "obs_scale"))
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in ("actor", "critic"):
         dense = getattr(policy._weights.network, name).layers
         layers = [(np.array(x.weight, np.float64).T, np.array(x.bias, np.float64)) for x in dense]

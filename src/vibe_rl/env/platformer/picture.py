@@ -44,7 +44,7 @@ def draw(stage: Stage, atlas: Atlas, state: State) -> np.ndarray:
         if enemy[0] // COLUMN in seen:
             sprites.draw_enemy(canvas, *enemy.tolist())
     slope = columns.slope[min(int(x // COLUMN), atlas.length - 1)]
-    sprites.draw_player(canvas, world.body, slope, frame, dead=world.outcome == Outcome.DEAD)
+    sprites.draw_player(canvas, world.body, slope, frame, dead=int(world.outcome) == Outcome.DEAD)
     view.draw_water(frame)
     return _with_status(canvas.to_array(), stage, atlas, state)
 

@@ -80,7 +80,8 @@ def stage_atlas(stage: Stage) -> Atlas:
 
 
 def lay_out(segments: Sequence[Segment]) -> Piece:
-    level, rows, patrols = 0.0, [], []
+    level, patrols = 0.0, []
+    rows: list[tuple[float, ...]] = []
     for segment in segments:
         edges = _profile(segment)
         count = len(edges) - 1
