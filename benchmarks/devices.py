@@ -1,7 +1,7 @@
 """Checks of many devices and processes that are too slow for the tests. All are on simulated CPUs.
 
 match      how far each algorithm's weights on 4 devices are from those on 1
-learning   cartpole_ppo on 4 devices, with fsdp_devices 1 and 2
+learning   PPO on CartPole on 4 devices, with fsdp_devices 1 and 2
 memory     what each device holds of a wide PPO network and its optimiser
 processes  two processes on loopback: signals, kills, resumes and Gymnasium environments
 """
@@ -28,6 +28,7 @@ from safetensors.numpy import load_file
 import vibe_rl
 from vibe_rl.algorithms import PPOConfig
 from vibe_rl.checkpoint import list_steps
+from vibe_rl.configs import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.runner import RunnerConfig, train_ppo_multigpu
 
@@ -64,8 +65,10 @@ def learning() -> None:
     for fsdp in (1, 2):
         scores = []
         for seed in range(3):
-            settings = {"runner.num_devices": 4, "runner.fsdp_devices": fsdp, "runner.seed": seed}
-            result = vibe_rl.train("cartpole_ppo", overrides=QUIET | settings)
+            counts = {"num_devices": 4, "fsdp_devices": fsdp, "num_envs": 4}
+            settings = RunnerConfig(seed=seed, eval_every=0, checkpoint_interval=0, **counts)
+            algo = PPOConfig(lr=2e-3, lr_schedule="linear")
+            result = vibe_rl.train(TrainConfig("CartPole-v1", algo, settings))
             scores.append(result.evaluation.mean_return)
         print(f"fsdp_devices {fsdp}: returns {scores} after {result.steps:,} steps", flush=True)
 

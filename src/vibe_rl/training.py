@@ -189,13 +189,13 @@ def run_training(
 def _directory(name: str, run_dir: str | os.PathLike[str] | None, team: Team) -> Iterator[RunDir]:
     """The run's directory. A new one goes again if a mistake shows before anything is logged."""
     if not team.leads:
-        yield RunDir.at(team.lead(str))
+        yield RunDir.at(team.share("")[0])
         return
     place = Path("runs" if run_dir is None else run_dir)
     new = [folder for folder in (place, *place.parents) if not os.path.lexists(folder)]
     run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
     try:
-        team.lead(lambda: str(run.root))
+        team.share(str(run.root))
         yield run
     except UsageError:
         with contextlib.suppress(OSError, UsageError):

@@ -25,6 +25,13 @@ def snapshot(pytree: Any) -> tuple[dict[str, Entry], dict[str, np.ndarray]]:
         index[name] = describe(name, leaf)
         if isinstance(leaf, jax.ShapeDtypeStruct):
             raise UsageError(f"Cannot save the leaf {name}: it has a shape but no values.")
+        if isinstance(leaf, jax.Array) and not (
+            leaf.is_fully_addressable or leaf.is_fully_replicated
+        ):
+            raise UsageError(
+                f"Cannot save the leaf {name}: other processes hold parts of it. Gather it first, "
+                "with jax.experimental.multihost_utils.process_allgather."
+            )
         if is_key(leaf):
             index[name]["key_impl"] = str(jax.random.key_impl(leaf))
             leaf = jax.random.key_data(leaf)

@@ -27,7 +27,7 @@ log = logging.getLogger("vibe_rl")
 
 def placement_for(runner: RunnerConfig, team: Team) -> Placement:
     """Unless it is set, the count is all devices where several are called for, and otherwise 1."""
-    several = team.size > 1 or runner.fsdp_devices > 1
+    several = team.size > 1 or runner.fsdp_devices > 1 or runner.coordinator is not None
     if runner.num_devices is None and not several:
         return Placement()
     count = checked_devices(runner.num_devices, "runner.num_devices")
