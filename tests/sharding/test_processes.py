@@ -17,6 +17,7 @@ from vibe_rl.checkpoint import list_steps
 from vibe_rl.cli import main
 
 TRAIN = """train dqn --env-id CartPole-v1 --algo.hidden_sizes 8 --algo.batch_size 16
+--algo.train_freq 32 --algo.gradient_steps 2
 --runner.warmup_steps 16 --runner.buffer_size 256 --runner.total_timesteps 320 --runner.no-plot
 --runner.checkpoint_interval 64 --runner.eval_every 128 --runner.log_interval 64""".split()  # noqa: SIM905
 

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from vibe_rl.errors import Interrupted, UsageError
 from vibe_rl.runner.config import RunnerConfig
@@ -43,12 +44,32 @@ def joined(runner: RunnerConfig) -> Iterator[Team]:
 
     log.addFilter(heard)
     try:
-        with _lost_contact(team), _telling(team):
+        with _compiling_afresh(), _lost_contact(team), _telling(team):
             team.share(None)  # The first exchange has a short deadline, so it precedes slow work.
             yield team
             team.share(None)  # No process reports success before the leader's files are whole.
     finally:
         log.removeFilter(heard)
+
+
+@contextlib.contextmanager
+def _compiling_afresh() -> Iterator[None]:
+    """On CPUs, only process 0 finds its programs in the compilation cache.
+
+    With JAX 0.12, one that is loaded and one that is newly compiled can wait for each other for
+    ever. The others compile anyway, so going without the cache costs no time.
+    """
+
+    def use(wanted: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", wanted)
+        compilation_cache.reset_cache()  # JAX reads the setting only once.
+
+    before = jax.config.values["jax_enable_compilation_cache"]
+    use(before and jax.default_backend() != "cpu")
+    try:
+        yield
+    finally:
+        use(before)
 
 
 @contextlib.contextmanager
