@@ -71,7 +71,8 @@ class JaxEnv:
             return self
         staged = copy.copy(self)
         staged.params = self.env.curriculum(self.params, progress)
-        if jax.tree.structure(staged.params) != jax.tree.structure(self.params):
+        structures: Any = jax.tree.structure(staged.params), jax.tree.structure(self.params)
+        if structures[0] != structures[1]:
             raise UsageError("curriculum(params, progress) must return params like its argument.")
         return staged
 
