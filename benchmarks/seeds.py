@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from vibe_rl.cpu_dispatch import dispatch_inline
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
 
@@ -82,7 +83,7 @@ def speed(seed: int) -> bool:
 
 
 def chunk(seed: int) -> bool:
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # As the command line does.
+    dispatch_inline()  # As the command line does.
     import jax
     import jax.numpy as jnp
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import vibe_rl
 from contestants.scoring import score
+from vibe_rl.cpu_dispatch import dispatch_inline
 
 
 class Trial(NamedTuple):
@@ -47,4 +48,4 @@ def run_all(trials: Sequence[Trial]) -> Iterator[Result]:
 def _take_core(free: Any) -> None:
     if (core := free.get()) is not None:
         os.sched_setaffinity(0, {core})
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # As the command line does.
+    dispatch_inline()  # As the command line does.

@@ -90,6 +90,14 @@ def test_help_does_not_import_jax():
     assert b"resume" in subprocess.check_output([sys.executable, "-c", program])
 
 
+def test_a_command_dispatches_in_its_own_thread():
+    program = (
+        "import vibe_rl.cli as c; c.main(['list']); import jax\n"
+        "assert jax.config.values['jax_cpu_enable_async_dispatch'] is False"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
 def test_importing_the_library_changes_no_jax_setting():
     program = (
         "import jax, os; before = dict(jax.config.values), dict(os.environ)\n"

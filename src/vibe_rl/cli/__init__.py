@@ -55,16 +55,17 @@ def _dispatch(argv: Sequence[str]) -> int | None:
     elif args[0] == "--version":
         print(f"vibe-rl {vibe_rl.__version__}")
     elif args[0] in _COMMANDS:
-        _prepare(modules)
+        _prepare(modules, computes=args[0] not in ("plot", "compare"))
         return _command(args[0], args[1:])(args[1:], f"vibe-rl {args[0]}")
     else:
         raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
     return None
 
 
-def _prepare(modules: Sequence[str]) -> None:
+def _prepare(modules: Sequence[str], *, computes: bool = True) -> None:
     setup_logging()
-    apply_jax_settings()
+    if computes:
+        apply_jax_settings()
     with contextlib.redirect_stdout(sys.stderr):
         for module in modules:
             import_user_module(module, f"--import {module}")

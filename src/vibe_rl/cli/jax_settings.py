@@ -5,13 +5,17 @@ import os
 import sys
 from pathlib import Path
 
+from vibe_rl.cpu_dispatch import dispatch_inline
+
 
 def apply_jax_settings() -> None:
-    """Set variables that JAX reads on import. Any that the user has set stays as it is."""
-    if "jax" in sys.modules:  # Another program has called `main`, and the process is its own.
-        return
-    # Handing each small call to another thread costs more than the call, on a CPU.
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
+    """Import JAX with a command's settings. A variable that the user has set stays as it is."""
+    if "jax" not in sys.modules:  # Otherwise another program has called us, in its own process.
+        _keep_compiled_code()
+        dispatch_inline()
+
+
+def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from vibe_rl.cpu_dispatch import dispatch_inline
 from vibe_rl.env.user_modules import search_in
 from vibe_rl.errors import Interrupted, UsageError
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from vibe_rl.experiments.jobs import Job, RunResult
 
 _JAX_SETTINGS = (
-    "JAX_CPU_ENABLE_ASYNC_DISPATCH",
     "JAX_COMPILATION_CACHE_DIR",
     "JAX_COMPILATION_CACHE_MAX_SIZE",
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS",
@@ -55,6 +55,7 @@ def run_parcel(parcel: Parcel, stop: Any = None) -> "RunResult | None":
             "machines share, at the same path."
         ) from None
     search_in(parcel.directory)
+    dispatch_inline()
     from vibe_rl.experiments.jobs import run_job
 
     # What an environment prints must not mix with the result.
