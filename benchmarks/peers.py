@@ -54,5 +54,6 @@ def contest(python: str, contestant: str, *arguments: str) -> Process:
 
 
 def versions(python: str, *packages: str) -> str:
-    code = f"import importlib.metadata as m; print(*(f'{{p}} {{m.version(p)}}' for p in {packages}), sep=', ')"
-    return timed(python, "-c", code).output.strip()
+    code = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
+    found = timed(python, "-c", code, *packages).output.split()
+    return ", ".join(map(" ".join, zip(packages, found, strict=True)))
