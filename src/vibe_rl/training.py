@@ -134,6 +134,7 @@ def run_training(
     observers: Sequence[Observer] = (),
     stop: threading.Event | None = None,
     quiet: bool = False,
+    profile: bool = False,
     bar: bool,
 ) -> TrainResult:
     """Train in any thread. Once `stop` is set, an unfinished run saves and raises `Interrupted`.
@@ -167,7 +168,7 @@ def run_training(
         ) as plan,
         _directory(name, run_dir, team) as run,
     ):
-        check_agreement(plan, **{"the use of callbacks": bool(callbacks)})
+        check_agreement(plan, **{"the use of callbacks": bool(callbacks), "--profile": profile})
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
         record["eval_env"] = eval_env is not None
@@ -180,7 +181,8 @@ def run_training(
                 display = progress_display(plan.iterations * plan.batch, run.root.name, bar=bar)
                 observers = [stack.enter_context(display), *observers]
             outputs = Outputs(plan, run, checkpoints, record)
-            outcome = drive(plan, outputs, observers, callbacks, stop)
+            trace = run.logs / "profile" if profile else None
+            outcome = drive(plan, outputs, observers, callbacks, stop, trace)
     policy = Policy(plan.agent, outcome.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation, outcome.evaluation_info)
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import runpy
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from safetensors.numpy import load_file
 
 from runs import command, timeless_rows
 from vibe_rl.cli import main
@@ -173,3 +175,18 @@ def test_an_environment_in_the_users_own_file(capsys, monkeypatch):
     assert failed.returncode == 1
     assert 'my_env.py", line' in failed.stderr
     assert failed.stderr.endswith("ValueError: my own fault\n")
+
+
+def test_a_profile_has_three_chunks_and_changes_nothing():
+    train = "train gridworld_q_learning --runner.total_timesteps 3000 --runner.no-plot --run-dir"
+    assert main([*train.split(), "plain"]) == main([*train.split(), "traced", "--profile"]) == 0
+    [trace] = Path("traced/logs/profile").glob("**/perfetto_trace.json.gz")
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    assert (
+        len({event["args"]["step_num"] for event in events if "step_num" in event.get("args", ())})
+        == 3
+    )
+    plain, traced = (
+        load_file(f"{run}/artifacts/policy.safetensors") for run in ("plain", "traced")
+    )
+    assert all((plain[name] == traced[name]).all() for name in plain)

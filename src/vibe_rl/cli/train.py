@@ -17,19 +17,28 @@ def main(args: Sequence[str], prog: str) -> int | None:
     name, config, run_dir, encoder, flags = parse_train(args, prog=prog, more=_add_flags)
     if flags.seeds is None and flags.workers is None and flags.ray is None:
         check_place(run_dir, None)
-        train_and_report(name, config, run_dir, encoder)
+        train_and_report(name, config, run_dir, encoder, profile=flags.profile)
         return None
+    if flags.profile:
+        raise UsageError("--profile traces one run. Leave out --seeds, --workers and --ray.")
     if flags.seeds is None:
         raise UsageError("--workers and --ray spread the runs of --seeds N. Add that.")
     return train_seeds_and_report(name, config, run_dir, flags.seeds, flags)
 
 
 def train_and_report(
-    name: str, config: TrainConfig, run_dir: str | None, encoder: str | None
+    name: str,
+    config: TrainConfig,
+    run_dir: str | None,
+    encoder: str | None,
+    *,
+    profile: bool = False,
 ) -> None:
     # What an environment prints must not mix with the result.
     with contextlib.redirect_stdout(sys.stderr):
-        result = run_training(name, config, run_dir, encoder=named_encoder(encoder), bar=True)
+        result = run_training(
+            name, config, run_dir, encoder=named_encoder(encoder), profile=profile, bar=True
+        )
     score, episodes = result.evaluation, config.runner.eval_episodes
     print(f"run:    {result.run_dir}")
     print(f"steps:  {result.steps:,}")
@@ -69,4 +78,5 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", metavar="N", help="N runs from runner.seed up, each in seed_<n>/"
     )
+    parser.add_argument("--profile", action="store_true", help="write a JAX trace to logs/profile")
     add_worker_flags(parser)

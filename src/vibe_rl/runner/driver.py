@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from vibe_rl.runner.evaluator import EvalMetrics, Score
 from vibe_rl.runner.log_book import LogBook, Row
 from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import Plan
+from vibe_rl.runner.profiler import trace_chunks
 from vibe_rl.runner.recovery import Position, Snapshot
 from vibe_rl.runner.signals import stop_requests
 from vibe_rl.types import PyTree
@@ -46,10 +48,12 @@ def drive(
     observers: Sequence[Observer],
     callbacks: Sequence[Callback] = (),
     event: threading.Event | None = None,
+    profile: Path | None = None,
 ) -> Outcome:
     """Train to the end of the budget, or until a callback stops the run.
 
-    A signal, or `event` from any thread, makes it save and raise `Interrupted`.
+    A signal, or `event` from any thread, makes it save and raise `Interrupted`. A trace of a few
+    chunks goes to the folder `profile`.
     """
     try:
         with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
@@ -57,12 +61,17 @@ def drive(
             count, team = 1, plan.placement.team  # One iteration, until a chunk has been timed.
             while not run.over:
                 count = min(team.share(run.chunk(count)))
+                if profile and run.step > plan.runner.warmup_steps and not run.over:
+                    trace_chunks(lambda few: run.over or run.chunk(few), count, profile)
+                    profile = None
                 if stop.made_by_any(team) and not run.over:
                     run.save()
                     team.lead(outputs.wait)
                     raise stop.error(
                         f" and saved at step {run.step:,}. Continue with: {outputs.how_to_resume()}"
                     )
+            if profile:
+                log.warning("The run was too short to profile. Raise runner.total_timesteps.")
             outcome = run.finish()
             if stop.received:  # A caller that loops over runs must not start the next one.
                 raise stop.error(", after the run had finished.")

@@ -1,0 +1,57 @@
+site_name: vibe-rl
+theme: readthedocs
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: true
+            show_signature_annotations: true
+            # Docstrings give shapes such as [T, N], and describe only some of the arguments.
+            docstring_options: { warnings: false }
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Using it:
+      - quickstart.md
+      - configuration.md
+      - environments.md
+      - your-environment.md
+      - runs.md
+      - checkpoints.md
+      - plotting.md
+      - callbacks.md
+      - export.md
+      - extending.md
+  - Algorithms:
+      - algorithms.md
+      - algorithms/ppo.md
+      - algorithms/a2c.md
+      - algorithms/dqn.md
+      - algorithms/qrdqn.md
+      - algorithms/sac.md
+      - algorithms/q_learning.md
+      - algorithms/bandits.md
+  - At scale:
+      - experiments.md
+      - devices.md
+  - Applications:
+      - optical.md
+      - platformer.md
+  - Moving here:
+      - migration.md
+      - cleanrl.md
+      - fusion.md
+  - Reference:
+      - api.md
+      - benchmarks.md
+      - architecture.md
