@@ -32,8 +32,8 @@ REFERENCE = [
     (COST239, "ksp_ff", 5, "hops", 2.74),
     (COST239, "ksp_ff", 50, "hops", 2.00),
 ]
-K50 = {"k_paths": 50, "path_order": "hops"}
-# A preset, the options that it is given, its seeds, and the blocking that it must stay under.
+K50 = {"env_kwargs": {"k_paths": 50, "path_order": "hops"}, "runner.total_timesteps": 6_000_000}
+# A preset, what changes in it, its seeds, and the blocking that it must stay under.
 AGENTS = {
     "nsfnet_ppo": ("nsfnet_ppo", {}, 3, 0.04),
     "nsfnet_ppo_k50": ("nsfnet_ppo", K50, 1, 1),
@@ -63,7 +63,7 @@ def agent(name: str) -> bool:
     (preset, options, seeds, ceiling), passed = AGENTS[name], True
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
-            settings = {"runner.seed": seed} | {f"env_kwargs.{k}": v for k, v in options.items()}
+            settings = {"runner.seed": seed} | options
             wall, cpu = time.perf_counter(), time.process_time()
             steps = vibe_rl.train(preset, overrides=settings, run_dir=folder).steps
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
