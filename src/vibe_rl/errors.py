@@ -1,6 +1,13 @@
 """The exceptions that the library raises on purpose."""
 
-__all__ = ["Interrupted", "NonFiniteError", "RunExistsError", "StorageError", "UsageError"]
+__all__ = [
+    "Interrupted",
+    "NonFiniteError",
+    "ProcessError",
+    "RunExistsError",
+    "StorageError",
+    "UsageError",
+]
 
 
 class UsageError(ValueError):
@@ -13,6 +20,10 @@ class StorageError(OSError):
 
 class NonFiniteError(FloatingPointError):
     """Training met a NaN or an infinity. The message names the step and the source."""
+
+
+class ProcessError(RuntimeError):
+    """Another process of the same run has failed, or cannot be reached."""
 
 
 class Interrupted(KeyboardInterrupt):

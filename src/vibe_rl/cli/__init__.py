@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import vibe_rl
 from vibe_rl.cli.jax_settings import apply_jax_settings
 from vibe_rl.env.user_modules import import_user_module
-from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
+from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.metrics import setup_logging
 from vibe_rl.options import suggestion
 
@@ -84,7 +84,7 @@ def _status_of(action: Callable[[], int | None]) -> int:
     try:
         status = action()
         sys.stdout.flush()
-    except (UsageError, StorageError, NonFiniteError) as error:
+    except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:

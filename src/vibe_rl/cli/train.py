@@ -39,6 +39,8 @@ def train_and_report(
         result = run_training(
             name, config, run_dir, encoder=named_encoder(encoder), profile=profile, bar=True
         )
+    if config.runner.process_id:  # Process 0 speaks for them all.
+        return
     score, episodes = result.evaluation, config.runner.eval_episodes
     print(f"run:    {result.run_dir}")
     print(f"steps:  {result.steps:,}")

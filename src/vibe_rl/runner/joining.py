@@ -13,9 +13,9 @@ from collections.abc import Iterator
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from vibe_rl.errors import Interrupted, UsageError
+from vibe_rl.errors import Interrupted, ProcessError, UsageError
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.team import ProcessError, Team
+from vibe_rl.runner.team import Team
 
 log = logging.getLogger("vibe_rl")
 

@@ -12,7 +12,14 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from vibe_rl.errors import Interrupted, NonFiniteError, RunExistsError, StorageError, UsageError
+from vibe_rl.errors import (
+    Interrupted,
+    NonFiniteError,
+    ProcessError,
+    RunExistsError,
+    StorageError,
+    UsageError,
+)
 from vibe_rl.types import PyTree
 
 T = TypeVar("T")
@@ -21,10 +28,6 @@ _FIRST_BLOCK = 2**12  # Bytes. Most messages fit, and take one round.
 _LARGEST_BLOCK = 2**24  # So that sending a replay buffer takes little of a device's memory.
 _SIZE, _TEXT_SIZE = slice(0, 8), slice(8, 16)
 _OWN_ERRORS = (RunExistsError, UsageError, StorageError, NonFiniteError)
-
-
-class ProcessError(RuntimeError):
-    """Another process of the same run has failed, or cannot be reached."""
 
 
 class Team:
