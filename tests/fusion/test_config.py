@@ -16,7 +16,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.fusion import keys, load_config, run_train
 from vibe_rl.fusion.config import as_sim_dict, read_configs
 from vibe_rl.fusion.experiment import ALGORITHMS, translate_all
-from vibe_rl.fusion.runs import check_config, runs_of
+from vibe_rl.fusion.runs import caveats, check_config, runs_of
 from vibe_rl.fusion.simulation import loads_of, simulation_of
 
 PPO_YAML = """\
@@ -54,7 +54,8 @@ def test_values_have_their_types_and_a_clean_file_has_no_notice(ini, notices):
     assert sim_dict["is_grooming_enabled"] is False
     assert sim_dict["request_distribution"] == {"100": 0.75, "200": 0.25}
     assert sim_dict["phi"] == {"QPSK": 1, "16-QAM": 0.68}
-    assert sim_dict["s1"] is sim_dict
+    assert sim_dict["s1"] is sim_dict.get("s1") is sim_dict
+    assert (sim_dict.get("k_paths"), sim_dict.get("s2", 7)) == (2, 7)
     assert pickle.loads(pickle.dumps(sim_dict)).origins == sim_dict.origins
     assert notices() == []
 
@@ -70,6 +71,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(ini):
 def test_one_notice_names_all_that_would_change_the_result(ini, notices):
     changes = {"snr_type": "xt_calculation", "max_segments": 4, "feature_extractor": "path_gnn"}
     changes |= {"mod_assumption_path": "data/gone.json", "xt_noise": False, "my_switch": 3}
+    changes |= {"algorithm": "ppo", "optimize": True}
     sim_dict = load_config(ini("[s2]\nk_paths = 3", path_algorithm="dqn", **changes))
     translate_all(as_sim_dict(sim_dict))
     (notice,) = notices()
@@ -77,6 +79,27 @@ def test_one_notice_names_all_that_would_change_the_result(ini, notices):
     assert sorted(named) == sorted(changes.keys() - {"xt_noise"})
     assert "config.ini:10: max_segments = 4" in notice
     assert "built-in DEFAULT modulation table" in notice
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"s1": {"s1": {"k_paths": 2}}},
+        {"routing_settings": {"k_paths": 2}},
+        {"s1": {"routing_settings": {"k_paths": 2}}},
+    ],
+)
+def test_a_nested_dict_keeps_its_keys(source):
+    assert as_sim_dict(source)["k_paths"] == 2
+
+
+def test_blocking_that_no_agent_can_change_is_explained(ini):
+    ini(erlang_start=16, erlang_stop=16)
+    assert list(caveats(experiment("config.ini"))) == []
+    changes = {"request_distribution": {"100": 0.75, "400": 0.25}, "c_band": 6, "erlang_stop": 36}
+    unserved, short = caveats(experiment("config.ini", changes))
+    assert unserved.startswith("25% of requests")
+    assert "num_requests is 16, and at 36 Erlang 36 arrive" in short
 
 
 def test_a_key_in_two_sections_takes_the_later_value_and_says_so(ini, notices):

@@ -1,5 +1,6 @@
 """The Gymnasium environments, and the models and callbacks that scripts put around them."""
 
+import argparse
 import sys
 import warnings
 from pathlib import Path
@@ -54,6 +55,13 @@ def test_both_environments_are_one_simulator(ini):
         assert caught[0].filename == __file__
         assert legacy.callback is callback
         assert data_equivalence(tuple(episode(legacy)), tuple(steps))
+
+
+def test_an_argument_of_the_wrong_kind_is_named(ini):
+    with pytest.raises(UsageError, match=r"SimEnv\(sim_dict="):
+        SimEnv(ini())
+    with pytest.raises(UsageError, match=r"vars\(args\)"):
+        create_environment(ini(), argparse.Namespace(k_paths=3))
 
 
 def test_each_observation_space_has_its_keys(ini):

@@ -1,6 +1,7 @@
 """`vibe-rl blocking`, against queueing theory and on trained runs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 import vibe_rl
 from vibe_rl.blocking import Blocking, measure_blocking, plot_blocking
 from vibe_rl.blocking.measurement import interval
+from vibe_rl.blocking.methods import open_methods
 from vibe_rl.cli import main
 
 # One shared link, on which five requests fit: Erlang's loss system.
@@ -51,6 +53,20 @@ def test_a_run_and_a_baseline_meet_the_same_traffic_and_erlangs_formula(run, cap
         assert row["blocking"] == pytest.approx(erlang_b(load, 5), abs=0.008)
         assert row["ci_low"] < row["blocking"] < row["ci_high"] < row["blocking"] + 0.01
     assert Path("blocking.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_parent_stands_for_its_runs_and_an_idle_option_is_named(run, caplog):
+    seeds = [str(Path("seeds", f"seed_{n}")) for n in (2, 10)]
+    for seed in seeds:
+        shutil.copytree(run.run_dir.root, seed)
+    methods = open_methods(["sp_ff", "seeds", seeds[0]], None, {"warmup_requests": 5}, None)
+    assert [method.name for method in methods] == ["sp_ff", *seeds]
+    assert "warmup_requests has no effect" in caplog.text
+
+
+def test_a_table_that_is_too_large_names_the_keys_that_fit(capsys):
+    assert main(["train", "q_learning", "--env-id", "Optical-NSFNET-v0"]) == 2
+    assert capsys.readouterr().err.endswith("--algo.obs_keys destination,source\n")
 
 
 def test_nsfnet_blocks_as_published():

@@ -37,7 +37,7 @@ class TableIndex:
     def __init__(
         self, parts: tuple[Part, ...], *, use_mask: bool, bins: int, actions: int, limit: int
     ) -> None:
-        self._limit = limit
+        self._limit, self._actions = limit, actions
         self._parts = {
             place: part
             for place, part in enumerate(parts)
@@ -103,8 +103,19 @@ class TableIndex:
         size = f"{round(10**digits):,}" if digits < 12 else f"about 10^{digits:.0f}"
         return UsageError(
             f"The table would have {size} entries{cause}, but algo.max_table_size is "
-            f"{self._limit:,}. {_ADVICE}"
+            f"{self._limit:,}. {_ADVICE}{self._keys_that_fit()}"
         )
+
+    def _keys_that_fit(self) -> str:
+        """The flag that leaves out every Box, where the rest makes a table."""
+        kept = tuple(part for part in self._parts.values() if not isinstance(part.space, Box))
+        if not 0 < len(kept) < len(self._parts):
+            return ""
+        try:
+            TableIndex(kept, use_mask=True, bins=1, actions=self._actions, limit=self._limit)
+        except UsageError:
+            return ""
+        return f" It fits with: --algo.obs_keys {','.join(part.name for part in kept)}"
 
 
 def _grid(part: Part, bins: int) -> _Grid:

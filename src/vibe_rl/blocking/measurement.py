@@ -58,7 +58,7 @@ def measure_blocking(
     """One result for each method at each load.
 
     Args:
-        methods: Names of baselines, run directories and policy files.
+        methods: Names of baselines, run directories, their parents, and policy files.
         env_id: By default the first run's environment, or else NSFNET.
         loads: In Erlang. By default the environment's own.
         env_kwargs: Options for the environment, on top of the first run's.

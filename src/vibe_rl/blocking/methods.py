@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from vibe_rl.env.optical.options import OpticalParams
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.policy.policy import Origin
+from vibe_rl.run_dir import RunDir, find_runs
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.types import PyTree
@@ -26,6 +28,13 @@ log = logging.getLogger("vibe_rl")
 DEFAULT_ENV_ID = "Optical-NSFNET-v0"
 # What a policy was trained to read and to choose from. They leave network and traffic as they are.
 _POLICY_OPTIONS = ("observation", "congestion_cutoff", "k_paths", "path_order")
+# What shapes training alone, and what a measurement has in its place.
+_IGNORED = {
+    "max_steps": "requests sets how many are measured",
+    "warmup_requests": "warmup sets how many come first",
+    "start_load": "the load is constant",
+    **dict.fromkeys(("reward", "penalty", "spectrum_cost"), "blocked requests are counted"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +59,14 @@ def open_methods(
     names: Sequence[str], env_id: str | None, options: Mapping[str, Any], encoder: Any
 ) -> list[Method]:
     """The network is that of the first run which was trained on `env_id`, with `options` on top."""
+    names = list(dict.fromkeys(one for name in names for one in _runs_in(name)))
     runs = {name: _trained(name, encoder) for name in names if name not in BASELINES}
     origins = [run.origin for run in runs.values() if run.origin.env_id]
     env_id = env_id or (origins[0].env_id if origins else DEFAULT_ENV_ID)
     common = next((origin.env_kwargs for origin in origins if origin.env_id == env_id), {})
     env, params = _optical(env_id, {**common, **options})
+    for option in (key for key in options if key in _IGNORED):
+        log.warning("The option %s has no effect on a measurement: %s.", option, _IGNORED[option])
     methods = []
     for name in names:
         if name in BASELINES:
@@ -69,6 +81,14 @@ def open_methods(
         if paths != (env.network.k_paths, env.network.path_order):
             log.info("%s chooses from its own %d paths by %s, unlike the others.", name, *paths)
     return methods
+
+
+def _runs_in(name: str) -> list[str]:
+    """The parent of several runs, such as seeds, stands for each of them."""
+    if name in BASELINES or not os.path.isdir(name) or RunDir.at(name).policy_path.exists():  # noqa: PTH112 (never raises)
+        return [name]
+    found = [run.root.name for run in find_runs(name)]
+    return [str(Path(name, one)) for one in sorted(found, key=lambda x: (len(x), x))] or [name]
 
 
 def _optical(env_id: str, options: Mapping[str, Any]) -> tuple[Optical, OpticalParams]:

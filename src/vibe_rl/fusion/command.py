@@ -162,7 +162,7 @@ def _listing(name: str, section: Translated) -> str:
 def _report(ended: Iterable[tuple[runs.Run, Any]]) -> None:
     """Each result as it comes, so that an interruption loses none."""
     for number, (run, result) in enumerate(ended):
-        lines = {"run": result.run_dir, "load": f"{run.config.env_kwargs['load']} Erlang"}
+        lines = {"run": result.run_dir, "load": f"{run.config.env_kwargs['load']:g} Erlang"}
         if run.search:
             lines["best"] = result.config_path if result.best else "no trial is complete"
         else:

@@ -56,6 +56,9 @@ class SimDict(dict[str, Any]):
     def __missing__(self, key: str) -> "SimDict":
         return self if key == "s1" else self.further[key]
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key == "s1" or key in self or key in self.further else default
+
     def put(self, key: str, origin: Origin) -> None:
         with placed(origin.place):
             self[key] = keys.typed(key, origin.value)
@@ -83,7 +86,7 @@ class SimDict(dict[str, Any]):
 def given(settings: Mapping[str, Any] | None) -> dict[str, Origin]:
     """A caller's overrides. `vars` of FUSION's parsed arguments will do."""
     if not isinstance(settings, Mapping | None):
-        raise UsageError(f"Overrides come in a dict, but these are {settings!r:.60}.")
+        raise UsageError(f"Overrides come in a dict, such as vars(args), not {settings!r:.60}.")
     return {
         key: Origin(value, None, Rank.CALLER)
         for key, value, _ in _entries(settings or {})
@@ -138,6 +141,8 @@ def as_sim_dict(source: Source, overrides: Mapping[str, Any] | None = None) -> S
         if not isinstance(settings, Mapping):
             raise UsageError(f"sim_dict[{name!r}] must be a dict, but is {settings!r:.60}.")
     main = runs.pop("s1", source)
+    if main.get("s1", main) is not main:  # A script has wrapped what was already under "s1".
+        return as_sim_dict({**main, **{k: v for k, v in source.items() if k != "s1"}}, overrides)
     # What was set beside "s1" is meant for every run.
     on_top = (_origins(source) if main is not source else {}) | on_top
     runs = (source.further if isinstance(source, SimDict) else {}) | runs
@@ -201,6 +206,9 @@ def _entries(settings: Mapping[str, Any]) -> list[tuple[str, Any, str | None]]:
     entries = []
     for name, value in settings.items():
         section, dot, field = str(name).partition(".")
+        if isinstance(value, Mapping) and is_fusion({str(name): value}):  # A section of the INI.
+            entries += _entries(value)
+            continue
         if plain_name(section) in SECTIONS and not dot and isinstance(value, Mapping):
             inner = value.places if isinstance(value, Table) else {}
             items = [(f"{section}.{key}", item, inner.get(key)) for key, item in value.items()]

@@ -12,7 +12,7 @@ from vibe_rl.configs.layers import placed, plain_name
 from vibe_rl.env.gymnasium_adapter import GymnasiumAdapter
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.callbacks import EpisodicRewardCallback, LearnRateEntCallback
-from vibe_rl.fusion.config import SimDict, Source, as_sim_dict, sections_of, tell
+from vibe_rl.fusion.config import SimDict, Source, as_sim_dict, given, sections_of, tell
 from vibe_rl.fusion.simulation import simulation_of
 from vibe_rl.sb3.common.callbacks import CallbackList
 
@@ -98,8 +98,11 @@ class SimEnv(_FusionEnv):
         custom_callback: Any = None,
         sim_dict: Source | None = None,
     ) -> None:
-        if isinstance(render_mode, Mapping):
-            raise UsageError("SimEnv takes its config by name: SimEnv(sim_dict=...).")
+        if render_mode not in (None, "rgb_array"):
+            raise UsageError(
+                f"SimEnv's first argument is render_mode, rgb_array or None, not "
+                f"{render_mode!r:.60}. It takes its config by name: SimEnv(sim_dict=...)."
+            )
         # Python shows the warning only if it points at the user's own script.
         inside = sys._getframe(1).f_globals is globals()
         warnings.warn(DEPRECATED, DeprecationWarning, stacklevel=2 + inside)
@@ -118,6 +121,7 @@ def create_environment(
     The first of these to be set chooses `UnifiedSimEnv` or `SimEnv`: the argument,
     `--use-unified-env` among the script's own, `USE_UNIFIED_ENV`, and the file's key.
     """
+    given(args_dict)  # Refuses what is no dict.
     choices = use_unified_env, (args_dict or {}).get("use_unified_env"), _flag(sys.argv[1:])
     choice = next((one for one in choices if one is not None), None)
     sim_dict = load_config(config_path, {**(args_dict or {}), "use_unified_env": choice})

@@ -97,6 +97,9 @@ _UNMODELLED: dict[str, tuple[Any, ...]] = {
     ),
     "route_method": ("the candidates are the k shortest paths", "k_shortest_path"),
     "policy_type": ("path_algorithm chooses the paths",),
+    "algorithm": ("path_algorithm names the algorithm",),
+    "alpha": ("alpha_start is the learning rate",),
+    "optimize": ("optimize_hyperparameters starts a search",),
     "agent_type": ("path_algorithm chooses the paths", "rl"),
     "fixed_grid": ("the grid is flexible",),
     "multi_fiber": ("a link has one fibre",),
@@ -112,10 +115,9 @@ _WITHOUT_EFFECT = """
     recheck_crossband gnn_type layers emb_dim heads ml_training ml_model train_file_path test_size
     device thread_erlangs thread_num snapshot_step print_step save_step verbose_logging log_level
     file_type frag_calc_step dataset_output_path epsilon_mix fallback_policy policy_name model_path
-    algorithm alpha protection_switchover_ms restoration_latency_ms failure_window_size
+    protection_switchover_ms restoration_latency_ms failure_window_size
     revert_to_primary disjointness_type geo_center_node geo_hop_radius t_fail_arrival_index
-    t_repair_after_arrivals failed_link_src failed_link_dst csv_output_path optimize callback
-    date sim_start
+    t_repair_after_arrivals failed_link_src failed_link_dst csv_output_path callback date sim_start
 """.split()  # noqa: SIM905 (a list would take fifty lines)
 
 KNOWN = (*DEFAULTS, *_UNMODELLED, *_WITHOUT_EFFECT)

@@ -81,6 +81,8 @@ def train_all(
         check_config(one.config, options.get("encoder"))
         if one.search_trials:
             require("tune", "optimize_hyperparameters")
+    for line in dict.fromkeys(line for one in experiments.values() for line in caveats(one)):
+        log.info("%s", line)
     name = name or f"fusion_{algorithm_of(runs[0].config.algo).name}"
     if len(runs) == 1:
         if run_dir is not None and Path(run_dir, PLAN_FILE).exists():
@@ -176,6 +178,23 @@ def check_config(config: TrainConfig, encoder: Any) -> None:
             pass
     finally:
         log.removeFilter(silent)
+
+
+def caveats(experiment: Experiment) -> Iterator[str]:
+    """Why every load and every algorithm may come out with the same blocking."""
+    env, params = make(experiment.config.env_id, **experiment.config.env_kwargs)
+    if share := env.network.never_served:
+        yield (
+            f"{100 * share:.3g}% of requests are blocked whatever the agent does: on each of their "
+            "paths they are beyond every format's reach, or wider than c_band."
+        )
+    load = max(experiment.loads)
+    if params.max_steps < (arrivals := load * env.network.cores):
+        yield (
+            f"An episode ends before the network is loaded: num_requests is {params.max_steps:,}, "
+            f"and at {load:g} Erlang {arrivals:,.0f} arrive in one holding time. Raise "
+            "num_requests to several times that."
+        )
 
 
 def _check_earlier(run: Run, place: RunDir) -> None:

@@ -70,6 +70,12 @@ class Network:
         return max(int(slots[np.unique(classes)].max()), 1)
 
     @property
+    def never_served(self) -> float:
+        """The share of requests that not even an empty network can carry."""
+        classes, slots = self.demands
+        return float((slots[classes.min(axis=1)] == 0).mean(axis=0) @ self.probabilities)
+
+    @property
     def typical_hops(self) -> float:
         """The mean length of the candidate paths."""
         return float(self.routes.hops[self.routes.hops > 0].mean())

@@ -74,13 +74,25 @@ class NetworkOptions:
         reaches = convert(self.reaches, tuple[float, ...], "reaches")
         if any(km <= 0 for km in reaches):
             raise UsageError(f"reaches are lengths in km, above 0, but are {self.reaches!r:.60}.")
-        if self.modulation is None:
+        assumption = convert(self.mod_assumption, str, "mod_assumption")
+        has_table = self.modulation is not None
+        if has_table and (width, reaches) != (NetworkOptions.slot_width, NetworkOptions.reaches):
+            raise UsageError(
+                "modulation gives the slots of every request, so slot_width and reaches would have "
+                "no effect. Leave them out, or leave out modulation."
+            )
+        built_in = not has_table or str(self.modulation).upper() == "DEFAULT"
+        if built_in and assumption.upper() != "DEFAULT":
+            raise UsageError(
+                f"mod_assumption is {assumption!r:.60}, which names a part of a modulation file. "
+                "Give that file as modulation."
+            )
+        if not has_table:
             return by_reach(rates, width, reaches)
         if not isinstance(self.modulation, str | os.PathLike | dict):
             raise UsageError(
                 f"modulation is DEFAULT, a file or a dict, not {self.modulation!r:.60}."
             )
-        assumption = convert(self.mod_assumption, str, "mod_assumption")
         return by_table(rates, self.modulation, assumption)
 
 

@@ -119,6 +119,11 @@ def _link(row: _Row) -> tuple[str, str, float]:
             f"but this is {' '.join(row.fields)!r:.60}."
         )
     one, other, km = _key(row.fields[0]), _key(row.fields[1]), _number(row.fields[2])
+    if km is None and re.fullmatch(r"\d{1,3}([,.'\s]\d{3})+([,.]\d+)?", row.fields[2]):
+        raise UsageError(
+            f"{row.place}: a length has no mark between thousands, but this is "
+            f"{row.fields[2]!r:.40}. Write it as in 1050 or 1050.5."
+        )
     if km is None or math.isnan(km) or not KM_RANGE[0] <= km <= KM_RANGE[1]:
         raise UsageError(
             f"{row.place}: a length is a positive number of km, from {KM_RANGE[0]} to "
