@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from vibe_rl.arguments import Parser
 from vibe_rl.blocking import Blocking, measure_blocking, plot_blocking
@@ -19,7 +20,8 @@ def main(args: Sequence[str], prog: str) -> None:
         description="Measure the share of requests that an optical network blocks. Every method "
         "sees the same traffic, and the intervals have 95% confidence.",
     )
-    add, several = parser.add_argument, {"nargs": "+", "action": "extend", "default": []}
+    add = parser.add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--methods", metavar="METHOD", **several,
         help=f"runs, policy files and baselines (default: {' '.join(BASELINES)})")  # fmt: skip
     add("--env-id", metavar="ID", help="the network (default: the first run's, or else NSFNET)")
