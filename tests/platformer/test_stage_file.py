@@ -35,6 +35,7 @@ def second(segment):
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace("\n", "  # a note\n\n\t").encode(),
+        CLEAN.replace(" ", "\xa0").encode(),
         CLEAN.upper().replace("MINE", "Mine").encode(),
         CLEAN.replace("time_limit", "time-limit").replace("6", "6.0").encode(),
         f"format_version = 1\n{HEAD}{TABLES}".encode(),

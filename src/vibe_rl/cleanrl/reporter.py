@@ -43,7 +43,7 @@ class Reporter(contextlib.ExitStack):
                 {"step": step, "charts/episodic_return": score, "charts/episodic_length": length}
             )
         losses = {theirs: point.metrics[ours] for theirs, ours in _LOSSES.items()}
-        sps = int(point.step / max(point.metrics["wall_time"], 1e-4))  # Since the start.
+        sps = int(point.metrics["sps"])  # Not since the start, where compiling would swamp it.
         shown = ", ".join(f"{name}={value:.6g}" for name, value in losses.items())
         lines += [f"global_step={point.step}, {shown}", f"SPS: {sps}"]
         rows.append(

@@ -51,11 +51,9 @@ def read_stage(path: Any) -> Stage:
 
 def parse_stage(data: bytes) -> Stage:
     top = _fields(_document(data), "the stage")
-    version = top.pop("format_version", FORMAT_VERSION)
+    version = _whole(top.pop("format_version", FORMAT_VERSION), "format_version", 1, 10**6)
     if version != FORMAT_VERSION:
-        raise UsageError(
-            f"format_version is {version!r:.40}, but this vibe-rl reads {FORMAT_VERSION}."
-        )
+        raise UsageError(f"format_version is {version}, but this vibe-rl reads {FORMAT_VERSION}.")
     _check_fields(top, "the stage", ("name", "time_limit", "segments"), ("theme",))
     name, listed = top["name"], top["segments"]
     if not isinstance(name, str) or not 0 < len(" ".join(name.split())) <= MAX_NAME:
@@ -100,7 +98,7 @@ def _document(data: bytes) -> dict[str, Any]:
         if line.count(".") > _MAX_DOTS_IN_A_LINE and not line.lstrip().startswith("#"):
             raise UsageError(f"line {number} has more than {_MAX_DOTS_IN_A_LINE} dots.")
     try:
-        return tomllib.loads("\n".join(lines))
+        return tomllib.loads("\n".join(lines).replace("\xa0", " "))  # As pasted from a web page.
     except RecursionError:
         raise UsageError("it is nested too deeply. A stage is one list of tables.") from None
     except ValueError as error:
