@@ -148,10 +148,10 @@ def sb3(args: argparse.Namespace) -> bool:
     from stable_baselines3 import PPO as Model
     from stable_baselines3.common.env_util import make_vec_env
 
-    work, rates = WORKLOADS["ppo-gym"], []
-    batch = work["envs"] * work["n_steps"]
+    work, rates = WORKLOADS["ppo-gym-cartpole"], []
+    batch = work.envs * work.n_steps
     model = Model(
-        "MlpPolicy", make_vec_env(work["env"], work["envs"]), PPO["lr"], work["n_steps"],
+        "MlpPolicy", make_vec_env(work.env, work.envs), PPO["lr"], work.n_steps,
         batch // PPO["n_minibatches"], PPO["n_epochs"], ent_coef=PPO["ent_coef"],
         max_grad_norm=PPO["max_grad_norm"], seed=0, device="cpu",
     )  # fmt: skip
