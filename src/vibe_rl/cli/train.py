@@ -45,6 +45,8 @@ def train_and_report(
     print(f"run:    {result.run_dir}")
     print(f"steps:  {result.steps:,}")
     print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
+    for key, value in result.eval_info.items():
+        print(f"{key}: {value:.4g}")
     print(f"policy: {result.run_dir.policy_path}")
 
 
