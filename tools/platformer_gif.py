@@ -64,6 +64,10 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--start", default=0, help="seconds of the episode to skip")
     parser.add_argument("--seconds", default=6, help="the film's length (default: %(default)s)")
     args = parser.parse_args()
+    if not args.output.lower().endswith(".gif"):
+        raise UsageError(
+            f"--output must end in .gif, not {args.output!r}. `vibe-rl eval --video` makes an MP4."
+        )
     for name, kind, most in ("seed", int, 2**32), ("start", float, 1e4), ("seconds", float, 60):
         setattr(args, name, value := convert(getattr(args, name), kind, f"--{name}"))
         if not 0 <= value <= most:

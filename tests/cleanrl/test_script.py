@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import os
 import re
 import runpy
 import subprocess
@@ -123,6 +124,9 @@ def test_its_run_can_be_filmed_as_a_gif(smoke, monkeypatch, capsys):
     sys.argv[-1] = "1e9"
     assert film() == 2
     assert "--seconds must be from 0 to 60" in capsys.readouterr().err
+    sys.argv[-2:] = "--output", "film.mp4"
+    assert film() == 2
+    assert "--output must end in .gif" in capsys.readouterr().err
 
 
 def test_an_installed_speednik_is_used_and_tracked_and_torch_is_optional(
@@ -182,6 +186,19 @@ def test_flags_reach_the_config():
     assert (config.env_id, config.runner.total_timesteps) == ("CartPole-v1", 10_000)
     config = config_of("--clip-coef 0.1 --target-kl None --capture-video")
     assert (config.algo.clip_vf, config.algo.target_kl, config.runner.video) == (0.1, None, True)
+    assert parse_flags(["--wandb-entity", "None"]).wandb_entity is None
+
+
+@pytest.mark.parametrize(("flag", "platforms"), [("--cuda", "cuda,cpu"), ("--no-cuda", "cpu")])
+def test_the_platform_is_chosen_before_jax_is_imported(flag, platforms, monkeypatch):
+    seen = []
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda,cpu")
+    monkeypatch.setattr(
+        "vibe_rl.cleanrl.apply_jax_settings", lambda: seen.append(os.environ["JAX_PLATFORMS"])
+    )
+    monkeypatch.setattr("vibe_rl.cleanrl.script.run", lambda flags: None)
+    assert main([flag]) == 0
+    assert seen == [platforms]
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse_flags(argv)
         setup_logging()
-        apply_jax_settings()
-        if not flags.cuda and "jax" not in sys.modules:
+        if not flags.cuda:  # JAX reads this as it is imported, which the next call does.
             os.environ["JAX_PLATFORMS"] = "cpu"
-        from vibe_rl.cleanrl.script import run  # It imports JAX, which reads those settings.
+        apply_jax_settings()
+        from vibe_rl.cleanrl.script import run
 
         run(flags)
     except (UsageError, StorageError, NonFiniteError) as error:

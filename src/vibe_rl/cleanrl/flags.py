@@ -43,4 +43,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
         action = argparse.BooleanOptionalAction if isinstance(default, bool) else "store"
         shown = f"{meaning} (default: %(default)s)"
         parser.add_argument(f"--{name}", default=default, action=action, help=shown)
-    return parser.parse_args(argv)
+    flags = parser.parse_args(argv)
+    if flags.wandb_entity == "None":  # How CleanRL's parser spells the default.
+        flags.wandb_entity = None
+    return flags
