@@ -1,5 +1,6 @@
 """Whole episodes: rewards, endings, what is seen, and how hard the stages are."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -19,6 +20,7 @@ from vibe_rl.env.platformer.game import (
     RIGHT_JUMP,
     PlatformerParams,
 )
+from vibe_rl.env.platformer.picture import draw
 from vibe_rl.env.platformer.senses import PROBES
 from vibe_rl.env.platformer.terrain import Column, Kind, lay_out
 from vibe_rl.env.platformer.world import Outcome
@@ -245,3 +247,13 @@ def test_the_camera_keeps_the_player_in_view_all_along_the_course(env):
         rows, columns = np.nonzero((frame == (0xFF, 0x8A, 0x2B)).all(axis=-1))  # Its shell.
         assert len(rows) > 100
         assert columns.mean() == pytest.approx(min(x, 130), abs=8)
+
+
+def test_the_status_line_drops_the_accents_that_its_font_lacks():
+    env = Hillside()
+    state = jax.tree.map(lambda x: np.asarray(x)[0], start(env))
+    accented, plain, other = (
+        draw(dataclasses.replace(env.stage, name=name), env.atlas, state)
+        for name in ("Côte d'été", "Cote d'ete", "Cte d't")
+    )
+    assert (accented == plain).all() and (accented != other).any()

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -188,7 +189,9 @@ def _with_status(picture: np.ndarray, stage: Stage, atlas: Atlas, state: State) 
     pen.rectangle((0, 0, WIDTH, _BAR), INK)
     done = (world.furthest - state.course.start) / (atlas.finish - state.course.start)
     pen.rectangle((0, _BAR - 1, round(float(done) * WIDTH), _BAR), GOLD)
-    name = stage.name
+    # The font has little beyond ASCII, and would draw a box for an accented letter.
+    letters = unicodedata.normalize("NFKD", stage.name)
+    name = "".join(letter for letter in letters if not unicodedata.combining(letter))
     while pen.textlength(name, _font()) > 170:
         name = name[:-1]
     rings = int(np.bitwise_count(world.taken).sum())
