@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 
 from vibe_rl.cli import main
 from vibe_rl.experiments import compare
@@ -67,6 +68,26 @@ def test_what_would_mislead_is_left_out_or_pointed_out(capsys):
     assert len(compare("runs", unfinished=True).groups[0].scores) == 3
     assert main(["compare", "runs", "--json", "--no-plot"]) == 0
     assert "Too few seeds" in capsys.readouterr().err
+
+
+def test_an_interrupted_extension_is_unfinished_and_a_short_group_is_pointed_out():
+    write("runs/long", [1, 2])
+    for seed, step in enumerate([100, 50]):
+        header = {"vibe_rl": json.dumps({"origin": {"step": step}})}
+        safetensors.numpy.save_file({}, RunDir.at(f"runs/long/seed_{seed}").policy_path, header)
+    write("runs/pruned", [3], lr=0.2)
+    RunDir.at("runs/pruned/seed_0").log_path().write_text('{"step": 25, "eval_return": 3}\n')
+    first, _, last = compare("runs").warnings
+    assert first.startswith("Left out runs/long/seed_1, which did not finish")
+    assert last == "The longest group ends at step 100, but pruned at 25."
+
+
+def test_plot_says_when_a_curve_mixes_configs(capsys):
+    write("runs/a", [1, 2])
+    write("runs/b", [3], lr=0.2)
+    for args, mixed in [("runs", True), ("runs/a", False)]:
+        assert main(["plot", args, "--y-key", "eval_return", "--dpi", "20"]) == 0
+        assert ("differ in algo.lr. --group-by config" in capsys.readouterr().err) == mixed
 
 
 def test_groups_without_a_directory_of_their_own_are_named_by_their_settings():

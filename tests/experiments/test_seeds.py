@@ -16,7 +16,7 @@ from vibe_rl.cli import main
 from vibe_rl.configs import TrainConfig
 from vibe_rl.env import registry
 from vibe_rl.errors import Interrupted, RunExistsError, UsageError
-from vibe_rl.experiments import train_many, train_seeds
+from vibe_rl.experiments import train_many, train_seeds, tune
 from vibe_rl.experiments.jobs import with_runner
 from vibe_rl.run_dir import RunDir
 
@@ -176,6 +176,20 @@ def test_a_mistake_exits_2_and_leaves_nothing(args, message, capsys):
     assert main([*TRAIN, *args.split()]) == 2
     assert message in capsys.readouterr().err
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("start", [train_seeds, tune])
+def test_a_mistake_at_the_first_step_leaves_only_what_was_there(start):
+    def refuse(point):
+        raise UsageError("Mine.")
+
+    Path("old").mkdir()
+    Path("old/notes.txt").touch()
+    for run_dir in (None, "new/p", "absent/../old"):
+        with pytest.raises(UsageError, match="Mine"):
+            start(CONFIG, 1, run_dir=run_dir, workers=1, callbacks=refuse)
+    assert {path.name for path in Path().iterdir()} == {"absent", "old"}
+    assert Path("old/notes.txt").exists()
 
 
 def test_a_cluster_that_does_not_answer_is_refused_at_once():

@@ -76,6 +76,18 @@ def test_a_study_with_other_settings_is_not_joined(join):
         join("theirs")
 
 
+def test_a_metric_can_be_given_up_only_until_it_has_a_score(join):
+    first = join(metric="eval_wrong")
+    with pytest.raises(UsageError, match="metric was"):
+        join(metric="eval_right")
+    assert first.give_up_metric()
+    second = join(metric="eval_right")
+    second.report(second.claim(HERE, 1), 25, 0.0)
+    assert not second.give_up_metric()
+    with pytest.raises(UsageError, match='metric was "eval_right"'):
+        join(metric="eval_wrong")
+
+
 def test_a_storage_that_cannot_be_opened_is_named_without_its_password():
     with pytest.raises(UsageError) as caught, studies.open_storage("nosuch://me:hush@localhost/db"):
         pass

@@ -10,8 +10,8 @@ from runs import contents, timeless_rows
 from vibe_rl.cli import main
 from vibe_rl.configs import PRESETS, cli
 from vibe_rl.configs.overrides import override
-from vibe_rl.errors import Interrupted
-from vibe_rl.experiments import tune
+from vibe_rl.errors import Interrupted, UsageError
+from vibe_rl.experiments import objective, tune
 from vibe_rl.metrics import read_metrics
 from vibe_rl.runner import programs
 
@@ -70,6 +70,7 @@ def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
         tune(CONFIG, 3, run_dir="s", callbacks=stop_in_the_second_trial, **options)
     done, started = contents("s/trials/trial_0"), read_metrics("s/trials/trial_1/seed_0")
     assert not Path("s/trials/trial_2").exists()
+    assert "0,complete" in Path("s/trials.csv").read_text() and Path("s/best.yaml").exists()
 
     assert main(["resume", "s"]) == 2
     assert main(["resume", "s", "--storage", options["storage"], "--workers", "1"]) == 0
@@ -81,6 +82,20 @@ def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
     assert timeless_rows("s/trials/trial_1/seed_0") == timeless_rows("whole/trials/trial_1/seed_0")
 
 
+def test_a_metric_that_shows_to_be_wrong_late_is_corrected_in_place(monkeypatch, caplog):
+    monkeypatch.setattr(objective, "_from_info", lambda *_: None)  # As for Gymnasium's.
+    options = {"space": {"algo.lr": [0.5]}, "seeds": 1, "test_seeds": 0, "run_dir": "s"}
+    caplog.set_level("INFO", "vibe_rl")
+    with pytest.raises(UsageError, match="Repeat the command with one of eval_return"):
+        tune(CONFIG, 1, metric="eval_cost", **options)
+    assert "algo.lr one of 0.5, which leaves out the config's 0.3" in caplog.text
+    assert tune(CONFIG, 1, metric="eval_length", **options).best.score == 8
+    before = Path("s/search.json").read_text()
+    with pytest.raises(UsageError, match='metric was "eval_length"'):
+        tune(CONFIG, 1, **options)
+    assert Path("s/search.json").read_text() == before
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -90,6 +105,7 @@ def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
         ("--space absent.yaml", "absent.yaml"),
         ("--metric loss", "like eval_return"),
         ("--metric eval_retrun", "Did you mean eval_return?"),
+        ("--metric eval_blocking", "Use one of eval_return, eval_return_std, eval_length"),
         ("--storage study.db", "storage is a database URL"),
         ("--storage sqlite:///absent/study.db", "Cannot open the storage"),
         ("--runner.overwrite", "never replaced"),

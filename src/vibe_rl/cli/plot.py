@@ -101,6 +101,8 @@ def run(args: argparse.Namespace) -> None:
     plot_reward_curve(
         paths, args.x_key, args.y_key, group_by=args.group_by, config=config, save_path=output
     )
+    if args.group_by == "auto":
+        _point_out_mixtures(paths)
     print(output)
 
 
@@ -135,6 +137,19 @@ def _discover(base_dir: str, experiment_name: str | None) -> list[Path]:
         if path not in logged:
             _log.warning("Left out %s, which has no metrics.", path)
     return logged
+
+
+def _point_out_mixtures(paths: list[Path]) -> None:
+    from vibe_rl.plotting.groups import differing, shaping
+    from vibe_rl.plotting.runs import group_runs, locate_runs
+
+    for label, runs in group_runs(locate_runs(paths), "auto").items():
+        if keys := differing([shaping(run.config) for run in runs if run.config]):
+            _log.warning(
+                "The curve %r averages runs that differ in %s. --group-by config separates them.",
+                label,
+                ", ".join(keys[:3]) + " and more" * (len(keys) > 3),
+            )
 
 
 def default_folder(paths: list[Path]) -> Path:

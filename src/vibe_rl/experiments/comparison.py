@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import safetensors
 
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments import statistics
@@ -122,7 +124,7 @@ def compare(
 
     groups = tuple(itertools.chain(*by_env.values()))
     pairs = tuple(pair for rivals in by_env.values() for pair in _improvements(rivals, sign))
-    warnings += _doubts(groups, len(by_env))
+    warnings += _doubts(groups, list(by_env.values()))
     ordered = {group.name: members[group.name] for group in groups}
     return Comparison(metric, lower_is_better, groups, pairs, tuple(warnings), ordered)
 
@@ -151,7 +153,15 @@ def _scores(
 
 def _finished(run: Run) -> bool:
     """A log that `train` did not write counts as finished, since nothing says otherwise."""
-    return "library_version" not in run.config or RunDir.at(run.path).policy_path.exists()
+    if "library_version" not in run.config:
+        return True
+    policy = RunDir.at(run.path).policy_path
+    try:  # A run that is being extended still has its earlier policy. `load_policy` needs JAX.
+        with safetensors.safe_open(policy, "numpy") as file:
+            step = int(json.loads(file.metadata()["vibe_rl"])["origin"]["step"])
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
+        return policy.exists()
+    return bool((read_series(run.log, "step", "step").x <= step).all())
 
 
 def _score(run: Run, metric: str) -> Score | None:
@@ -193,7 +203,7 @@ def _improvements(ranked: list[Group], sign: int) -> Iterator[Improvement]:
         yield Improvement(pair[0].name, pair[1].name, chance)
 
 
-def _doubts(groups: tuple[Group, ...], environments: int) -> Iterator[str]:
+def _doubts(groups: tuple[Group, ...], by_env: list[list[Group]]) -> Iterator[str]:
     if few := [f"{g.name} has {len(g.scores)}" for g in groups if len(g.scores) < ENOUGH_SEEDS]:
         yield (
             f"Too few seeds: {_some(few)}. With fewer than {ENOUGH_SEEDS}, a bootstrap interval is "
@@ -203,7 +213,12 @@ def _doubts(groups: tuple[Group, ...], environments: int) -> Iterator[str]:
         steps = sorted(score.step for score in group.scores)
         if steps[0] < steps[-1] * (1 - _LAST_PART):
             yield f"The runs of {group.name} end between steps {steps[0]:,} and {steps[-1]:,}."
-    if environments > 1:
+    for rivals in by_env:
+        ends = {group.name: max(score.step for score in group.scores) for group in rivals}
+        last = max(ends.values())
+        if short := [f"{name} at {n:,}" for name, n in ends.items() if n < last * (1 - _LAST_PART)]:
+            yield f"The longest group ends at step {last:,}, but {_some(short)}."
+    if len(by_env) > 1:
         yield "The environments differ, so only groups that share one are ranked and paired."
 
 

@@ -1,13 +1,16 @@
 """The files that mark a directory as the parent of seeds, or as a search."""
 
+import contextlib
 import json
 import os
 import shlex
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from vibe_rl.errors import UsageError
-from vibe_rl.files import write_atomically
+from vibe_rl.files import exclusive, write_atomically
 from vibe_rl.run_dir import FORMAT_VERSION, RunDir, read_config
 
 SEEDS_FILE = "seeds.json"
@@ -61,18 +64,38 @@ def check_place(run_dir: RunPath, own: str | None) -> None:
         )
 
 
-def new_parent(name: str, run_dir: RunPath) -> RunDir:
-    """Make `run_dir`, or `runs/<name>_<timestamp>`, without the folders of a single run."""
+@contextlib.contextmanager
+def new_parent(name: str, run_dir: RunPath, *, shared: bool = False) -> Iterator[RunDir]:
+    """Make `run_dir`, or `runs/<name>_<timestamp>`, without the folders of a single run.
+
+    It goes again if a mistake shows before any run has logged a row. One that other processes may
+    be at work in, which is `shared`, goes only if it is empty.
+    """
+    place = Path("runs" if run_dir is None else run_dir)
+    new = [folder for folder in (place, *place.parents) if not os.path.lexists(folder)]
     parent = RunDir(name) if run_dir is None else RunDir.at(run_dir)
     if run_dir is None:
+        new.insert(0, parent.root)
         for folder in (parent.checkpoints, parent.logs, parent.videos, parent.artifacts):
             folder.rmdir()
+    # A path such as absent/../old does not exist yet, and still names an old directory.
+    own = run_dir is None or not os.path.lexists(os.path.realpath(place))
     try:
         parent.root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         problem = error.strerror or error
         raise UsageError(f"Cannot write in {parent}: {problem}. Choose another place.") from None
-    return parent
+    try:
+        yield parent
+    except UsageError:
+        with contextlib.suppress(OSError, UsageError):
+            logs = parent.root.rglob(parent.log_path().name)
+            if own and not shared and not any(log.stat().st_size for log in logs):
+                with exclusive(parent):  # Another process may have won the race for the name.
+                    shutil.rmtree(parent)
+            for folder in filter(Path.exists, new if own else ()):
+                folder.rmdir()
+        raise
 
 
 def how_to_resume(parent: RunDir, record: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -18,15 +17,16 @@ from vibe_rl.errors import UsageError
 from vibe_rl.experiments import records, statistics
 from vibe_rl.experiments.batch import Batch, counted, open_batch
 from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, with_runner
+from vibe_rl.experiments.objective import check_metric
 from vibe_rl.experiments.records import SEARCH_FILE, RunPath
 from vibe_rl.experiments.reports import csv_text
 from vibe_rl.experiments.seeds import run_all
-from vibe_rl.experiments.space import SpaceSource, read_space, space_record
+from vibe_rl.experiments.space import Space, SpaceSource, read_space, space_record
 from vibe_rl.experiments.trials import Rules, TrialLoop
 from vibe_rl.extras import require
 from vibe_rl.files import exclusive, write_atomically
 from vibe_rl.options import convert
-from vibe_rl.plotting.groups import shaping
+from vibe_rl.plotting.groups import shaping, spelt
 from vibe_rl.run_dir import FORMAT_VERSION, RunDir
 from vibe_rl.runner.callbacks import Callback
 
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("vibe_rl")
 
 MAX_TRIALS = 100_000
-
-_SCORES = ("eval_return", "eval_return_std", "eval_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,12 +91,13 @@ def tune(
     from vibe_rl.experiments import study as studies
 
     config, objects = Objects(env, eval_env, encoder, callbacks).applied(config)
-    config = _searchable(config, metric)
+    config = _searchable(config)
     counts = counted(trials, "trials", high=MAX_TRIALS), counted(seeds, "seeds")
     rules = Rules(config, objects, *counts, convert(prune, bool, "prune"), metric)
     test_seeds, dimensions = counted(test_seeds, "test_seeds", low=0), read_space(space, config)
     records.check_place(run_dir, SEARCH_FILE)
     checked = check(config, objects)
+    check_metric(metric, config, objects)
     search = {
         "space": space_record(dimensions),
         "seeds": rules.seeds,
@@ -110,10 +109,15 @@ def tune(
         "config": checked.record,
     }
     if run_dir is not None and Path(run_dir, SEARCH_FILE).exists():
-        earlier = records.stored_search(RunDir.at(run_dir))
+        # The study knows whether its metric may still change.
+        earlier = records.stored_search(RunDir.at(run_dir)) | {"metric": metric}
         studies.check_same(_identity(earlier), _identity(search), f"The search {run_dir}")
 
-    with contextlib.ExitStack() as stack:
+    name, shared = f"{run_name(config)}_tune", storage is not None
+    with (
+        records.new_parent(name, run_dir, shared=shared) as parent,
+        contextlib.ExitStack() as stack,
+    ):
 
         def opened(url: str) -> studies.Study:
             parts = search["study_name"], _identity(search), dimensions, flattened(config)
@@ -124,32 +128,36 @@ def tune(
         study = None if storage is None else opened(convert(storage, str, "storage"))
         sample = Job(config, RunDir.at(""), objects)
         with open_batch(checked, sample, workers=workers, ray=ray, bar=progress_bar) as batch:
-            parent = records.new_parent(f"{run_name(config)}_tune", run_dir)
             if study is None:
                 stack.enter_context(exclusive(parent))
+                study = opened(studies.sqlite_url(parent / "study.db"))
             more = {"trials": rules.trials, "test_seeds": test_seeds}
             records.write_record(parent / SEARCH_FILE, more | search)
-            study = study or opened(studies.sqlite_url(parent / "study.db"))
             batch.how_to_resume = records.how_to_resume(parent, checked.record)
-            batch.how_to_resume += " --storage URL" * (storage is not None)
+            batch.how_to_resume += " --storage URL" * shared
             log.info("Searching in %s, with %d seed(s) a trial:", parent, rules.seeds)
-            for key, dimension in dimensions.items():
-                log.info("  %s %s", key, dimension)
-            TrialLoop(study, batch, rules, parent / "trials").run()
+            _describe(dimensions, config)
 
-            best = study.best()
-            winner = None if best is None else override(config, best.settings, scale=False)
-            result = SearchResult(parent, tuple(study.trials()), best, winner)
-            _write_files(result, list(dimensions), checked.record["encoder"])
-            return _tested(result, batch, rules, test_seeds)
+            def so_far() -> SearchResult:
+                best = study.best()
+                winner = None if best is None else override(config, best.settings, scale=False)
+                result = SearchResult(parent, tuple(study.trials()), best, winner)
+                _write_files(result, list(dimensions), checked.record["encoder"])
+                return result
+
+            TrialLoop(study, batch, rules, parent / "trials").run(so_far)
+            return _tested(so_far(), batch, rules, test_seeds)
 
 
-def _searchable(config: TrainConfig, metric: Any) -> TrainConfig:
-    if not (isinstance(metric, str) and metric.startswith("eval_")):
-        raise UsageError(f"metric is an evaluation's value, like eval_return, not {metric!r:.60}.")
-    # The others come from the environment's `info`, and show only once it has been evaluated.
-    if metric not in _SCORES and (close := difflib.get_close_matches(metric, _SCORES, 1, 0.85)):
-        raise UsageError(f"An evaluation gives no {metric}. Did you mean {close[0]}?")
+def _describe(dimensions: Space, config: TrainConfig) -> None:
+    given = flattened(config)
+    for key, one in dimensions.items():
+        lacking = key in given and not one.holds(given[key])
+        note = f", which leaves out the config's {spelt(given[key])}" if lacking else ""
+        log.info("  %s %s%s", key, one, note)
+
+
+def _searchable(config: TrainConfig) -> TrainConfig:
     if config.runner.checkpoint_dir:
         raise UsageError(
             "A search keeps checkpoints in its directory. Unset runner.checkpoint_dir."
@@ -209,9 +217,16 @@ def _tested(result: SearchResult, batch: Batch, rules: Rules, count: int) -> Sea
             return result
         log.info("Testing trial %d on %d fresh seed(s).", result.best.number, count)
         runs = run_all(batch, jobs, count * result.config.runner.total_timesteps)
+    problem = f"Its evaluation gave no {rules.metric}."
+    runs = [
+        run
+        if run.error or rules.metric in run.evaluation
+        else dataclasses.replace(run, error=problem)
+        for run in runs
+    ]
     for run in runs:
         if run.error:
             log.warning("Test seed %d failed. %s", run.seed, run.error)
-    scores = [rules.score(run) for run in runs if not run.error]
+    scores = [run.evaluation[rules.metric] for run in runs if not run.error]
     score = statistics.mean(scores) if scores else None
     return dataclasses.replace(result, test=tuple(runs), test_score=score)

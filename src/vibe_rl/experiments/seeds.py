@@ -141,16 +141,18 @@ def run_seeds(
     for seed in numbers:
         _check_earlier(job_of(parent, seed), checked)
 
-    with open_batch(checked, sample, **options) as batch:
-        parent = records.new_parent(name, run_dir)
-        with exclusive(parent):
-            for seed in sorted({*earlier, *numbers}) if runner.overwrite else ():
-                _clear(job_of(parent, seed))
-            records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
-            parent.save_config(checked.record)
-            batch.how_to_resume = records.how_to_resume(parent, checked.record)
-            log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
-            results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
+    with (
+        records.new_parent(name, run_dir) as parent,
+        open_batch(checked, sample, **options) as batch,
+        exclusive(parent),
+    ):
+        for seed in sorted({*earlier, *numbers}) if runner.overwrite else ():
+            _clear(job_of(parent, seed))
+        records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
+        parent.save_config(checked.record)
+        batch.how_to_resume = records.how_to_resume(parent, checked.record)
+        log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
+        results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
     if runner.plot:
         _plot(parent, results)
     return results

@@ -57,6 +57,9 @@ class Range:
     def value_of(self, stored: Any) -> Any:
         return stored
 
+    def holds(self, value: Any) -> bool:
+        return _is_number(value) and math.isclose(self.nearest(value), value)
+
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
@@ -84,6 +87,9 @@ class Choice:
 
     def value_of(self, stored: Any) -> Any:
         return self.choices[self._stored.index(stored)]
+
+    def holds(self, value: Any) -> bool:
+        return value in self.choices
 
 
 Space = dict[str, Range | Choice]

@@ -103,7 +103,12 @@ class Study:
         identity = {"format_version": FORMAT_VERSION, **identity}
         if "vibe_rl" not in study.user_attrs and not study.trials:
             study.set_user_attr("vibe_rl", identity)
-        check_same(study.user_attrs.get("vibe_rl", {}), identity, f"The study {name}")
+        before = study.user_attrs.get("vibe_rl", {})
+        if free := "metric" in before and before["metric"] is None:
+            before["metric"] = identity["metric"]
+        check_same(before, identity, f"The study {name}")
+        if free:
+            study.set_user_attr("vibe_rl", before)
         if not study.trials:
             first = {key: one.nearest(start.get(key)) for key, one in space.items()}
             study.enqueue_trial(first, skip_if_exists=True)
@@ -157,6 +162,13 @@ class Study:
                 self.end(claim, final, twin.user_attrs.get("error"))
                 return twin.number
         return None
+
+    def give_up_metric(self) -> bool:
+        """Let the next command choose another metric, unless a trial has a score on this one."""
+        if any(t.intermediate_values or t.value is not None for t in self._frozen(*TrialState)):
+            return False
+        self._study.set_user_attr("vibe_rl", self._study.user_attrs["vibe_rl"] | {"metric": None})
+        return True
 
     def show_life(self) -> None:
         if not self._alone and time.monotonic() - self._last_sign > _SECONDS_BETWEEN_SIGNS:

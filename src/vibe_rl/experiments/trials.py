@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import statistics
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,14 +39,6 @@ class Rules:
     prune: bool
     metric: str
 
-    def score(self, result: RunResult) -> float:
-        if self.metric not in result.evaluation:
-            names = ", ".join(result.evaluation)
-            raise UsageError(
-                f"An evaluation gives no {self.metric}. Start a new search with one of {names}."
-            )
-        return result.evaluation[self.metric]
-
 
 @dataclasses.dataclass
 class _Open:
@@ -62,11 +55,11 @@ class TrialLoop:
         self._open: dict[Path, _Open] = {}
         self._progress = self._summary()
 
-    def run(self) -> None:
-        """Until no trial is left for this process."""
+    def run(self, record: Callable[[], object]) -> None:
+        """Until no trial is left for this process. `record` is called as trials end."""
         self._fill()
         while self._open:
-            ended = self._batch.finished()
+            ended, count = self._batch.finished(), len(self._open)
             for job, outcome in ended:
                 if isinstance(outcome, BrokenExecutor):
                     raise worker_died(self._batch) from outcome
@@ -76,6 +69,8 @@ class TrialLoop:
                 trial.results[job.run] = outcome
                 if len(trial.results) == len(trial.jobs):
                     self._judge(trial)
+            if len(self._open) < count:
+                record()
             if ended:
                 self._fill()
             self._study.show_life()
@@ -127,7 +122,16 @@ class TrialLoop:
         results = [trial.results[job.run] for job in trial.jobs]
         if failed := next((result for result in results if result.error), None):
             return self._end(trial, None, f"Seed {failed.seed}: {failed.error}")
-        score = statistics.fmean(map(self._rules.score, results))
+        metric = self._rules.metric
+        if lacking := next((result for result in results if metric not in result.evaluation), None):
+            found = any(metric in result.evaluation for result in results)
+            if not found and self._study.give_up_metric():
+                raise UsageError(
+                    f"An evaluation gives no {metric:.60}. Repeat the command with one of "
+                    f"{', '.join(lacking.evaluation)}."
+                )
+            return self._end(trial, None, f"Seed {lacking.seed}: Its evaluation gave no {metric}.")
+        score = statistics.fmean(result.evaluation[metric] for result in results)
         if trial.stage >= len(self._pauses):
             return self._end(trial, score)
         if self._study.report(trial.claim, self._pauses[trial.stage], score):

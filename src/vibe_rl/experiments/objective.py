@@ -1,0 +1,43 @@
+"""Checks, before any training, that an evaluation will give the value that a search asks for."""
+
+import difflib
+from typing import Any
+
+import numpy as np
+
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env import make
+from vibe_rl.errors import UsageError
+from vibe_rl.experiments.jobs import Objects
+from vibe_rl.runner.evaluator import _info_means
+from vibe_rl.runner.host_env import HostEnv, open_env
+
+_SCORES = ("eval_return", "eval_return_std", "eval_length")
+
+
+def check_metric(metric: Any, config: TrainConfig, objects: Objects) -> None:
+    if not (isinstance(metric, str) and metric.startswith("eval_")):
+        raise UsageError(f"metric is an evaluation's value, like eval_return, not {metric!r:.60}.")
+    if metric in _SCORES:
+        return
+    more = _from_info(config, objects)
+    names = [*_SCORES, *(more or ())]
+    if metric in names:
+        return
+    if close := difflib.get_close_matches(metric, names, 1, 0.85):
+        raise UsageError(f"An evaluation gives no {metric}. Did you mean {close[0]}?")
+    if more is not None:
+        raise UsageError(f"An evaluation gives no {metric:.60}. Use one of {', '.join(names)}.")
+
+
+def _from_info(config: TrainConfig, objects: Objects) -> list[str] | None:
+    """None for a Gymnasium environment, whose `info` shows only as an episode ends."""
+    env = objects.env if objects.eval_env is None else objects.eval_env
+    if env is None or isinstance(env, str):
+        env = make(env) if env else make(config.env_id, **config.env_kwargs)
+    env, params = env if isinstance(env, tuple) else (env, None)
+    source = open_env(env, params, config.algo.obs_keys)
+    if isinstance(source, HostEnv):
+        source.close()
+        return None
+    return [f"eval_{name}" for name in _info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
