@@ -10,8 +10,9 @@ from runs import contents, timeless_rows
 from vibe_rl.cli import main
 from vibe_rl.configs import PRESETS, cli
 from vibe_rl.configs.overrides import override
+from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, UsageError
-from vibe_rl.experiments import objective, tune
+from vibe_rl.experiments import search_checks, tune
 from vibe_rl.metrics import read_metrics
 from vibe_rl.runner import programs
 
@@ -83,7 +84,7 @@ def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
 
 
 def test_a_metric_that_shows_to_be_wrong_late_is_corrected_in_place(monkeypatch, caplog):
-    monkeypatch.setattr(objective, "_from_info", lambda *_: None)  # As for Gymnasium's.
+    monkeypatch.setattr(search_checks, "_from_info", lambda *_: None)  # As for Gymnasium's.
     options = {"space": {"algo.lr": [0.5]}, "seeds": 1, "test_seeds": 0, "run_dir": "s"}
     caplog.set_level("INFO", "vibe_rl")
     with pytest.raises(UsageError, match="Repeat the command with one of eval_return"):
@@ -94,6 +95,13 @@ def test_a_metric_that_shows_to_be_wrong_late_is_corrected_in_place(monkeypatch,
     with pytest.raises(UsageError, match='metric was "eval_length"'):
         tune(CONFIG, 1, **options)
     assert Path("s/search.json").read_text() == before
+
+
+@pytest.mark.parametrize("env", [None, make("GridWorld-v0")])
+def test_an_option_that_would_not_reach_the_environment_is_refused(env):
+    with pytest.raises(UsageError, match=r"The space has env_kwargs\.wind"):
+        tune(CONFIG, space={"env_kwargs.wind": [1, 2]}, env=env)
+    assert list(Path().iterdir()) == []
 
 
 @pytest.mark.parametrize(

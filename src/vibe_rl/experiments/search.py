@@ -17,9 +17,9 @@ from vibe_rl.errors import UsageError
 from vibe_rl.experiments import records, statistics
 from vibe_rl.experiments.batch import Batch, counted, open_batch
 from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, with_runner
-from vibe_rl.experiments.objective import check_metric
 from vibe_rl.experiments.records import SEARCH_FILE, RunPath
 from vibe_rl.experiments.reports import csv_text
+from vibe_rl.experiments.search_checks import check_metric, check_options
 from vibe_rl.experiments.seeds import run_all
 from vibe_rl.experiments.space import Space, SpaceSource, read_space, space_record
 from vibe_rl.experiments.trials import Rules, TrialLoop
@@ -98,6 +98,7 @@ def tune(
     records.check_place(run_dir, SEARCH_FILE)
     checked = check(config, objects)
     check_metric(metric, config, objects)
+    check_options(dimensions, config, objects)
     search = {
         "space": space_record(dimensions),
         "seeds": rules.seeds,

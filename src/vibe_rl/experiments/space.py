@@ -60,6 +60,9 @@ class Range:
     def holds(self, value: Any) -> bool:
         return _is_number(value) and math.isclose(self.nearest(value), value)
 
+    def examples(self) -> tuple[Any, ...]:
+        return self.nearest((self.low + self.high) / 2), self.low, self.high
+
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
@@ -90,6 +93,9 @@ class Choice:
 
     def holds(self, value: Any) -> bool:
         return value in self.choices
+
+    def examples(self) -> tuple[Any, ...]:
+        return self.choices
 
 
 Space = dict[str, Range | Choice]

@@ -1,4 +1,4 @@
-"""Checks, before any training, that an evaluation will give the value that a search asks for."""
+"""Checks, before any training, that the environment has what a search asks of it."""
 
 import difflib
 from typing import Any
@@ -9,10 +9,31 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Objects
+from vibe_rl.experiments.space import Space
 from vibe_rl.runner.evaluator import _info_means
 from vibe_rl.runner.host_env import HostEnv, open_env
+from vibe_rl.runner.jax_env import JaxEnv
 
 _SCORES = ("eval_return", "eval_return_std", "eval_length")
+
+
+def check_options(space: Space, config: TrainConfig, objects: Objects) -> None:
+    """A misspelt option would fail every trial. A bad value fails only its own."""
+    for key, one in space.items():
+        section, _, name = key.partition(".")
+        if section != "env_kwargs" or name in config.env_kwargs:
+            continue
+        if objects.env is not None:
+            raise UsageError(f"The space has {key}, which needs an id, but env is an object.")
+        errors = []
+        for value in one.examples():
+            try:
+                _opened(make(config.env_id, **config.env_kwargs, **{name: value}), config)
+                break
+            except UsageError as error:
+                errors.append(error)
+        else:
+            raise UsageError(f"The space has {key}, which cannot be set. {errors[0]}")
 
 
 def check_metric(metric: Any, config: TrainConfig, objects: Objects) -> None:
@@ -35,9 +56,15 @@ def _from_info(config: TrainConfig, objects: Objects) -> list[str] | None:
     env = objects.env if objects.eval_env is None else objects.eval_env
     if env is None or isinstance(env, str):
         env = make(env) if env else make(config.env_id, **config.env_kwargs)
+    if isinstance(source := _opened(env, config), HostEnv):
+        return None
+    return [f"eval_{name}" for name in _info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
+
+
+def _opened(env: Any, config: TrainConfig) -> JaxEnv | HostEnv:
+    """Only to be looked at: one of Gymnasium's is closed again."""
     env, params = env if isinstance(env, tuple) else (env, None)
     source = open_env(env, params, config.algo.obs_keys)
     if isinstance(source, HostEnv):
         source.close()
-        return None
-    return [f"eval_{name}" for name in _info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
+    return source
