@@ -8,7 +8,7 @@ import pytest
 
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments import study as studies
-from vibe_rl.experiments.space import Range
+from vibe_rl.experiments.space import Choice, Range
 
 SPACE = {"algo.lr": Range(1e-4, 1.0, log=True)}
 HERE, THERE = Path("here"), Path("there")
@@ -19,9 +19,9 @@ def join():
     with contextlib.ExitStack() as stack:
         storage = stack.enter_context(studies.open_storage(studies.sqlite_url(Path("a?b %.db"))))
 
-        def join(name="s", **changes):
+        def join(name="s", space=SPACE, **changes):
             identity = {"runner.seed": 0, "lower_is_better": False} | changes
-            study = studies.Study(storage, name, identity, SPACE, {"algo.lr": 0.1}, alone=False)
+            study = studies.Study(storage, name, identity, space, {"algo.lr": 0.1}, alone=False)
             return stack.enter_context(contextlib.closing(study))
 
         join.storage = storage
@@ -74,6 +74,13 @@ def test_a_study_with_other_settings_is_not_joined(join):
     optuna.create_study(storage=join.storage, study_name="theirs").ask()
     with pytest.raises(UsageError, match="not made by vibe-rl"):
         join("theirs")
+
+
+def test_every_combination_of_choices_is_tried_before_any_is_repeated(join):
+    study = join(space={"algo.lr": Choice((0.1, 0.2, 0.3, 0.4)), "a": Choice((None, (8, 8)))})
+    claims = [study.claim(HERE, 9) for _ in range(9)]
+    assert claims[0].settings == {"algo.lr": 0.1, "a": None}
+    assert len({tuple(claim.settings.values()) for claim in claims[:8]}) == 8
 
 
 def test_a_metric_can_be_given_up_only_until_it_has_a_score(join):

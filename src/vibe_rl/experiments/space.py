@@ -1,6 +1,7 @@
 """What a search may change, and between which values."""
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 MAX_SETTINGS = 64
 MAX_CHOICES = 1000
 MAX_STEPS = 10**9
+_MAX_GRID = 10_000
 
 # The others choose the seed, say how a run is scored and stored, or place it on devices.
 _RUNNER_FIELDS = ("total_timesteps", "buffer_size", "warmup_steps", "num_envs", "frame_stack")
@@ -131,6 +133,14 @@ def read_space(source: SpaceSource, config: TrainConfig) -> Space:
 def space_record(space: Space) -> dict[str, Any]:
     """JSON values that `read_space` reads back."""
     return json.loads(json.dumps({key: dataclasses.asdict(one) for key, one in space.items()}))
+
+
+def grid(space: Space) -> list[tuple[Any, ...]]:
+    """Every combination as Optuna stores it, if the space has only choices and not too many."""
+    lists = [one._stored for one in space.values() if isinstance(one, Choice)]
+    if len(lists) < len(space) or math.prod(map(len, lists)) > _MAX_GRID:
+        return []
+    return list(itertools.product(*lists))
 
 
 def _dimension(key: str, given: Any, config: TrainConfig) -> Range | Choice:

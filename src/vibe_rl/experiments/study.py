@@ -16,7 +16,7 @@ import sqlalchemy
 from optuna.trial import FrozenTrial, TrialState
 
 from vibe_rl.errors import StorageError, UsageError
-from vibe_rl.experiments.space import Space
+from vibe_rl.experiments.space import Space, grid
 from vibe_rl.files import exclusive
 
 FORMAT_VERSION = 1
@@ -123,10 +123,10 @@ class Study:
                 trial_id = self._storage.get_trial_id_from_study_id_trial_number(
                     self._id, frozen.number
                 )
-                if claim := self._take(optuna.Trial(self._study, trial_id), folder):
+                if claim := self._take(optuna.Trial(self._study, trial_id), folder, total):
                     return claim
         while len(self.trials()) < total:
-            if claim := self._take(self._study.ask(), folder):
+            if claim := self._take(self._study.ask(), folder, total):
                 return claim
         return None
 
@@ -199,7 +199,7 @@ class Study:
     def _frozen(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states)
 
-    def _take(self, trial: optuna.Trial, folder: Path) -> Claim | None:
+    def _take(self, trial: optuna.Trial, folder: Path, total: int) -> Claim | None:
         directory, lock = folder / f"trial_{trial.number}", contextlib.ExitStack()
         try:
             lock.enter_context(exclusive(directory))
@@ -216,12 +216,24 @@ class Study:
                 self._study.sampler = optuna.samplers.TPESampler(
                     seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
                 )
+                if untried := self._untried(trial.number, total):
+                    fixed = dict(zip(self._space, untried[seed % len(untried)], strict=True))
+                    sampler = self._study.sampler
+                    self._study.sampler = optuna.samplers.PartialFixedSampler(fixed, sampler)
             settings = {key: one.suggest(trial, key) for key, one in self._space.items()}
             mine = next(t for t in self._frozen(*TrialState) if t.number == trial.number)
             reported, doomed = len(mine.intermediate_values), trial.should_prune()
             self._held[trial.number] = trial, lock.pop_all()
             return Claim(trial.number, directory, settings, reported, doomed)
         return None
+
+    def _untried(self, number: int, total: int) -> list[tuple[Any, ...]]:
+        """TPE repeats itself among few choices, and may never get to some of them."""
+        combinations = grid(self._space)
+        if len(combinations) > total and number >= _RANDOM_TRIALS:
+            return []
+        tried = {tuple(map(t.params.get, self._space)) for t in self._frozen(*TrialState)}
+        return [one for one in combinations if one not in tried]
 
     def _summary(self, frozen: FrozenTrial) -> Trial:
         error = frozen.user_attrs.get("error")
