@@ -181,7 +181,6 @@ def main() -> int:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--peers-python", help="a Python that already has Stable-Baselines3")
     args = parser.parse_args()
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # As the command line does.
     return 0 if parts[args.part](args) else 1
 
 
