@@ -37,7 +37,9 @@ args = parser.parse_args()
 
 labels = {name: name for name in ("ksp_ff", "least_spectrum")}
 for name in args.algorithms:
-    settings = {"runner.total_timesteps": args.steps, "runner.eval_every": 0}
+    # The measurement below takes the place of each run's own evaluation.
+    runner = {"total_timesteps": args.steps, "eval_every": 0, "eval_max_steps": 100}
+    settings = {"runner": runner}
     result = vibe_rl.train(CONFIGS[name], overrides=settings, progress_bar=True)
     labels[str(result.run_dir.root)] = name
 

@@ -51,7 +51,9 @@ def test_masks_stay_with_their_observations(form, source):
         if state.envs is None:
             steps = collector.collect(jax.tree.leaves(state.agent.policy), key)[0]
         else:
-            steps = jax.jit(collector.collect)(plan.agent, state.agent.policy, state.envs, key)[1]
+            steps = jax.jit(collector.collect)(plan.agent, state.agent.policy, state.envs, key, 0)[
+                1
+            ]
     steps = jax.device_get(steps)
     assert steps.truncated.any()
     # Where the mask cannot be known, everything is allowed.

@@ -55,6 +55,7 @@ def train_seeds_and_report(
 ) -> int:
     """The status is 1 if a seed failed."""
     from vibe_rl.experiments import reports, statistics
+    from vibe_rl.experiments.comparison import ENOUGH_SEEDS
     from vibe_rl.experiments.jobs import Objects
     from vibe_rl.experiments.seeds import run_seeds
 
@@ -71,6 +72,8 @@ def train_seeds_and_report(
     if scores := [result.score for result in results if result.score is not None]:
         seeds_shown = f"{len(scores)} seeds, with a 95% interval" if len(scores) > 1 else "1 seed"
         print(f"return: {statistics.mean(scores):.2f} over {seeds_shown}")
+        if 1 < len(scores) < ENOUGH_SEEDS:
+            print(f"With fewer than {ENOUGH_SEEDS} seeds, that is far too narrow.", file=sys.stderr)
     print(f"\n{reports.text_table(table)}", end="")
     failed = [result for result in results if result.error]
     for result in failed:

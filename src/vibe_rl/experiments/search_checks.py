@@ -10,7 +10,7 @@ from vibe_rl.env import make
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Objects
 from vibe_rl.experiments.space import Space
-from vibe_rl.runner.evaluator import _info_means
+from vibe_rl.runner.evaluator import info_means
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
 
@@ -58,7 +58,7 @@ def _from_info(config: TrainConfig, objects: Objects) -> list[str] | None:
         env = make(env) if env else make(config.env_id, **config.env_kwargs)
     if isinstance(source := _opened(env, config), HostEnv):
         return None
-    return [f"eval_{name}" for name in _info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
+    return [f"eval_{name}" for name in info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
 
 
 def _opened(env: Any, config: TrainConfig) -> JaxEnv | HostEnv:

@@ -187,7 +187,7 @@ class Evaluator:
             )
         summary = Episodes(returns.astype(np.float64), lengths, finished, info).summary()
         mean, std, length = map(short, summary)
-        return Score(mean, std, length, _info_means(info))
+        return Score(mean, std, length, info_means(info))
 
 
 def _flat_greedy(tree: Any) -> Callable[..., Any]:
@@ -198,7 +198,7 @@ def _flat_greedy(tree: Any) -> Callable[..., Any]:
     return jax.jit(greedy)
 
 
-def _info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
+def info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
     means, success = {}, next((name for name in _SUCCESS if name in info), None)
     for name, values in sorted(info.items()):
         given = values[np.isfinite(values)].astype(np.float64)

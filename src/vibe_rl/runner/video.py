@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import tempfile
+import warnings
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,8 @@ class Camera:
 
         env = self._env
         frames = self._draw(env, policy) if isinstance(env, JaxEnv) else self._film(env, policy)
+        # JAX warns of any fork, but this one becomes ffmpeg at once.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", module="subprocess")
         options: dict[str, Any] = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(frames):
             draft = Path(folder) / "episode.mp4"
