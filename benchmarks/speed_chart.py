@@ -16,7 +16,7 @@ def draw(ratios: dict[str, list[float]], path: str) -> None:
         axes.annotate(label, (max(values), row), (5, 0), textcoords="offset points", va="center")
     axes.axvline(1, color="#EE7733", linewidth=1.5)
     axes.set_yticks(range(len(ratios)), list(ratios))
-    axes.set_xlabel("Steps a second, over the fastest peer's")
+    axes.set_xlabel("Steps a second, over the peer's")
     axes.margins(x=0.1)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,6 +1,7 @@
 """The simulator as an environment: a step is one request, and an action one of its paths."""
 
 import dataclasses
+import functools
 import inspect
 from typing import Any, ClassVar, NamedTuple
 
@@ -115,6 +116,7 @@ class Optical:
             self.network, key, params.load, params.holding_time, self.truncate
         )
 
+    @functools.partial(jax.jit, static_argnums=0)  # Slow to trace, and a run asks a dozen times.
     def _present(self, time_left: jax.Array, request: Request, params: Any) -> tuple[Any, Offer]:
         free = simulator.survey(self.network, time_left, request)
         offer = simulator.first_fit(self.network, free, request)
