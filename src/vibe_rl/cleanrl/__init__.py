@@ -1,13 +1,11 @@
 """`tools/ppo_speednik.py`: CleanRL's PPO script, in its flags and outputs, over our driver."""
 
 import os
-import signal
-import sys
 from collections.abc import Sequence
 
 from vibe_rl.cleanrl.flags import parse_flags
+from vibe_rl.cli import status_of
 from vibe_rl.cli.jax_settings import apply_jax_settings
-from vibe_rl.errors import Interrupted, NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics import setup_logging
 
 __all__ = ["main"]
@@ -15,22 +13,15 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the script. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
-    try:
-        flags = parse_flags(argv)
-        setup_logging()
-        if not flags.cuda:  # JAX reads this as it is imported, which the next call does.
-            os.environ["JAX_PLATFORMS"] = "cpu"
-        apply_jax_settings()
-        from vibe_rl.cleanrl.script import run
+    return status_of(lambda: _run(argv))
 
-        run(flags)
-    except (UsageError, StorageError, NonFiniteError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return 0
+
+def _run(argv: Sequence[str] | None) -> None:
+    flags = parse_flags(argv)
+    setup_logging()
+    if not flags.cuda:  # JAX reads this as it is imported, which the next call does.
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    apply_jax_settings()
+    from vibe_rl.cleanrl.script import run
+
+    run(flags)

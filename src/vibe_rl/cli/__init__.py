@@ -34,7 +34,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
-    return _status_of(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+    return status_of(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
 
 
 def run_command(command: Callable[[Sequence[str]], int | None], argv: Sequence[str]) -> int:
@@ -45,7 +45,7 @@ def run_command(command: Callable[[Sequence[str]], int | None], argv: Sequence[s
         _prepare(modules)
         return command(args)
 
-    return _status_of(run)
+    return status_of(run)
 
 
 def _dispatch(argv: Sequence[str]) -> int | None:
@@ -80,7 +80,7 @@ def _command(name: str, args: Sequence[str]) -> Callable[[Sequence[str], str], i
     return importlib.import_module(f"vibe_rl.cli.{_COMMANDS[name][0]}").main
 
 
-def _status_of(action: Callable[[], int | None]) -> int:
+def status_of(action: Callable[[], int | None]) -> int:
     try:
         status = action()
         sys.stdout.flush()
