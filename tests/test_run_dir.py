@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from vibe_rl.checkpoint import list_steps, save_checkpoint
 from vibe_rl.errors import UsageError
 from vibe_rl.files import exclusive, write_atomically
-from vibe_rl.run_dir import RunDir, find_runs, read_config
+from vibe_rl.run_dir import RunDir, find_runs
+from vibe_rl.run_dir.config_file import read_config
 
 FILE = Path("settings.json")
 

@@ -11,7 +11,7 @@ from vibe_rl.configs.ini_file import parse_ini
 from vibe_rl.configs.layers import Table
 from vibe_rl.configs.yaml_file import parse_yaml
 from vibe_rl.errors import UsageError
-from vibe_rl.run_dir import MAX_CONFIG_BYTES, config_bytes, parse_config
+from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, config_bytes, parse_config
 
 # PyYAML is pure Python, and takes about a second for this much.
 MAX_TEXT_BYTES = 256 << 10

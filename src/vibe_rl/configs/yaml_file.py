@@ -7,7 +7,7 @@ import yaml
 
 from vibe_rl.configs.layers import NUMBER, Table
 from vibe_rl.errors import UsageError
-from vibe_rl.run_dir import MAX_CONFIG_DEPTH
+from vibe_rl.run_dir.config_file import MAX_CONFIG_DEPTH
 
 MAX_VALUES = 100_000  # With every alias written out.
 

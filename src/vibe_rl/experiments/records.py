@@ -11,7 +11,8 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import exclusive, write_atomically
-from vibe_rl.run_dir import FORMAT_VERSION, RunDir, read_config
+from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
 
 SEEDS_FILE = "seeds.json"
 SEARCH_FILE = "search.json"

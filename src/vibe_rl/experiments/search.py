@@ -27,7 +27,8 @@ from vibe_rl.extras import require
 from vibe_rl.files import exclusive, write_atomically
 from vibe_rl.options import convert
 from vibe_rl.plotting.groups import shaping, spelt
-from vibe_rl.run_dir import FORMAT_VERSION, RunDir
+from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.config_file import FORMAT_VERSION
 from vibe_rl.runner.callbacks import Callback
 
 if TYPE_CHECKING:

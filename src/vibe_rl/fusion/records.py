@@ -17,7 +17,8 @@ from vibe_rl.fusion.dispatch import PLAN_FILE, SCHEDULES_FILE
 from vibe_rl.fusion.experiment import Experiment
 from vibe_rl.fusion.keys import MAX_RUNS
 from vibe_rl.fusion.schedules import Schedule, Schedules
-from vibe_rl.run_dir import FORMAT_VERSION, RunDir, read_config
+from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
 from vibe_rl.runner.recovery import check_unchanged
 
 _DAMAGE = (KeyError, TypeError, AttributeError, ValueError)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from vibe_rl.errors import UsageError
-from vibe_rl.run_dir import RunDir, read_config
+from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.config_file import read_config
 
 __all__ = ["Paths", "Run", "group_runs", "locate_runs", "runs_at"]
 

@@ -1,27 +1,16 @@
-"""The directory that holds everything a run produces, and the config file in it."""
+"""The directory that holds everything a run produces."""
 
-import dataclasses
-import enum
 import itertools
-import json
-import math
 import os
 import re
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 from vibe_rl.checkpoint import layout
 from vibe_rl.errors import UsageError
-from vibe_rl.files import write_atomically
+from vibe_rl.run_dir.config_file import read_config, write_config
 
-__all__ = ["FORMAT_VERSION", "RunDir", "find_runs", "read_config"]
-
-FORMAT_VERSION = 1
-
-MAX_CONFIG_BYTES = 4 << 20
-MAX_CONFIG_DEPTH = 32
 _RUN_NAME = re.compile(r"(?P<name>.+)_(?P<time>[0-9]{8}_[0-9]{6})(?:-(?P<count>[0-9]+))?")
 
 
@@ -33,6 +22,7 @@ class RunDir:
     """
 
     root: Path
+    """The directory itself. A `RunDir` also serves wherever a path does."""
 
     def __init__(self, experiment_name: str, base_dir: str | os.PathLike[str] = "runs") -> None:
         stem = f"{_safe_name(experiment_name)}_{datetime.now():%Y%m%d_%H%M%S}"
@@ -69,36 +59,45 @@ class RunDir:
 
     @property
     def checkpoints(self) -> Path:
+        """The folder of the `step_<N>` checkpoints."""
         return self.root / "checkpoints"
 
     @property
     def logs(self) -> Path:
+        """The folder of the metrics log and TensorBoard's events."""
         return self.root / "logs"
 
     @property
     def videos(self) -> Path:
+        """The folder of the filmed evaluations."""
         return self.root / "videos"
 
     @property
     def artifacts(self) -> Path:
+        """The folder of the policies and figures."""
         return self.root / "artifacts"
 
     @property
     def config_path(self) -> Path:
+        """The resolved settings, `config.json`."""
         return self.root / "config.json"
 
     @property
     def policy_path(self) -> Path:
+        """The final policy, which exists once the run has finished."""
         return self.artifacts / "policy.safetensors"
 
     @property
     def best_policy_path(self) -> Path:
+        """The policy of the best evaluation so far."""
         return self.artifacts / "best_policy.safetensors"
 
     def log_path(self) -> Path:
+        """The metrics log, `logs/metrics.jsonl`."""
         return self.logs / "metrics.jsonl"
 
     def video_path(self, step: int) -> Path:
+        """Where the video of the evaluation at `step` is, or would be."""
         return self.videos / f"eval_step_{step}.mp4"
 
     def save_config(self, config: Any) -> Path:
@@ -106,17 +105,11 @@ class RunDir:
 
         JSON has no infinity or NaN, so those are written as "inf", "-inf" and "nan".
         """
-        fields = _to_json(config, "config", MAX_CONFIG_DEPTH)
-        if not isinstance(fields, dict):
-            raise UsageError(f"A config is a dataclass or a dict, not {type(config).__name__}.")
-        data = json.dumps(fields | {"format_version": FORMAT_VERSION}, indent=2).encode() + b"\n"
-        if len(data) > MAX_CONFIG_BYTES:
-            raise UsageError(f"The config is larger than the limit of {MAX_CONFIG_BYTES:,} bytes.")
-        write_atomically(self.config_path, data)
+        write_config(self.config_path, config)
         return self.config_path
 
     def load_config(self) -> dict[str, Any]:
-        """Read `config.json`, as `read_config` does."""
+        """Read `config.json`. The result always has `format_version`."""
         return read_config(self.config_path)
 
     def checkpoint_dir(self, step: int) -> Path:
@@ -124,19 +117,23 @@ class RunDir:
         return layout.step_path(self.checkpoints, step)
 
     def list_checkpoints(self) -> list[tuple[int, Path]]:
+        """The step and the path of each whole checkpoint, earliest first."""
         return [(step, self.checkpoint_dir(step)) for step in layout.list_steps(self.checkpoints)]
 
     @property
     def latest_checkpoint(self) -> Path | None:
+        """The checkpoint with the highest step, or None."""
         found = self.list_checkpoints()
         return found[-1][1] if found else None
 
     @property
     def best_checkpoint(self) -> Path | None:
+        """The checkpoint that is marked as the best, or None."""
         step = layout.best_step(self.checkpoints)
         return None if step is None else self.checkpoint_dir(step)
 
     def mark_best(self, step: int) -> None:
+        """Point the link `checkpoints/best` at the checkpoint of `step`."""
         layout.mark_best(self.checkpoints, step)
 
     def cleanup_checkpoints(self, keep: int = 5) -> list[Path]:
@@ -209,87 +206,6 @@ def find_runs(
         if experiment_name is None or name in (experiment_name, _safe_name(experiment_name)):
             found.append((started, count, path))
     return [RunDir.at(path) for _, _, path in sorted(found)]
-
-
-def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read a JSON object of up to 4 MiB and 32 levels. The result always has `format_version`."""
-    return parse_config(config_bytes(Path(path), MAX_CONFIG_BYTES), Path(path))
-
-
-def config_bytes(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read the config {path}: {error.strerror or error}.") from None
-    if len(data) > limit:
-        raise UsageError(f"Cannot read the config {path}: it is larger than {limit:,} bytes.")
-    return data
-
-
-def parse_config(data: bytes, path: Path) -> dict[str, Any]:
-    too_deep = f"values are nested more than {MAX_CONFIG_DEPTH} levels deep"
-    try:
-        config = json.loads(data, object_pairs_hook=_unique)
-        if not isinstance(config, dict):
-            raise ValueError("it must hold one JSON object, in braces")
-        if _deeper_than(config, MAX_CONFIG_DEPTH):
-            raise ValueError(too_deep)
-    except json.JSONDecodeError as error:
-        problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
-    except UnicodeDecodeError:
-        problem = "the text is not UTF-8"
-    except RecursionError:
-        problem = too_deep
-    except ValueError as error:
-        problem = str(error)
-    else:
-        version = config.setdefault("format_version", FORMAT_VERSION)
-        if type(version) is not int or version < 1:
-            problem = f"format_version must be a whole number from 1 up, not {version!r:.80}"
-        elif version > FORMAT_VERSION:
-            problem = f"format_version {version} is newer than {FORMAT_VERSION}. Upgrade vibe-rl"
-        else:
-            return config
-    raise UsageError(f"Cannot read the config {path}: {problem}.")
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {key[:80]!r} appears twice")
-        fields[key] = value
-    return fields
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
-
-
-def _to_json(value: Any, name: str, levels: int) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, enum.Enum):
-        value = value.value
-    elif isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    elif hasattr(value, "tolist") and not isinstance(value, type):
-        value = value.tolist()
-    if value is None or isinstance(value, int | str):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if levels == 0:
-        raise UsageError(f"{name} is nested more than {MAX_CONFIG_DEPTH} levels deep.")
-    if isinstance(value, Mapping):
-        return {str(k): _to_json(item, f"{name}.{k}", levels - 1) for k, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_to_json(item, f"{name}[{i}]", levels - 1) for i, item in enumerate(value)]
-    raise UsageError(f"{name} is a {type(value).__name__}, which config.json cannot store.")
 
 
 def _safe_name(name: str) -> str:

@@ -1,0 +1,109 @@
+"""The format of `config.json`, and of the other JSON records beside it."""
+
+import dataclasses
+import enum
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vibe_rl.errors import UsageError
+from vibe_rl.files import write_atomically
+
+FORMAT_VERSION = 1
+
+MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_DEPTH = 32
+
+
+def write_config(path: Path, config: Any) -> None:
+    fields = _to_json(config, "config", MAX_CONFIG_DEPTH)
+    if not isinstance(fields, dict):
+        raise UsageError(f"A config is a dataclass or a dict, not {type(config).__name__}.")
+    data = json.dumps(fields | {"format_version": FORMAT_VERSION}, indent=2).encode() + b"\n"
+    if len(data) > MAX_CONFIG_BYTES:
+        raise UsageError(f"The config is larger than the limit of {MAX_CONFIG_BYTES:,} bytes.")
+    write_atomically(path, data)
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a JSON object of up to 4 MiB and 32 levels. The result always has `format_version`."""
+    return parse_config(config_bytes(Path(path), MAX_CONFIG_BYTES), Path(path))
+
+
+def config_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the config {path}: {error.strerror or error}.") from None
+    if len(data) > limit:
+        raise UsageError(f"Cannot read the config {path}: it is larger than {limit:,} bytes.")
+    return data
+
+
+def parse_config(data: bytes, path: Path) -> dict[str, Any]:
+    too_deep = f"values are nested more than {MAX_CONFIG_DEPTH} levels deep"
+    try:
+        config = json.loads(data, object_pairs_hook=_unique)
+        if not isinstance(config, dict):
+            raise ValueError("it must hold one JSON object, in braces")
+        if _deeper_than(config, MAX_CONFIG_DEPTH):
+            raise ValueError(too_deep)
+    except json.JSONDecodeError as error:
+        problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
+    except UnicodeDecodeError:
+        problem = "the text is not UTF-8"
+    except RecursionError:
+        problem = too_deep
+    except ValueError as error:
+        problem = str(error)
+    else:
+        version = config.setdefault("format_version", FORMAT_VERSION)
+        if type(version) is not int or version < 1:
+            problem = f"format_version must be a whole number from 1 up, not {version!r:.80}"
+        elif version > FORMAT_VERSION:
+            problem = f"format_version {version} is newer than {FORMAT_VERSION}. Upgrade vibe-rl"
+        else:
+            return config
+    raise UsageError(f"Cannot read the config {path}: {problem}.")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"the key {key[:80]!r} appears twice")
+        fields[key] = value
+    return fields
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
+
+
+def _to_json(value: Any, name: str, levels: int) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, enum.Enum):
+        value = value.value
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "tolist") and not isinstance(value, type):
+        value = value.tolist()
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if levels == 0:
+        raise UsageError(f"{name} is nested more than {MAX_CONFIG_DEPTH} levels deep.")
+    if isinstance(value, Mapping):
+        return {str(k): _to_json(item, f"{name}.{k}", levels - 1) for k, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_json(item, f"{name}[{i}]", levels - 1) for i, item in enumerate(value)]
+    raise UsageError(f"{name} is a {type(value).__name__}, which config.json cannot store.")
