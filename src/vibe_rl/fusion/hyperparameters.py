@@ -7,6 +7,7 @@ from typing import NamedTuple
 from vibe_rl.configs import zoo
 from vibe_rl.configs.documents import read_document
 from vibe_rl.configs.layers import Table, placed, plain_name
+from vibe_rl.configs.zoo_section import Section
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.config import SimDict
 from vibe_rl.options import convert
@@ -87,7 +88,7 @@ def read_hyperparameters(
     single = Table(document.source)
     single.put(name, kept, document.origin(name))
     # Not `zoo_layers`, which logs a warning for each of the notices.
-    read = zoo._Section(single, name, algorithm)
+    read = Section(single, name, algorithm)
     read.read(budget or limit)
     notices += [f"{read.place(key)}: {notice}" for key, notice in read.notices]
     if board:
