@@ -13,6 +13,7 @@ from vibe_rl.arguments import Parser
 from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.options import convert
+from vibe_rl.policy.policy import parts_of
 
 COLOURS = 40
 FRAME_MILLISECONDS = 70  # A decision lasts 67, and a GIF counts in tens.
@@ -20,7 +21,7 @@ FRAME_MILLISECONDS = 70  # A decision lasts 67, and a GIF counts in tens.
 
 def film(source: str, seed: int, start: float, seconds: float) -> list[np.ndarray]:
     policy = vibe_rl.load_policy(source)
-    origin = policy._origin
+    origin = parts_of(policy).origin
     if not origin.env_id.startswith("Platformer-") or origin.frame_stack > 1:
         raise UsageError(f"{source} was not trained on a Platformer stage, one frame at a time.")
     env = gymnasium.make(f"vibe_rl/{origin.env_id}", render_mode="rgb_array", **origin.env_kwargs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from vibe_rl.export.torch_file import state_dict
 from vibe_rl.files import write_atomically
-from vibe_rl.policy import Policy
+from vibe_rl.policy.policy import Policy, parts_of
 
 
 def agent_arrays(policy: Policy) -> dict[str, np.ndarray]:
@@ -16,7 +16,7 @@ def agent_arrays(policy: Policy) -> dict[str, np.ndarray]:
     mean, scale = (exported[name].astype(np.float64) for name in ("obs_mean", "obs_scale"))
     arrays: dict[str, np.ndarray] = {}
     for name in ("actor", "critic"):
-        dense = getattr(policy._weights.network, name).layers
+        dense = getattr(parts_of(policy).weights.network, name).layers
         layers = [(np.array(x.weight, np.float64).T, np.array(x.bias, np.float64)) for x in dense]
         # W ((x - mean) scale) + b = (W scale) x + (b - (W scale) mean). The bias is worked out from
         # the rounded weights, as a constant input has a huge scale and must still cancel.

@@ -18,7 +18,7 @@ from vibe_rl.export.operators import UnsupportedError
 from vibe_rl.export.translate import translate
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.nn.matmul import plain_products
-from vibe_rl.policy import Policy
+from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import device_dtype
 from vibe_rl.spaces.records import layout_to_json, space_to_json
@@ -31,7 +31,8 @@ _ADVICE = "If the encoder or the algorithm is your own, write that part with sim
 
 
 def onnx_file(policy: Policy) -> bytes:
-    task, inputs = policy._agent.task, Inputs(policy._agent)
+    agent = parts_of(policy).agent
+    task, inputs = agent.task, Inputs(agent)
     try:
         graph = _graph(policy, inputs)
     except UnsupportedError as error:
@@ -56,7 +57,8 @@ def onnx_file(policy: Policy) -> bytes:
 
 
 def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
-    agent, space = policy._agent, policy.action_space
+    agent, weights, _ = parts_of(policy)
+    space = policy.action_space
     given = [Tensor(x.name, x.space.shape, np.dtype(x.space.dtype)) for x in inputs.all]
     graph = Graph(given)
     pairs = zip(inputs.all, given, strict=True)
@@ -66,7 +68,7 @@ def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
         return agent.act(weights, *inputs.for_agent(row), None)
 
     with plain_products():
-        action, memory = translate(graph, act, jax.tree.map(np.asarray, policy._weights), row)
+        action, memory = translate(graph, act, jax.tree.map(np.asarray, weights), row)
     # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
     with jax.enable_x64(space.dtype != np.float32):
         action = translate(graph, ActionDecoder(space), action)

@@ -16,8 +16,8 @@ from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.extras import require
 from vibe_rl.nn.dueling import Dueling
 from vibe_rl.nn.normalizers import CLIP
-from vibe_rl.policy import Policy
 from vibe_rl.policy.arguments import checked_batch
+from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.features import brightest, flat_size
 from vibe_rl.spaces.layout import unpacked
@@ -46,10 +46,10 @@ def torch_file(policy: Policy) -> bytes:
 
 
 def state_dict(policy: Policy) -> State:
-    agent: Any = policy._agent
+    agent: Any = parts_of(policy).agent
     if obstacle := _obstacle(agent):
         raise UsageError(f"The format torch is for MLPs, but this policy {obstacle}. {_ADVICE}")
-    weights = jax.tree.map(np.asarray, policy._weights)
+    weights = jax.tree.map(np.asarray, parts_of(policy).weights)
     state: State = {
         "format_version": np.array(FORMAT_VERSION, np.int64),
         "activation": np.frombuffer(_MODULES[agent.config.activation].encode(), np.uint8),
@@ -117,8 +117,8 @@ def _action(agent: Any) -> State:
     decoder = ActionDecoder(space)
     exact = np.float32 if space.dtype == np.float32 else np.float64
     found = {
-        "action_scale": decoder._radius[0],
-        "action_offset": decoder._centre[0],
+        "action_scale": decoder.radius[0],
+        "action_offset": decoder.centre[0],
         "action_low": space.low,
         "action_high": space.high,
     }
@@ -147,7 +147,7 @@ def _act(state: State, policy: Policy, inputs: Inputs, batch: Batch) -> np.ndarr
     if inputs.masks:
         arguments = inputs.for_policy(batch)
         packed, _ = checked_batch(
-            policy._agent.task, arguments["obs"], arguments.get("action_mask"), np
+            parts_of(policy).agent.task, arguments["obs"], arguments.get("action_mask"), np
         )
         x = np.where(never_empty(unpacked(packed).mask, space, np), x, -np.inf)
     entries = np.split(x, state["action_counts"].cumsum()[:-1], axis=1)

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,12 @@ class Origin:
     frame_stack: int = 1  # The policy's observation space is already the stacked one.
 
 
+class Parts(NamedTuple):
+    agent: Agent
+    weights: PyTree
+    origin: Origin
+
+
 @functools.lru_cache(maxsize=16)
 def _greedy(kind: type[Agent], config: Any, task: Task, tree: Any) -> Callable[..., Any]:
     """Policies of one shape share their compiled code."""
@@ -61,10 +67,12 @@ class Policy:
 
     @property
     def observation_space(self) -> Any:
+        """The space of one observation. With `runner.frame_stack`, it is that of the stack."""
         return self._agent.task.observation_space
 
     @property
     def action_space(self) -> Any:
+        """The environment's own action space."""
         return self._agent.task.action_space
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
@@ -129,3 +137,8 @@ class Policy:
                 "returned for as many observations."
             )
         return xp.asarray(memory, np.float32).reshape(count, size)
+
+
+def parts_of(policy: Policy) -> Parts:
+    """What a policy is made of. It is for the library's own use, so `Policy` does not show it."""
+    return Parts(policy._agent, policy._weights, policy._origin)

@@ -1,8 +1,13 @@
-"""One call of `learn`: the callback's events, and the logger's rows."""
+"""One call of `learn`: the callback's events, and the logger's rows.
+
+It keeps `_n_updates`, `_total_timesteps` and `_current_progress_remaining` up to date on the model,
+where callbacks that were written for Stable-Baselines3 read them.
+"""
 
 import logging
 import statistics
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +37,9 @@ class Learning:
         self._interval = log_interval
         self._steps = self._rollouts = self._episodes = 0
 
-    def run(self, steps: int, *, reset: bool) -> None:
+    def run(self, steps: int, settings: Callable[[], dict[str, float]], *, reset: bool) -> None:
+        """`settings` gives the values of the schedules, as they stand before each update."""
+        self._settings = settings
         model, bridge, callback = self._model, self._session.bridge, self._callback
         self._begin(steps, reset)
         callback.init_callback(model)
@@ -62,7 +69,6 @@ class Learning:
         if session.iteration == 0:
             session.iteration = model.num_timesteps // session.plan.batch
         model._total_timesteps = model.num_timesteps + steps
-        model._start = model.num_timesteps, time.monotonic()
 
     def _step(self, actions: np.ndarray) -> Any:
         model, callback = self._model, self._callback
@@ -93,7 +99,7 @@ class Learning:
         if self._steps == self._session.plan.agent.rollout_steps:
             self._steps, self._rollouts = 0, self._rollouts + 1
             callback.on_rollout_end()
-            self._session.tune(model._current_settings())  # For the update that comes next.
+            self._session.tune(self._settings())  # For the update that comes next.
             if model.on_policy:
                 self._dump_at(self._rollouts, "time/iterations")
         return result
@@ -122,8 +128,7 @@ class Learning:
             self._model.dump_logs()
 
 
-def dump_logs(model: "Model") -> None:
-    first_step, began = model._start
+def dump_logs(model: "Model", first_step: int, began: float) -> None:
     record, elapsed = model.logger.record, max(time.monotonic() - began, 1e-9)
     for key, label in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
         if model.ep_info_buffer:

@@ -11,7 +11,7 @@ import numpy as np
 from vibe_rl.configs.sb3_names import SB3_DEFAULTS, from_sb3
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
-from vibe_rl.policy.policy import Origin
+from vibe_rl.policy.policy import Origin, parts_of
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.sb3 import archive, saving
 from vibe_rl.sb3.arguments import bound, check_overrides, defaults_of
@@ -117,7 +117,7 @@ class Model:
         self.logger, self._own_logger = logger, False
 
     def dump_logs(self) -> None:
-        dump_logs(self)
+        dump_logs(self, *self._start)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model, the environments' next reset, and Python's and NumPy's generators."""
@@ -179,8 +179,9 @@ class Model:
             name = tb_log_name or type(self).__name__
             self.logger = logger_for(self.verbose, self.tensorboard_log, name, reset_num_timesteps)
         self._learning = True
+        self._start = 0 if reset_num_timesteps else self.num_timesteps, time.monotonic()
         try:
-            learning.run(steps, reset=reset_num_timesteps)
+            learning.run(steps, self._current_settings, reset=reset_num_timesteps)
         finally:
             self._learning = False
             if self._own_logger:
@@ -192,7 +193,8 @@ class Model:
 
         Replay is written only with `include=["replay_buffer"]`.
         """
-        saving.save(self, path, include)
+        own: dict[str, Any] = {"arguments": self._arguments(), "normalization": self._normalization}
+        saving.save(self, path, include, state=self._session or self._stored, **own)
 
     @classmethod
     def load(
@@ -208,7 +210,9 @@ class Model:
         """`custom_objects` and `kwargs` replace stored arguments."""
         known = defaults_of(cls.algorithm)
         given = {name: x for name, x in (custom_objects or {}).items() if name in known}
-        model = saving.load(cls, path, given | kwargs | {"device": device})
+        model, loaded = saving.load(cls, path, given | kwargs | {"device": device})
+        model._normalization, model._stored = loaded.normalization, loaded.arrays
+        model._keep_policy(*loaded.policy)
         if env is not None:
             model.set_env(env)
         return model
@@ -267,11 +271,12 @@ class Model:
             total_timesteps=1,
             policy=self.policy_class.__name__,
         )
-        normalization = normalization_for(self, self.env)
+        normalization = normalization_for(self, self.env, self._normalization)
         settings |= normalization | {"runner.seed": self._seed}
         session = Session(self.algorithm, settings, self.env)
         if self._session is not None or self._policy is not None:
-            check_same_spaces(self.policy._agent.task, session.plan.agent.task, "env", "the model")  # type: ignore[arg-type]
+            trained = parts_of(self.policy).agent.task
+            check_same_spaces(trained, session.plan.agent.task, "env", "the model")  # type: ignore[arg-type]
             self._carry_into(session)
         elif self.policy_class is CnnPolicy and not session.reads_images:
             raise UsageError(  # It has no hidden layers, so it would be linear.

@@ -1,4 +1,4 @@
-"""The six models. Their arguments and defaults are in `configs.sb3_names`."""
+"""The six models. Their arguments and defaults are in `configs.sb3_arguments`."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ import numpy as np
 
 from vibe_rl.nn.encoders import by_name
 from vibe_rl.options import convert
+from vibe_rl.policy.policy import parts_of
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.model import Model
 from vibe_rl.sb3.session import REPLAY, Session
@@ -118,12 +119,12 @@ class DQN(_ReplayModel):
         session, copy = self._session, self._policy
         if session and (copy is None or copy[0] != (session, session.version)):
             return float(session.state.policy.epsilon)  # Without copying every weight.
-        return float(self.policy._weights.epsilon)
+        return float(parts_of(self.policy).weights.epsilon)
 
     @exploration_rate.setter
     def exploration_rate(self, rate: float) -> None:
-        old, epsilon = self.policy, np.float32(convert(rate, float, "exploration_rate"))
-        self._keep_policy(old._agent, old._weights._replace(epsilon=epsilon), old._origin)
+        old, epsilon = parts_of(self.policy), np.float32(convert(rate, float, "exploration_rate"))
+        self._keep_policy(old.agent, old.weights._replace(epsilon=epsilon), old.origin)
 
     def _current_settings(self) -> dict[str, float]:
         # The decay is a share of this call's budget, which the compiled code does not know.

@@ -19,9 +19,11 @@ def requested(envs: Any) -> tuple[bool, bool] | None:
     return None if wrapper is None else (bool(wrapper.norm_obs), bool(wrapper.norm_reward))
 
 
-def normalization_for(model: "Model", envs: Any) -> dict[str, bool]:
+def normalization_for(
+    model: "Model", envs: Any, earlier: dict[str, bool] | None
+) -> dict[str, bool]:
     """The first environment decides on observations, as the weights depend on that."""
-    wrapper, earlier = unwrap_vec_normalize(envs), model._normalization
+    wrapper = unwrap_vec_normalize(envs)
     obs, reward = requested(envs) or (False, bool(earlier and earlier.get(_REWARD)))
     if earlier is not None and obs != bool(earlier.get(_OBS)):
         obs = not obs

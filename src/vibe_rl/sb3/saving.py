@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.encoders import by_name
 from vibe_rl.policy.file import read_policy
+from vibe_rl.policy.policy import Parts
 from vibe_rl.sb3 import archive
-from vibe_rl.sb3.session import REPLAY
+from vibe_rl.sb3.session import REPLAY, Session
 
 if TYPE_CHECKING:
     from vibe_rl.sb3.model import Model
@@ -19,44 +20,59 @@ log = logging.getLogger("vibe_rl")
 Kind = TypeVar("Kind", bound="Model")
 
 
-def save(model: "Model", file: archive.File, include: Any) -> None:
+class Loaded(NamedTuple):
+    """What a model keeps from its archive until it has an environment."""
+
+    policy: Parts
+    normalization: dict[str, bool] | None
+    arrays: archive.Arrays
+
+
+def save(
+    model: "Model",
+    file: archive.File,
+    include: Any,
+    *,
+    state: Session | archive.Arrays,
+    arguments: dict[str, Any],
+    normalization: dict[str, bool] | None,
+) -> None:
+    """`state` is the model's session or, before it has one, the arrays that it was loaded with."""
     wanted = {include} if isinstance(include, str) else set(include or ())
-    session, replay = model._session, "replay_buffer" in wanted
+    replay = "replay_buffer" in wanted
     if others := wanted - {"replay_buffer"}:
         log.warning("save cannot include %s.", ", ".join(sorted(others)))
-    arrays = session.arrays(replay=False) if session else model._stored
-    if session and replay:
-        arrays |= session.arrays(replay=True)
+    arrays = state.arrays(replay=False) if isinstance(state, Session) else state
+    if isinstance(state, Session) and replay:
+        arrays |= state.arrays(replay=True)
     left_out = ("policy.",) if replay else ("policy.", REPLAY)
     schedules = {name: archive.sampled(getattr(model, name)) for name in model.tunable}
     record = {
         "class": model.algorithm,
         "policy": model.policy_class.__name__,
-        "arguments": model._arguments() | schedules,
+        "arguments": arguments | schedules,
         "options": {
             "verbose": model.verbose,
             "tensorboard_log": model.tensorboard_log and os.fspath(model.tensorboard_log),
             "stats_window_size": model.stats_window_size,
             "seed": model.seed,
         },
-        "normalization": model._normalization,
+        "normalization": normalization,
         "num_timesteps": model.num_timesteps,
     }
     learner = {name: x for name, x in arrays.items() if not name.startswith(left_out)}
     archive.write_model(file, record, model.policy, learner)
 
 
-def load(kind: type[Kind], file: archive.File, given: Mapping[str, Any]) -> Kind:
+def load(kind: type[Kind], file: archive.File, given: Mapping[str, Any]) -> tuple[Kind, Loaded]:
     """A model with no environment yet. `given` replaces stored arguments."""
     with archive.on_disk(file) as path:
         record, learner = archive.read_model(path)
         if record["class"] != kind.algorithm:
             raise UsageError(f"{path} holds a {record['class']} model, not {kind.algorithm}.")
-        agent, weights, origin = read_policy(path)
+        policy = Parts(*read_policy(path))
     arguments = {**record["arguments"], **record.get("options", {}), **given}
     model = kind(record.get("policy"), None, **arguments)
     model.num_timesteps = record["num_timesteps"]
-    model._normalization = record.get("normalization")
-    model._keep_policy(agent, weights, origin)
-    model._stored = learner | by_name({"policy": weights})
-    return model
+    arrays = learner | by_name({"policy": policy.weights})
+    return model, Loaded(policy, record.get("normalization"), arrays)

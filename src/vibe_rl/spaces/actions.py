@@ -65,9 +65,9 @@ class ActionDecoder:
         self._whole = not np.issubdtype(space.dtype, np.floating)
         low = np.where(bounded(space), space.low.astype(np.float64), -1)[None]
         high = np.where(bounded(space), space.high.astype(np.float64), 1)[None]
-        self._centre = (high + low) / 2
+        self.centre = (high + low) / 2
         # The extra half gives the outermost integers as wide a share as the others.
-        self._radius = (high - low) / 2 + (0.5 if self._whole else 0.0)
+        self.radius = (high - low) / 2 + (0.5 if self._whole else 0.0)
 
     def __call__(self, actions: Any) -> Any:
         space, dtype = self._space, self._space.dtype
@@ -81,7 +81,7 @@ class ActionDecoder:
         actions = actions.reshape(-1, *space.shape)
         if not isinstance(space, Box):
             return (actions + self._start).astype(dtype)
-        scaled = actions * self._radius + self._centre
+        scaled = actions * self.radius + self.centre
         scaled = scaled.round() if self._whole else scaled
         if on_host:
             return scaled.clip(self._low, self._high).astype(dtype)
