@@ -1,6 +1,8 @@
 """The docs' examples run, and their tables of settings match the code."""
 
 import dataclasses
+import inspect
+import pkgutil
 import re
 import shlex
 import shutil
@@ -58,6 +60,13 @@ def test_examples_run(page, two_runs, request):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]*)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_the_public_modules_declare_their_names():
+    for path in re.findall(r"^::: (.+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE):
+        found = pkgutil.resolve_name(path)
+        public = [getattr(found, x) for x in found.__all__] if inspect.ismodule(found) else [found]
+        assert [x for x in public if callable(x) and not x.__doc__] == [], path
 
 
 def settings_table(kind):

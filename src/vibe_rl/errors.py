@@ -32,6 +32,7 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+        """The signal that stopped it. A command exits with 128 plus this."""
 
 
 class RunExistsError(UsageError, FileExistsError):

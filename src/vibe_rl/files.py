@@ -8,8 +8,6 @@ from pathlib import Path
 
 from vibe_rl.errors import StorageError, UsageError
 
-__all__ = ["exclusive", "write_atomically"]
-
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace `path` with `data`, making its folder if needed. A failure leaves the old file."""

@@ -1,7 +1,5 @@
 """Offers the built-in environments to Gymnasium, as `vibe_rl/<id>`, without importing JAX."""
 
-__all__ = ["register_with_gymnasium"]
-
 _REWARD_THRESHOLDS = {
     "Acrobot-v1": -100.0,
     "CartPole-v1": 475.0,

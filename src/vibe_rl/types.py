@@ -21,8 +21,12 @@ class Transition(NamedTuple):
 
 
 class AgentState(NamedTuple):
-    policy: PyTree  # What acting needs: weights and normalisation statistics.
-    learner: PyTree  # What only learning needs: optimiser, targets and replay.
+    """All that an agent holds, as pytrees of arrays."""
+
+    policy: PyTree
+    """What acting needs: weights and normalisation statistics. It goes into the policy file."""
+    learner: PyTree
+    """What only learning needs: optimiser, targets and replay."""
 
 
 class Clock(NamedTuple):

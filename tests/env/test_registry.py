@@ -11,7 +11,8 @@ import pytest
 
 from vibe_rl.env import Environment, make, register, registry
 from vibe_rl.env.base import is_jax_env
-from vibe_rl.env.registry import GymnasiumFactory, registered_ids
+from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
 
 GYMNASIUM_MODULE = """

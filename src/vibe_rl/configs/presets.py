@@ -10,6 +10,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 
 PRESETS = TUNED | OPTICAL | PLATFORMER | GENERAL
+"""For the name of each preset, a line that describes it and its `TrainConfig`."""
 
 
 def all_presets() -> dict[str, tuple[str, TrainConfig]]:

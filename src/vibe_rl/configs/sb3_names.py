@@ -8,8 +8,6 @@ from vibe_rl.configs.sb3_arguments import SB3_DEFAULTS, Arguments, Translation
 from vibe_rl.configs.sb3_policy import translate_policy
 from vibe_rl.errors import UsageError
 
-__all__ = ["SB3_DEFAULTS", "from_sb3", "translate"]
-
 log = logging.getLogger("vibe_rl")
 
 RENAMED = {

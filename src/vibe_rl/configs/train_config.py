@@ -15,12 +15,16 @@ from vibe_rl.runner.config import RunnerConfig
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """An environment, an algorithm and the loop's settings. `env_kwargs` holds JSON values."""
+    """An environment, an algorithm and the loop's settings."""
 
     env_id: str = ""
+    """An id that `vibe_rl.env.make` takes. It is empty where the environment is an object."""
     algo: AlgorithmConfig = dataclasses.field(default_factory=PPOConfig)
+    """The settings of the algorithm. Their class chooses it."""
     runner: RunnerConfig = dataclasses.field(default_factory=RunnerConfig)
+    """The budget, the seed, the intervals, the devices and the outputs."""
     env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The options of the environment, as values that JSON can hold."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "env_id", convert(self.env_id, str, "env_id"))

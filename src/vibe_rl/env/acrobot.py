@@ -18,8 +18,6 @@ from vibe_rl.env.base import Step
 from vibe_rl.env.options import option
 from vibe_rl.env.state import State
 
-__all__ = ["Acrobot", "AcrobotParams"]
-
 # The two links are alike.
 _MASS, _LENGTH, _TO_CENTRE, _INERTIA = 1.0, 1.0, 0.5, 1.0
 _MAX_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)

@@ -9,7 +9,6 @@ import gymnasium
 if TYPE_CHECKING:
     import jax
 
-__all__ = ["Environment", "Step", "is_jax_env", "missing_methods"]
 
 Step: TypeAlias = "tuple[Any, Any, jax.Array, jax.Array, jax.Array, dict[str, Any]]"
 """`(obs, state, reward, terminated, truncated, info)`."""

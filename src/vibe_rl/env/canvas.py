@@ -5,8 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw
 
-__all__ = ["Canvas", "Point"]
-
 Point = tuple[float, float]
 
 # Pillow draws hard edges, so we draw larger and average down.

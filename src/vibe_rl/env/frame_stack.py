@@ -21,8 +21,6 @@ from vibe_rl.errors import UsageError
 from vibe_rl.spaces.layout import ARRAY_SPACES, leaves
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD
 
-__all__ = ["stack_frames"]
-
 
 def stack_frames(env: Any, params: Any, count: int) -> Any:
     """`env`, or what it makes if it is a factory, with `count` frames in each observation."""

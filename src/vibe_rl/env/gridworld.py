@@ -12,8 +12,6 @@ from vibe_rl.env.base import Step
 from vibe_rl.env.options import option
 from vibe_rl.env.state import State
 
-__all__ = ["GridWorld", "GridWorldParams"]
-
 _MOVES = np.array([[-1, 0], [0, 1], [1, 0], [0, -1]], np.int32)
 
 

@@ -11,8 +11,6 @@ import numpy as np
 from vibe_rl.env.registry import make_built_in
 from vibe_rl.errors import UsageError
 
-__all__ = ["GymnasiumAdapter"]
-
 
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     """The built-in environment `env_id`, with the `options` that `vibe_rl.env.make` takes."""

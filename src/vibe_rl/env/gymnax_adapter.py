@@ -15,8 +15,6 @@ from vibe_rl.env.gymnax_spaces import convert_space
 from vibe_rl.env.options import Constructor, checked_value, did_you_mean, param_changes
 from vibe_rl.errors import UsageError
 
-__all__ = ["GymnaxAdapter", "make_gymnax"]
-
 _LIMIT = "max_steps_in_episode"
 _NEVER = np.iinfo(np.int32).max
 

@@ -10,8 +10,6 @@ from gymnax.environments import spaces as gymnax_spaces
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["convert_space"]
-
 
 def convert_space(space: Any, example: Any = None) -> gymnasium.Space[Any]:
     """Gymnasium's equivalent of `space`.

@@ -16,13 +16,6 @@ from vibe_rl.env.base import Step
 from vibe_rl.env.options import option
 from vibe_rl.env.state import State
 
-__all__ = [
-    "MountainCar",
-    "MountainCarContinuous",
-    "MountainCarContinuousParams",
-    "MountainCarParams",
-]
-
 _LEFT, _RIGHT = -1.2, 0.6
 
 

@@ -12,17 +12,6 @@ import numpy as np
 
 from vibe_rl.errors import UsageError
 
-__all__ = [
-    "Constructor",
-    "checked_value",
-    "did_you_mean",
-    "option",
-    "param_changes",
-    "param_names",
-    "replace_params",
-    "unknown_option",
-]
-
 # Values end up in int32 and float32 arrays.
 _LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
 

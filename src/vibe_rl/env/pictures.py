@@ -6,8 +6,6 @@ import numpy as np
 
 from vibe_rl.env.canvas import Canvas, Point
 
-__all__ = ["draw_acrobot", "draw_cartpole", "draw_gridworld", "draw_mountain_car", "draw_pendulum"]
-
 _WIDE, _SQUARE = (480, 320), (384, 384)
 _PAPER, _FAINT, _GREY, _INK = "#F7F9FC", "#E1E7F0", "#A9B4C4", "#2B3445"
 _BLUE, _ORANGE, _GREEN, _PALE_GREEN = "#0077BB", "#EE7733", "#009988", "#CDE9E2"

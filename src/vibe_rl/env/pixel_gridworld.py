@@ -10,8 +10,6 @@ from gymnasium import spaces
 from vibe_rl.env.gridworld import GridWorld, GridWorldParams
 from vibe_rl.env.options import option
 
-__all__ = ["PixelGridWorld", "PixelGridWorldParams"]
-
 _CELL = 8
 # The two colours share no channel.
 _AGENT = np.array([[[255, 0, 255]]], np.uint8)

@@ -10,12 +10,10 @@ import gymnasium
 
 from vibe_rl import extras
 from vibe_rl.env.base import is_jax_env, missing_methods
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory, find_factory
+from vibe_rl.env.gymnasium_factory import find_factory
 from vibe_rl.env.options import Constructor, param_changes, replace_params
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
-
-__all__ = ["GymnasiumFactory", "make", "make_built_in", "register", "registered_ids"]
 
 # Module and class, by name, so that listing the ids does not import JAX.
 _BUILT_IN = {

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-__all__ = ["State"]
-
 
 class State(NamedTuple):
     """All variables sit in one vector, so that a reset is one selection and not one for each."""

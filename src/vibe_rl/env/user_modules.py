@@ -8,8 +8,6 @@ from types import ModuleType
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["import_user_module", "search_in"]
-
 
 def search_in(directory: str) -> None:
     """Let imports find modules in `directory`, from now on.

@@ -11,8 +11,6 @@ from vibe_rl.fusion.config import as_sim_dict
 from vibe_rl.fusion.schedules import Schedule, schedule_of
 from vibe_rl.sb3.common.callbacks import BaseCallback
 
-__all__ = ["BlockingRateCallback", "EpisodicRewardCallback", "LearnRateEntCallback"]
-
 log = logging.getLogger("vibe_rl")
 
 
@@ -39,6 +37,7 @@ class EpisodicRewardCallback(EpisodeCallback):
 
     @property
     def episode_rewards(self) -> np.ndarray:
+        """The returns, in the order in which their episodes ended."""
         return np.array(self._returns)
 
     @episode_rewards.setter
@@ -71,6 +70,7 @@ class BlockingRateCallback(EpisodeCallback):
     def __init__(self, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.blocking_rates: list[float] = []
+        """The fractions, in the order in which their episodes ended."""
         self._so_far = 0.0
 
     @property

@@ -16,8 +16,6 @@ from vibe_rl.fusion.config import SimDict, Source, as_sim_dict, given, sections_
 from vibe_rl.fusion.simulation import simulation_of
 from vibe_rl.sb3.common.callbacks import CallbackList
 
-__all__ = ["SimEnv", "UnifiedSimEnv", "create_environment", "load_config"]
-
 DEPRECATED = (
     "SimEnv is deprecated. UnifiedSimEnv is the same simulator: choose it with --use-unified-env, "
     "USE_UNIFIED_ENV=1, or use_unified_env = True in the INI file."

@@ -20,8 +20,6 @@ from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.layout import ARRAY_SPACES, Layout, leaves
 
-__all__ = ["DEFAULT_SECONDS", "DEFAULT_STEPS", "check_env"]
-
 DEFAULT_STEPS = 2_000
 DEFAULT_SECONDS = 5
 

@@ -16,8 +16,6 @@ from vibe_rl.env.options import Constructor
 from vibe_rl.env.reader import asked_mask
 from vibe_rl.spaces.masks import MASK_METHOD
 
-__all__ = ["GymnasiumSubject"]
-
 _RESET_FIX = (
     "Define reset(self, *, seed=None, options=None), and call super().reset(seed=seed) in it."
 )

@@ -13,8 +13,6 @@ from vibe_rl.env.check.report import CannotContinue, Report, counted, described
 from vibe_rl.env.check.subject import Outcome, checked_info, size_of
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD
 
-__all__ = ["JaxSubject"]
-
 _TRACE_ERRORS = (
     jax.errors.JAXTypeError,
     jax.errors.JAXIndexError,

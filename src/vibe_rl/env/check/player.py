@@ -12,8 +12,6 @@ from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import ActionDecoder, action_size
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, mask_in
 
-__all__ = ["Masks", "RandomActions"]
-
 _OBS, _INFO, _METHOD = f"obs[{MASK_KEY!r}]", f"info[{MASK_KEY!r}]", f"{MASK_METHOD}()"
 
 

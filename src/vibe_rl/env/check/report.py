@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-__all__ = ["CannotContinue", "Finding", "Report", "counted", "described", "shown"]
-
 Level = Literal["error", "warning", "note"]
 
 

@@ -12,8 +12,6 @@ from vibe_rl.env.check.report import Report, shown
 from vibe_rl.env.check.subject import Outcome, Subject
 from vibe_rl.env.check.values import as_numbers, check_flags, indexed
 
-__all__ = ["SEED", "Moment", "check_seeds", "snapshot"]
-
 SEED = 0
 # One other seed could match by chance, where an environment has only a few ways to start.
 _OTHER_SEEDS, _OTHER_SEED_STEPS = (1, 2, 3, 4, 5), 200

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, Protocol
 
 from vibe_rl.env.check.report import Report, described
 
-__all__ = ["Outcome", "Subject", "checked_info", "size_of"]
-
 
 class Outcome(NamedTuple):
     """What `reset` or `step` gave, on the host. The values have yet to be checked."""

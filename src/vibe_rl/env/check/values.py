@@ -10,8 +10,6 @@ from vibe_rl.env.check.report import Report, described, shown
 from vibe_rl.env.check.subject import Outcome
 from vibe_rl.spaces.layout import ARRAY_SPACES
 
-__all__ = ["as_numbers", "check_flags", "check_observation", "check_reward", "indexed"]
-
 
 def as_numbers(value: Any) -> np.ndarray | None:
     """`value` as an array of real numbers, or None if it is anything else."""

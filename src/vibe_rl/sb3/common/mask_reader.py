@@ -9,8 +9,6 @@ import numpy as np
 from vibe_rl.sb3.common.vec_env.batches import row
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 
-__all__: list[str] = []
-
 
 class MaskReader:
     """Build it after a reset, which may be what creates `action_masks`."""

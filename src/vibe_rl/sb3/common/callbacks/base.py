@@ -5,8 +5,6 @@ from typing import Any, Self
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["BaseCallback", "CallbackList", "ConvertCallback", "EventCallback", "EveryNTimesteps"]
-
 
 class BaseCallback:
     """Override any of the hooks that start with an underscore.

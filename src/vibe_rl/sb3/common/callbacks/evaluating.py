@@ -13,8 +13,6 @@ from vibe_rl.sb3.common.evaluation import check_episode_count, evaluate_policy
 from vibe_rl.sb3.common.vec_env import sync_envs_normalization
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 
-__all__ = ["EvalCallback"]
-
 
 class EvalCallback(EventCallback):
     """Scores the model every `eval_freq` steps of the VecEnv, each of which is `n_envs` timesteps.

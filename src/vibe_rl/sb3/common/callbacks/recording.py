@@ -11,8 +11,6 @@ from vibe_rl.env.pools import numeric_info
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback, EveryNTimesteps
 
-__all__ = ["CheckpointCallback", "LogEveryNTimesteps", "ProgressBarCallback", "TensorboardCallback"]
-
 _ADDED_BY_VEC_ENV = ("TimeLimit.truncated", "terminal_observation")
 
 

@@ -5,12 +5,6 @@ import numpy as np
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback
 
-__all__ = [
-    "StopTrainingOnMaxEpisodes",
-    "StopTrainingOnNoModelImprovement",
-    "StopTrainingOnRewardThreshold",
-]
-
 
 class StopTrainingOnRewardThreshold(BaseCallback):
     """Under an `EvalCallback`, stops once its best mean reward reaches the threshold."""

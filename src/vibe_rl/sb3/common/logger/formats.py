@@ -14,8 +14,6 @@ from vibe_rl.errors import StorageError
 from vibe_rl.files import write_atomically
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
 
-__all__ = ["CSVOutputFormat", "HumanOutputFormat", "JSONOutputFormat", "KVWriter", "SeqWriter"]
-
 Excluded = Mapping[str, Sequence[str]]
 
 

@@ -20,8 +20,6 @@ from vibe_rl.sb3.common.logger.formats import (
 )
 from vibe_rl.sb3.common.logger.tensorboard import TensorBoardOutputFormat
 
-__all__ = ["Logger", "configure", "make_output_format"]
-
 DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
 
 Folder = str | os.PathLike[str]

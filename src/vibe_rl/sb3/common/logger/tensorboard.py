@@ -16,8 +16,6 @@ from vibe_rl.sb3.common.logger.formats import Excluded, KVWriter, included
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
 from vibe_rl.sb3.common.vec_env.display import tile_images
 
-__all__ = ["TensorBoardOutputFormat"]
-
 
 class _Events(TensorBoardBackend):
     """Takes any summary, as tensorboardX's own file writer does."""

@@ -6,8 +6,6 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["Figure", "HParam", "Image", "Video"]
-
 
 @dataclasses.dataclass(frozen=True)
 class Video:

@@ -7,8 +7,6 @@ from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
 
-__all__: list[str] = []
-
 
 def blank(space: Any, count: int) -> Any:
     """A batch to fill. Members of a space with no shape, such as Text, are kept as objects."""

@@ -15,8 +15,6 @@ from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv
 from vibe_rl.sb3.common.vec_env.vec_normalize import foreign_normalizer
 from vibe_rl.sb3.common.wrappers import checked_env
 
-__all__: list[str] = []
-
 
 def as_vec_env(env: Any, *, monitor: bool = True) -> VecEnv:
     """Take a Gymnasium id, an environment or a VecEnv, which may be Stable-Baselines3's own.

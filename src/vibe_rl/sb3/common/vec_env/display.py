@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["Window", "tile_images"]
-
 
 def tile_images(images: Sequence[Any]) -> np.ndarray:
     """Pictures [height, width, channels] in a grid that is as near to square as can be."""
