@@ -14,7 +14,8 @@ from vibe_rl.types import PyTree
 
 __all__ = ["data_sharding", "fsdp_sharding", "make_mesh", "replicate_sharding"]
 
-BATCH_AXIS, FSDP_AXIS = DATA_AXES = ("batch", "fsdp")
+FSDP_AXIS = "fsdp"
+DATA_AXES = ("batch", FSDP_AXIS)
 
 
 def make_mesh(num_fsdp_devices: int = 1, *, num_devices: int | None = None) -> Mesh:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.flags import parse_env_kwargs
+from vibe_rl.configs.flags import add_env_kwargs_flag, parse_env_kwargs
 from vibe_rl.env import make
 from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
 from vibe_rl.env.check.report import counted
@@ -20,8 +20,7 @@ def main(args: Sequence[str], prog: str) -> int:
     )
     add = parser.add_argument
     add("env_id", metavar="ENV_ID", help="any id that train takes, such as my_env:Mine-v0")
-    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
-        help="options for the environment")  # fmt: skip
+    add_env_kwargs_flag(parser)
     add("--steps", metavar="N", help=f"how many to play; by default {DEFAULT_STEPS}, "
         f"or as many as take {DEFAULT_SECONDS} seconds")  # fmt: skip
     known = parser.parse_args(args)

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.flags import add_encoder_flag, named_encoder, parse_env_kwargs
+from vibe_rl.configs.flags import (
+    add_encoder_flag,
+    add_env_kwargs_flag,
+    named_encoder,
+    parse_env_kwargs,
+)
 from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import NonFiniteError, UsageError
@@ -33,8 +38,7 @@ def main(args: Sequence[str], prog: str) -> None:
     add("--seed", metavar="N", help="chooses the episodes")
     add("--max-steps", metavar="N", help="where to cut an episode")
     add("--env-id", metavar="ID", help="play on another environment with the same spaces")
-    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
-        help="options for the environment")  # fmt: skip
+    add_env_kwargs_flag(parser)
     add("--video", action="store_true", help="also film one episode")
     add("--json", action="store_true", help="print the result as JSON")
     add_encoder_flag(parser)

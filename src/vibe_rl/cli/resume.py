@@ -7,8 +7,7 @@ from typing import Any
 from vibe_rl.arguments import Parser
 from vibe_rl.cli.train import train_and_report, train_seeds_and_report
 from vibe_rl.configs.flags import add_encoder_flag, add_worker_flags, split_settings
-from vibe_rl.configs.layers import dotted
-from vibe_rl.configs.overrides import override, resolve
+from vibe_rl.configs.overrides import resolve, resumed
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import SEARCH_FILE, SEEDS_FILE, stored_search, stored_seeds
 from vibe_rl.run_dir import RunDir
@@ -24,17 +23,13 @@ def main(args: Sequence[str], prog: str) -> int | None:
     if not run.config_path.is_file():
         raise UsageError(f"{run} is not a run directory: it has no config.json.")
     record, many = run.load_config(), (run / SEEDS_FILE).is_file()
-    # Not VIBE_RL_* variables: the run has its own settings, whichever shell resumes it.
-    name, config, _ = resolve(None, [record], encoder=bool(known.encoder))
-    if place := dotted(record).get("runner.checkpoint_dir"):
-        settings = {"runner.checkpoint_dir": run / str(place)} | settings
+    name, config = resumed(run, record, settings, encoder=bool(known.encoder))
     if not config.env_id:
         call = "train_seeds" if many else "vibe_rl.train"
         how = "runner.resume set" if many else "overrides={'runner.resume': True}"
         raise UsageError(
             f"{run} was trained on an environment object. Repeat its {call} call with {how}."
         )
-    config = override(config, {**settings, "runner.resume": True}, scale=False)
     if many:
         _refuse(known, ("trials", "storage"), f"the seeds in {run}")
         seeds = known.seeds or len(stored_seeds(run))

@@ -63,8 +63,7 @@ def parse_train(
     add("preset", nargs="?", metavar="PRESET", help="where the settings start from")
     add("-h", "--help", action="store_true", help="after a preset, also lists its settings")
     add("--env-id", metavar="ID", help="a built-in or Gymnasium id, or module:Id")
-    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
-        help="options for the environment")  # fmt: skip
+    add_env_kwargs_flag(parser)
     add("--config", action="append", default=[], metavar="FILE",
         help="YAML, INI, JSON, a run's config.json or a Zoo file; may be repeated")  # fmt: skip
     add("--print-config", action="store_true",
@@ -96,6 +95,11 @@ def parse_train(
         print(listing(resolved), end="", flush=True)  # One write, so that head cannot cut in.
         raise SystemExit(0)
     return TrainRequest(name, config, known.run_dir, known.encoder, known)
+
+
+def add_env_kwargs_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
+        help="options for the environment")  # fmt: skip
 
 
 def add_encoder_flag(parser: argparse.ArgumentParser) -> None:

@@ -83,6 +83,19 @@ def override(
     return _lay(base, [dotted(source) for source in sources], scale=scale, run_dir=run_dir)[0]
 
 
+def resumed(
+    run: RunDir, record: Mapping[str, Any], settings: Mapping[str, Any], *, encoder: bool
+) -> tuple[str, TrainConfig]:
+    """The name and the config that continue `run`, from its `record` and the user's `settings`.
+
+    No `VIBE_RL_*` variable applies: the run has its own settings, whichever shell resumes it.
+    """
+    name, config, _ = resolve(None, [record], encoder=encoder)
+    if place := dotted(record).get("runner.checkpoint_dir"):
+        settings = {"runner.checkpoint_dir": run / str(place), **settings}
+    return name, override(config, {**settings, "runner.resume": True}, scale=False)
+
+
 def flattened(config: TrainConfig) -> dict[str, Any]:
     """Every setting of `config` under its dotted key."""
     values = {"env_id": config.env_id}

@@ -9,6 +9,7 @@ from vibe_rl.arguments import Parser
 from vibe_rl.configs.documents import read_document
 from vibe_rl.configs.flags import (
     add_encoder_flag,
+    add_env_kwargs_flag,
     listing,
     named_encoder,
     parse_env_kwargs,
@@ -111,8 +112,7 @@ def _train_parser(prog: str) -> Parser:
         help="the INI file; again for the YAML file, or for native settings")  # fmt: skip
     add("--run-dir", metavar="DIR", help="(default: runs/fusion_<algorithm>_<timestamp>)")
     add("--seeds", metavar="N", help="the same as --n_trials")
-    add("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
-        help="options for the environment")  # fmt: skip
+    add_env_kwargs_flag(parser)
     add("--print-config", action="store_true",
         help="show every setting and where it comes from, and train nothing")  # fmt: skip
     add_encoder_flag(parser)

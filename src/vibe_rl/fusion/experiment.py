@@ -63,8 +63,6 @@ def translate_all(
     sim_dict: SimDict,
     documents: Sequence[Table] = (),
     flags: Mapping[str, Any] | None = None,
-    *,
-    scheduled: bool = True,
 ) -> dict[str, Translated]:
     """Every section, with one notice for them all. `documents` are YAML and native files."""
     sections = sections_of(sim_dict)
@@ -74,7 +72,7 @@ def translate_all(
         # Where sections differ in their algorithm, a file's name says whose it is.
         others = used - {algorithm_in(one)}
         own = [d for d in documents if not (is_hyperparameters(d) and named_algorithm(d) in others)]
-        found[name] = translate(one, simulation_of(one), own, flags, scheduled=scheduled)
+        found[name] = translate(one, simulation_of(one), own, flags)
     tell(sim_dict.told, [line for one in found.values() for line in one.notices])
     return found
 

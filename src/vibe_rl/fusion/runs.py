@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
-from vibe_rl.configs.layers import dotted
-from vibe_rl.configs.overrides import override, resolve
+from vibe_rl.configs.overrides import RunPath, override, resumed
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, RunExistsError, UsageError
@@ -26,8 +25,6 @@ from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
 
 log = logging.getLogger("vibe_rl")
-
-RunPath = str | os.PathLike[str] | None
 
 
 class Run(NamedTuple):
@@ -161,10 +158,7 @@ def _stored_run(place: RunDir, settings: Mapping[str, Any], options: Mapping[str
     record = place.load_config()
     if record.get("eval_env"):
         raise UsageError(f"{place} was stepped from Python. Repeat that call with runner.resume.")
-    config = resolve(None, [record], encoder=options.get("encoder") is not None).config
-    if checkpoints := dotted(record).get("runner.checkpoint_dir"):
-        settings = {"runner.checkpoint_dir": place / str(checkpoints), **settings}
-    config = override(config, settings, scale=False)
+    _, config = resumed(place, record, settings, encoder=options.get("encoder") is not None)
     return Run(place.root.name, config, records.stored_schedules(place))
 
 
