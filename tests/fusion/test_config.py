@@ -253,6 +253,32 @@ def test_a_mistake_is_named_and_leaves_nothing(ini, capsys, changes, message):
     assert set(Path().iterdir()) == before
 
 
+@pytest.mark.parametrize(
+    "args",
+    [
+        "--config ppo.yml",
+        "--config tuned.yml",
+        "ppo --config short.yml",
+        "--config ppo.yml --env-id Optical-NSFNET-v0",
+    ],
+)
+def test_hyperparameters_alone_ask_for_the_ini_file(args, capsys):
+    Path("ppo.yml").write_text(PPO_YAML)
+    Path("tuned.yml").write_text(PPO_YAML)
+    Path("short.yml").write_text("SimEnv:\n  gamma: 0.9\n")
+    assert main(["train", *args.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(r"need its INI file too.*--config config.ini --config \w+.yml$", line)
+    assert not Path("runs").exists()
+
+
+def test_hyperparameters_alone_serve_an_environment_of_their_name(capsys):
+    Path("ppo.yml").write_text(PPO_YAML)
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--config", "ppo.yml", "--env-id", "mine:SimEnv", "--print-config"])
+    assert yaml.safe_load(capsys.readouterr().out)["algo.n_steps"] == 24
+
+
 def test_mistakes_on_the_command_line(ini, capsys, monkeypatch):
     ini()
     for args, message in (

@@ -6,13 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, plain_name
 from vibe_rl.configs.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.configs.zoo_section import REFUSED, Section
 from vibe_rl.env.options import did_you_mean
+from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
 
 log = logging.getLogger("vibe_rl")
+
+# FUSION's files have the same shape, with a section for the simulator that an INI file describes.
+_FUSION_HEADINGS = ("simenv", "unifiedsimenv")
 
 
 def is_zoo(document: Mapping[str, Any]) -> bool:
@@ -24,10 +30,15 @@ def is_zoo(document: Mapping[str, Any]) -> bool:
         return False
     return any(
         re.search(r"(?i)^default$|-v\d+$", name)
+        or is_fusion_heading(name)
         or {"n_timesteps", "policy"} & set(map(plain_name, section))
         for name, section in document.items()
         if isinstance(section, Table)
     )
+
+
+def is_fusion_heading(name: str) -> bool:
+    return name.lower() in _FUSION_HEADINGS
 
 
 def algorithm_in_name(document: Table) -> str:
@@ -37,7 +48,7 @@ def algorithm_in_name(document: Table) -> str:
     if len(found) != 1:
         raise UsageError(
             f"{document.source} is a Zoo file, and its name does not say the algorithm. Name one "
-            f"of {', '.join(SB3_DEFAULTS)}, as in train ppo --config FILE."
+            f"of {', '.join(SB3_DEFAULTS)}, as in train ppo --config FILE.{_needs_ini(document)}"
         )
     return found.pop()
 
@@ -79,10 +90,13 @@ def _section_name(document: Table, env_id: str) -> str:
     names = {name.lower(): name for name in document if name != "format_version"}
     if not env_id:
         if len(names) == 1:
-            return next(iter(names.values()))
+            (name,) = names.values()
+            if is_fusion_heading(name) and name not in {*gymnasium.registry, *registered_ids()}:
+                raise UsageError(f"There is no environment {name}.{_needs_ini(document)}")
+            return name
         raise UsageError(
             f"{document.source} has a section for each environment. Choose one with --env-id, "
-            "or env=... in Python."
+            f"or env=... in Python.{_needs_ini(document)}"
         )
     bare = env_id.rpartition(":")[2]
     atari = ["atari"] if bare.startswith("ALE/") or "NoFrameskip" in bare else []
@@ -91,10 +105,20 @@ def _section_name(document: Table, env_id: str) -> str:
             return wanted if wanted in document else names[wanted.lower()]
     missing = f"{document.source} has no section for {env_id}"
     if "default" not in names:
-        hint = did_you_mean(bare, names.values()) or " Add one."
+        hint = _needs_ini(document) or did_you_mean(bare, names.values()) or " Add one."
         raise UsageError(f"{missing}, and no default.{hint}")
     log.warning("%s. Using its default section.", missing)
     return names["default"]
+
+
+def _needs_ini(document: Table) -> str:
+    """Advice with a space in front, for a file that looks like FUSION's. Otherwise it is empty."""
+    if not any(map(is_fusion_heading, document)):
+        return ""
+    return (
+        " FUSION's hyperparameters need its INI file too, which describes the network: "
+        f"train --config config.ini --config {document.source}"
+    )
 
 
 def _named(value: Any) -> str:

@@ -14,7 +14,6 @@ from vibe_rl.options import convert
 
 log = logging.getLogger("vibe_rl")
 
-_HEADINGS = ("simenv", "unifiedsimenv")
 _FOLDERS = (".", "hyperparams", "fusion/configs/hyperparams", "sb3_scripts/yml")
 _CHANGE_NO_RESULT = ("verbose", "device", "stats_window_size", "_init_setup_model")
 _CODE = ("callback", "env_wrapper", "vec_env_wrapper")
@@ -28,7 +27,7 @@ class Hyperparameters(NamedTuple):
 
 
 def is_hyperparameters(document: Table) -> bool:
-    return any(name.lower() in _HEADINGS for name in document) or zoo.is_zoo(document)
+    return any(map(zoo.is_fusion_heading, document)) or zoo.is_zoo(document)
 
 
 def named_algorithm(document: Table) -> str | None:
@@ -99,7 +98,7 @@ def read_hyperparameters(
 
 def _heading(document: Table) -> str:
     names = [name for name in document if name != "format_version"]
-    ours = sorted((name for name in names if name.lower() in _HEADINGS), key=str.lower)
+    ours = sorted(filter(zoo.is_fusion_heading, names), key=str.lower)
     if not ours and len(names) != 1:
         raise UsageError(f"{document.source} must hold its hyperparameters under the key SimEnv.")
     return (ours or names)[0]
