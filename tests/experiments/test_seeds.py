@@ -103,12 +103,16 @@ def test_a_parent_is_only_replaced_on_request(capsys):
         ([*TRAIN, "--seeds", "2", "--run-dir", "p/seed_0"], "holds a single run"),
         (["resume", "p", "--algo.lr", "0.9"], "algo.lr was 0.3"),
         (["resume", "p", "--runner.total_timesteps", "800"], "already taken 1600"),
+        (["resume", "p", "--runner.checkpoint_dir", "wrong"], "wrong/seed_0 holds no checkpoint"),
+        (["resume", "p", "--runner.checkpoint_dir", "none"], "checkpoints holds no checkpoint"),
         (["resume", "p", "--trials", "3"], "--trials does not apply"),
         (["resume", "p/seed_0", "--seeds", "3"], "--seeds does not apply"),
     ]:
         assert main(args) == 2
         assert message in capsys.readouterr().err
     assert contents(".") == before
+    Path("c").rename("moved")
+    assert main(["resume", "p", "--runner.checkpoint_dir", "moved"]) == 0
     assert main([*TRAIN, "--seeds", "1", "--run-dir", "p", "--runner.overwrite"]) == 0
     assert not RunDir.at("p/seed_1").has_run()
 
