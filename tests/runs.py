@@ -17,6 +17,7 @@ from vibe_rl.runner.outputs import Outputs
 from vibe_rl.runner.plan import planned
 
 COMMAND = [sys.executable, "-m", "vibe_rl"]
+STORED = Path(__file__).parent / "stored"
 _QUIET = {"eval_every": 0, "eval_episodes": 2, "checkpoint_interval": 0, "plot": False}
 _SHORT = {"total_timesteps": 96, "warmup_steps": 16, "buffer_size": 256, "log_interval": 32}
 

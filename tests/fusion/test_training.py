@@ -1,6 +1,7 @@
 """The commands, `train_rl_agent` and `workflow_runner.run`."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import optuna
 import pytest
 
 import vibe_rl
-from runs import column, contents, timeless_rows
+from runs import STORED, column, contents, timeless_rows
 from vibe_rl.cli import main
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import (
@@ -26,6 +27,7 @@ from vibe_rl.fusion import (
     workflow_runner,
 )
 from vibe_rl.fusion.schedules import HELD, Scheduler
+from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir, find_runs
 from vibe_rl.sb3 import BaseCallback, CheckpointCallback, DummyVecEnv, Monitor
 
@@ -78,6 +80,20 @@ def test_a_run_for_each_load_and_trial_stands_alone_and_all_resume(ini, capsys, 
     assert first != second
     assert main(["train", "--config", "all/erlang_20_trial_2", "--run-dir", "again"]) == 0
     assert timeless_rows("again") == second  # Although that one was stopped and resumed.
+
+
+def test_stored_runs_go_on_with_their_plan_and_schedules():
+    shutil.copytree(STORED / "fusion_v1", "all")  # One run was stopped, and one has not begun.
+    begun = read_metrics("all/erlang_20_trial_1")
+    assert main(["resume", "all"]) == 0
+    assert read_metrics("all/erlang_20_trial_1")[: len(begun)] == begun
+    for trial in (1, 2):
+        assert column(timeless_rows(f"all/erlang_20_trial_{trial}"), "epsilon") == [
+            0.8,
+            0.4,
+            0.2,
+            0.1,
+        ]
 
 
 def test_ppos_schedules_take_effect_and_survive_a_resume(ini, capsys, monkeypatch):

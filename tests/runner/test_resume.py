@@ -14,7 +14,7 @@ import pytest
 
 import vibe_rl
 from puzzles import Guess, JaxPuzzle, Recall
-from runs import COMMAND, column, contents, leaf_bytes, runner, timeless_rows, train
+from runs import COMMAND, STORED, column, contents, leaf_bytes, runner, timeless_rows, train
 from toys import ALGORITHMS, TABULAR, GymToy, JaxToy, Toy, small
 from vibe_rl.checkpoint import list_steps, load_metadata
 from vibe_rl.cli import main
@@ -22,9 +22,11 @@ from vibe_rl.configs import cli
 from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, NonFiniteError, UsageError
 from vibe_rl.files import exclusive
+from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import outputs, train_dqn
 
+PARENTS = ("seeds_v1", "search_v1", "fusion_v1")  # Each has a test of its own.
 FIELDS = {"total_timesteps": 640, "eval_every": 160, "checkpoint_interval": 100, "log_interval": 90}
 
 
@@ -339,7 +341,7 @@ def test_gymnasium_environments_restart_with_new_seeds(caplog):
 
 
 def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
-    stored = sorted(Path(__file__).parents[1].glob("stored/*/"))
+    stored = sorted(path for path in STORED.glob("*/") if path.name not in PARENTS)
     assert len(stored) >= 3
     for source in stored:
         run = RunDir.at(shutil.copytree(source, source.name, symlinks=True))
@@ -350,6 +352,29 @@ def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
         assert main(["resume", str(run), "--runner.total_timesteps", str(2 * last["step"])]) == 0
         assert f"Resuming at step {last['step']}" in capsys.readouterr().err
         assert last in timeless_rows(run)[:-1]
+
+
+def test_stored_seeds_compare_and_grow(capsys):
+    shutil.copytree(STORED / "seeds_v1", "seeds", symlinks=True)
+    assert main(["compare", "seeds", "--json", "--no-plot"]) == 0
+    (group,) = json.loads(capsys.readouterr().out)["groups"]
+    assert [(run["seed"], run["value"]) for run in group["scores"]] == [(3, 0.99), (4, 0.99)]
+    assert main(["resume", "seeds", "--seeds", "3", "--runner.total_timesteps", "192"]) == 0
+    assert [read_metrics(f"seeds/seed_{n}")[-1]["step"] for n in (3, 4, 5)] == [192] * 3
+    for name in ("seed_3", "seed_4"):
+        assert read_metrics(STORED / "seeds_v1" / name)[-1] in read_metrics(f"seeds/{name}")
+
+
+def test_a_stored_search_continues_its_open_trial(capsys):
+    search = shutil.copytree(STORED / "search_v1", Path("search"), symlinks=True)
+    assert cli(["--config", "search/best.yaml"]).algo.lr == 0.1
+    ended, begun = contents(search / "trials/trial_0"), read_metrics("search/trials/trial_1/seed_0")
+    assert main(["resume", "search"]) == 0
+    assert "trials: 2 complete" in capsys.readouterr().out
+    assert contents(search / "trials/trial_0") == ended
+    rows = read_metrics("search/trials/trial_1/seed_0")
+    assert rows[: len(begun)] == begun and rows[-1]["step"] == 96
+    assert len(list(search.glob("test/*/seed_1/artifacts/policy.safetensors"))) == 1
 
 
 def test_checkpoints_in_a_place_of_the_users_choice(monkeypatch, capsys):
