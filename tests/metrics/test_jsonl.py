@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vibe_rl.errors import StorageError, UsageError
-from vibe_rl.metrics import MetricsLogger, iter_metrics, read_metrics, truncate_metrics
+from vibe_rl.metrics import MetricsLogger, jsonl, read_metrics, truncate_metrics
 from vibe_rl.run_dir import RunDir
 
 LOG = Path("log.jsonl")
 
 
 def steps(path=LOG):
-    return [row["step"] for row in iter_metrics(path)]
+    return [row["step"] for row in read_metrics(path)]
 
 
 def test_rows_are_readable_at_once_and_a_new_logger_appends():
@@ -97,6 +97,46 @@ def test_other_damage_names_the_line(line, words):
     LOG.write_bytes(b'{"step": 1}\n\n' + line)
     with pytest.raises(UsageError, match=rf"log\.jsonl, line 3: .*{words}"):
         read_metrics(LOG)
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (b'{"a": 1, "a": 2}\n', "'a' appears twice"),
+        (b'{"a": 1}, 2\n', "invalid JSON"),
+        (b'{"a": 1\n"b": 2}, {"c": 3}\n', "invalid JSON"),
+        (b'{"a": [1\n{"b": 2}]}, 3\n', "invalid JSON"),
+        (b'{"a": "x\n{"}, {}\n', "invalid JSON"),
+        (b'{"a": "\xff"}\n', "not UTF-8"),
+        (b'{"a": "' + b"x" * (2**20 - 9) + b'"}\n', "longer than"),
+        (b'{"a": ' * 33 + b"1" + b"}" * 33 + b"\n", "nested"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damage_among_many_sound_rows_names_the_line(lines, words):
+    sound = b'{"step": 1, "episode_return": 2.5}\r\n' * 4000
+    LOG.write_bytes(sound + lines + sound)
+    with pytest.raises(UsageError, match=rf"log\.jsonl, line 4001: .*{words}"):
+        read_metrics(LOG)
+
+
+@pytest.mark.parametrize("size", [1, 13, 30, 1000])
+def test_the_rows_do_not_depend_on_where_blocks_end(size, monkeypatch, caplog):
+    monkeypatch.setattr(jsonl, "_BLOCK_BYTES", size)
+    lines = b'{"step": 1}\r\n{"x": NaN}\n{}\n\n# a\n{"at": "1:2"}\n{"y": [{}]}\n{"step": 2}\n{"st'
+    LOG.write_bytes(b"\xef\xbb\xbf" + lines)
+    rows = [{"step": 1}, {"x": None}, {}, {"at": "1:2"}, {"y": [{}]}, {"step": 2}]
+    assert (read_metrics(LOG), jsonl.last_row(LOG)) == (rows, rows[-1])
+    assert caplog.messages == ["Skipped line 9 of log.jsonl, which is incomplete."]
+
+
+@pytest.mark.parametrize(
+    ("data", "row"), [(b"", {}), (b'{"a": 1}', {}), (b'{"a": 1}\n', {"a": 1}), (b"[1]\n", {})]
+)
+def test_the_last_row_is_a_whole_one(data, row):
+    assert jsonl.last_row(LOG) == {}
+    LOG.write_bytes(data)
+    assert jsonl.last_row(LOG) == row
 
 
 def test_unusable_paths_are_named():

@@ -60,6 +60,8 @@ def test_untidy_rows_are_skipped_sorted_and_merged_by_their_episodes(write_run):
         {"step": 1, "loss": 3},
         {"step": 2, "episode_return": None},
         {"step": 3, "episode_return": "high"},
+        {"step": 3, "episode_return": "3"},
+        {"step": 10**400, "episode_return": 1},
         {"episode_return": 7},
         {"step": 4, "episode_return": 10, "episodes": 3},
         {"step": 4, "episode_return": 2},

@@ -4,9 +4,7 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
-import json
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from vibe_rl.configs.presets import preset
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import NonFiniteError, UsageError
-from vibe_rl.metrics.jsonl import MAX_LINE_BYTES
+from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
 from vibe_rl.runner.host import HostCollector
@@ -168,7 +166,7 @@ def run_job(job: Job, stop: Any = None) -> RunResult:
                 bar=False,
             )
     except NonFiniteError as error:
-        return RunResult(run, seed, last_row(run).get("step", 0), {}, str(error))
+        return RunResult(run, seed, last_row(run.log_path()).get("step", 0), {}, str(error))
     final = result.evaluation
     scores = {"return": final.mean_return, "return_std": final.std_return}
     scores |= {"length": final.mean_length, **result.eval_info}
@@ -186,23 +184,9 @@ def quietly(run: object) -> Iterator[None]:
         _current.reset(token)
 
 
-def last_row(run: RunDir) -> dict[str, Any]:
-    """The last whole row of a log that may be growing, or nothing. It reads only the end."""
-    try:
-        with run.log_path().open("rb") as file:
-            end = file.seek(0, os.SEEK_END)
-            for size in (4096, 2 * MAX_LINE_BYTES):
-                file.seek(max(0, end - size))
-                if len(lines := file.read(size).split(b"\n")) > 2:
-                    break
-        return dict(json.loads(lines[-2]))
-    except (OSError, ValueError, IndexError, TypeError):
-        return {}
-
-
 def _paused_row(run: RunDir, step: int) -> dict[str, Any] | None:
     """The log's last row, if an earlier attempt got to `step` and died before it could say so."""
-    row = last_row(run)
+    row = last_row(run.log_path())
     saved = [saved for saved, _ in run.list_checkpoints()]
     return row if "eval_return" in row and row["step"] >= step and row["step"] in saved else None
 

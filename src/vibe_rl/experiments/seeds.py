@@ -21,12 +21,12 @@ from vibe_rl.experiments.jobs import (
     Objects,
     RunResult,
     check,
-    last_row,
     quietly,
     with_runner,
 )
 from vibe_rl.experiments.records import SEEDS_FILE, RunPath
 from vibe_rl.files import exclusive
+from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.plotting import plot_reward_curve
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
@@ -179,7 +179,7 @@ def run_all(batch: Batch, jobs: Sequence[Job], total_steps: int) -> list[RunResu
             else:
                 log.info("%s finished with a return of %.4g.", job.run, outcome.score)
         steps = sum(result.steps for result in results.values())
-        steps += sum(last_row(job.run).get("step", 0) for job in batch.jobs)
+        steps += sum(last_row(job.run.log_path()).get("step", 0) for job in batch.jobs)
         batch.show(steps / total_steps, f"{len(results)} of {len(jobs)} runs have ended")
     if errors:
         raise errors[0]

@@ -1,7 +1,8 @@
 """The metrics log of a run, its mirrors in TensorBoard and Weights & Biases, and console output."""
 
 from vibe_rl.metrics.console import log_step_progress, setup_logging
-from vibe_rl.metrics.jsonl import iter_metrics, read_metrics, truncate_metrics
+from vibe_rl.metrics.jsonl import read_metrics
+from vibe_rl.metrics.jsonl import truncate_metrics as truncate_metrics  # Not public.
 from vibe_rl.metrics.logger import Backend, MetricsLogger
 from vibe_rl.metrics.tensorboard import TensorBoardBackend
 from vibe_rl.metrics.wandb import WandbBackend, resume_wandb
@@ -11,10 +12,8 @@ __all__ = [
     "MetricsLogger",
     "TensorBoardBackend",
     "WandbBackend",
-    "iter_metrics",
     "log_step_progress",
     "read_metrics",
     "resume_wandb",
     "setup_logging",
-    "truncate_metrics",
 ]

@@ -19,7 +19,7 @@ __all__ = ["draw_figure"]
 # A `$` or `_` in a title or a directory's name is not markup.
 _PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PARTIAL: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"}
-_MAX_LINE_POINTS = 8000
+_MAX_LINE_POINTS = 4000  # Over three for each pixel of the default width.
 
 
 def draw_figure(

@@ -1,14 +1,15 @@
 """Reads one quantity from a log, and turns one or several such series into a curve."""
 
+import contextlib
 import dataclasses
 import sys
-from array import array
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vibe_rl.metrics import iter_metrics
+from vibe_rl.metrics.jsonl import row_blocks
 from vibe_rl.plotting.bootstrap import central, resample_weights
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.smoothing import smooth_ema, smooth_window
@@ -17,6 +18,7 @@ __all__ = ["Curve", "Series", "Summary", "numeric_keys", "read_series", "smoothe
 
 _MAX_GRID_POINTS = 2000
 _BAND_RESAMPLES = 2000
+_PLAIN_TYPES = {int, float, bool, type(None)}
 
 
 class Curve(NamedTuple):
@@ -52,32 +54,37 @@ class Summary:
         if kind != "ci":
             spread = self.std / np.sqrt(self.count) if kind == "stderr" else self.std
             return self.mean - spread, self.mean + spread
-        edges = np.empty((2, len(self.x)))
-        patterns, which = np.unique(~np.isnan(self.values), axis=1, return_inverse=True)
-        for index, present in enumerate(patterns.T):
-            columns = which.ravel() == index
-            weights = resample_weights(int(present.sum()), _BAND_RESAMPLES)
-            edges[:, columns] = central(weights @ self.values[present][:, columns])
-        return edges[0], edges[1]
+        # One resampling of the runs serves every `x`, with the drawn runs that reach it. A draw
+        # that has none of them counts as the middle.
+        present = ~np.isnan(self.values)
+        weights = resample_weights(len(self.values), _BAND_RESAMPLES)
+        offsets = weights @ np.where(present, self.values - self.mean, 0)
+        shares = weights @ present
+        low, high = central(np.divide(offsets, shares, out=offsets, where=shares > 0))
+        return self.mean + low, self.mean + high
 
 
 def read_series(log: Path, x_key: str, y_key: str) -> Series:
     """The rows that have a finite number under both keys."""
     # A loss that shares a row with `episodes` is not a mean over those episodes.
     per_episode = y_key.startswith("episode_")
-    numbers = array("d")
-    for row in iter_metrics(log):
-        if _is_number(y := row.get(y_key)) and _is_number(x := row.get(x_key)):
-            episodes = row.get("episodes", 1) if per_episode else 1
-            weight = episodes if _is_number(episodes) and episodes > 0 else 1
-            numbers.extend((x, y, weight))  # type: ignore[arg-type]
-    table = np.asarray(numbers).reshape(-1, 3)
-    return Series(*table[np.argsort(table[:, 0], kind="stable")].T)
+    parts = [np.empty((3, 0))]
+    for rows in row_blocks(log):
+        rows = [row for row in rows if y_key in row]
+        x, y = _column(rows, x_key), _column(rows, y_key)
+        episodes = _column(rows, "episodes") if per_episode else np.ones(len(rows))
+        weight = np.where(np.isfinite(episodes) & (episodes > 0), episodes, 1)
+        parts.append(np.stack([x, y, weight])[:, np.isfinite(x) & np.isfinite(y)])
+    table = np.concatenate(parts, axis=1)
+    return Series(*table[:, np.argsort(table[0], kind="stable")])
 
 
 def numeric_keys(log: Path) -> set[str]:
     """The keys that could be plotted."""
-    return {key for row in iter_metrics(log) for key, value in row.items() if _is_number(value)}
+    keys: set[str] = set()
+    for rows in row_blocks(log):
+        keys |= {key for row in rows for key in row if key not in keys and _is_number(row[key])}
+    return keys
 
 
 def smoothed(series: Series, config: PlotConfig) -> Curve:
@@ -100,6 +107,15 @@ def summarise(curves: list[Curve]) -> Summary:
     mean = np.nanmean(values, axis=0)
     variance = np.nansum((values - mean) ** 2, axis=0) / np.maximum(count - 1, 1)
     return Summary(grid, mean, np.sqrt(variance), count, values)
+
+
+def _column(rows: list[dict[str, Any]], key: str) -> np.ndarray:
+    """What is not a finite number in a row is not one in the result."""
+    values = list(map(dict.get, rows, repeat(key), repeat(np.nan)))
+    if set(map(type, values)) <= _PLAIN_TYPES:  # NumPy would read text as a number.
+        with contextlib.suppress(OverflowError):
+            return np.array(values, float)
+    return np.array([value if _is_number(value) else None for value in values], float)
 
 
 def _is_number(value: Any) -> bool:
