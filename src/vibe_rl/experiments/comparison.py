@@ -16,11 +16,12 @@ import safetensors
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments import statistics
 from vibe_rl.experiments.statistics import Estimate
+from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.groups import differing, group_by_config, shaping
-from vibe_rl.plotting.plot import output_path, plot_runs
+from vibe_rl.plotting.plot import output_path, plot_groups, read_usable
 from vibe_rl.plotting.runs import Paths, Run, locate_runs
-from vibe_rl.plotting.series import numeric_keys, read_series
+from vibe_rl.plotting.series import Series, numeric_keys, read_series
 from vibe_rl.run_dir import RunDir
 
 if TYPE_CHECKING:
@@ -67,22 +68,25 @@ class Comparison:
     groups: tuple[Group, ...]  # By environment, and then from the best interquartile mean down.
     improvements: tuple[Improvement, ...]
     warnings: tuple[str, ...]
-    _runs: dict[str, list[Run]] = dataclasses.field(repr=False, compare=False)
+    _series: dict[str, dict[Run, Series]] = dataclasses.field(repr=False, compare=False)
 
     def plot(self, save_path: str | os.PathLike[str] | None = None) -> Figure:
         """Each group's mean of the metric against the step, in a 95% bootstrap band."""
-        key, runs = self.metric, [run for group in self._runs.values() for run in group]
-        only_final = key == "eval_return" and len(read_series(runs[0].log, "step", key).x) < 2
-        if only_final and "episode_return" in numeric_keys(runs[0].log):
+        key = self.metric
+        series = {run: one for group in self._series.values() for run, one in group.items()}
+        first = next(iter(series))
+        only_final = key == "eval_return" and len(series[first].x) < 2
+        if only_final and "episode_return" in numeric_keys(first.log):
             key = "episode_return"
+            series = read_usable(list(series), "step", key)
+        groups = {
+            name: kept
+            for name, group in self._series.items()
+            if (kept := [series[run] for run in group if run in series])
+        }
         config = PlotConfig(shaded="ci", smooth_radius=0 if key.startswith("eval_") else 10)
-
-        def grouping(usable: list[Run]) -> dict[str, list[Run]]:
-            kept = {name: [r for r in group if r in usable] for name, group in self._runs.items()}
-            return {name: group for name, group in kept.items() if group}
-
         output = None if save_path is None else output_path(save_path, config)
-        return plot_runs(runs, grouping, "step", key, config, output)
+        return plot_groups(groups, "step", key, config, output)
 
 
 def compare(
@@ -104,7 +108,8 @@ def compare(
     if not isinstance(metric, str):
         raise UsageError(f"metric must be the name of a logged number, not {metric!r:.60}.")
     warnings: list[str] = []
-    scores = _scores(locate_runs(runs), metric, unfinished, warnings)
+    series = _read(locate_runs(runs), metric, unfinished, warnings)
+    scores = {run: _score(run, one, metric) for run, one in series.items()}
     members = {
         name: _distinct(name, group, scores, warnings)
         for name, group in group_by_config(list(scores)).items()
@@ -125,30 +130,30 @@ def compare(
     groups = tuple(itertools.chain(*by_env.values()))
     pairs = tuple(pair for rivals in by_env.values() for pair in _improvements(rivals, sign))
     warnings += _doubts(groups, list(by_env.values()))
-    ordered = {group.name: members[group.name] for group in groups}
+    ordered = {group.name: {run: series[run] for run in members[group.name]} for group in groups}
     return Comparison(metric, lower_is_better, groups, pairs, tuple(warnings), ordered)
 
 
-def _scores(
-    runs: list[Run], metric: str, unfinished: bool, warnings: list[str]
-) -> dict[Run, Score]:
-    if not unfinished and (open_runs := [run for run in runs if not _finished(run)]):
-        names = _some([str(run.path) for run in open_runs])
+def _read(runs: list[Run], metric: str, unfinished: bool, warnings: list[str]) -> dict[Run, Series]:
+    """The metric in each run that counts."""
+    finished = {run: unfinished or _finished(run) for run in runs}
+    if open_runs := [str(run.path) for run in runs if not finished[run]]:
+        names = _some(open_runs)
         if len(open_runs) == len(runs):
             raise UsageError(f"No run has finished: {names}. Count them with --unfinished.")
         warnings.append(
             f"Left out {names}, which did not finish. If that is because training failed, the "
             "remaining scores flatter the config. --unfinished counts the latest scores."
         )
-        runs = [run for run in runs if run not in open_runs]
-    scores = {run: score for run in runs if (score := _score(run, metric))}
-    if not scores:
+        runs = [run for run in runs if finished[run]]
+    series = {run: one for run in runs if len((one := read_series(run.log, "step", metric)).x)}
+    if not series:
         keys = ", ".join(sorted({key for run in runs for key in numeric_keys(run.log)}))
         fix = f"--metric takes one of {keys}." if keys else "The logs are empty."
         raise UsageError(f"No run has logged {metric!r:.60} with a step. {fix}")
-    if lacking := [str(run.path) for run in runs if run not in scores]:
+    if lacking := [str(run.path) for run in runs if run not in series]:
         warnings.append(f"Left out {_some(lacking)}, where no row has {metric}.")
-    return scores
+    return series
 
 
 def _finished(run: Run) -> bool:
@@ -161,13 +166,11 @@ def _finished(run: Run) -> bool:
             step = int(json.loads(file.metadata()["vibe_rl"])["origin"]["step"])
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
         return policy.exists()
-    return bool((read_series(run.log, "step", "step").x <= step).all())
+    logged = last_row(run.log).get("step")
+    return not (isinstance(logged, int) and logged > step)
 
 
-def _score(run: Run, metric: str) -> Score | None:
-    series = read_series(run.log, "step", metric)
-    if not len(series.x):
-        return None
+def _score(run: Run, series: Series, metric: str) -> Score:
     end = series.x[-1]
     last = (
         slice(-1, None) if metric.startswith("eval_") else series.x >= end - abs(end) * _LAST_PART
@@ -188,7 +191,8 @@ def _distinct(
         kept.setdefault(run if score.seed is None else (score.seed, score.value), run)
     if len(kept) > MAX_RUNS_IN_GROUP:
         raise UsageError(f"{name} has {len(kept):,} runs, and the limit is {MAX_RUNS_IN_GROUP:,}.")
-    if repeats := [str(run.path) for run in runs if run not in kept.values()]:
+    distinct = set(kept.values())
+    if repeats := [str(run.path) for run in runs if run not in distinct]:
         warnings.append(f"Left out {_some(repeats)}, as {name} has that seed and score already.")
     return list(kept.values())
 

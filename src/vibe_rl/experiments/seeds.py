@@ -27,7 +27,7 @@ from vibe_rl.experiments.jobs import (
 from vibe_rl.experiments.records import SEEDS_FILE, RunPath
 from vibe_rl.files import exclusive
 from vibe_rl.metrics.jsonl import last_row
-from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
 from vibe_rl.runner.recovery import check_unchanged
@@ -153,8 +153,8 @@ def run_seeds(
         batch.how_to_resume = records.how_to_resume(parent, checked.record)
         log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
         results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
-    if runner.plot:
-        _plot(parent, results)
+    if runner.plot and (sound := [result.run_dir for result in results if not result.error]):
+        plot_training(sound, parent.artifacts / "reward_curve.png")
     return results
 
 
@@ -230,12 +230,3 @@ def _clear(job: Job) -> None:
         with exclusive(job.run):
             job.run.clear()
     layout.clear(job.checkpoints)
-
-
-def _plot(parent: RunDir, results: Sequence[RunResult]) -> None:
-    if runs := [result.run_dir for result in results if not result.error]:
-        path = parent.artifacts / "reward_curve.png"
-        try:
-            plot_reward_curve(runs, save_path=path)
-        except UsageError:  # No training episode has ended, but every run has an evaluation.
-            plot_reward_curve(runs, y_key="eval_return", save_path=path)

@@ -12,7 +12,7 @@ def resample_indices(size: int, resamples: int, stream: int = 0) -> np.ndarray:
     return np.random.default_rng([size, stream]).integers(size, size=(resamples, size))
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=2)  # The two sides of a pair. One may take 80 MB.
 def resample_weights(size: int, resamples: int, stream: int = 0) -> np.ndarray:
     """Each run's share of each resample, so that `weights @ values` are the resampled means."""
     cells = resample_indices(size, resamples, stream) + size * np.arange(resamples)[:, None]

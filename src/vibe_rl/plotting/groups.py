@@ -1,5 +1,6 @@
 """Groups the runs that differ in nothing but the seed, and names the groups."""
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -66,12 +67,17 @@ def _names(groups: list[list[Run]]) -> list[str]:
     folders = [{run.name for run in group} for group in groups]
     uses = Counter(name for names in folders for name in names)
     settings = [shaping(group[0].config) for group in groups]
+
+    @functools.cache
+    def telling(algorithm: str) -> list[str]:
+        alike = [other for other in settings if str(other.get("algorithm")) == algorithm]
+        return differing(alike)[:_MAX_SETTINGS_IN_NAME]
+
     names = []
     for group, own, mine in zip(groups, folders, settings, strict=True):
         name = group[0].name if len(own) == 1 else str(mine.get("algorithm", group[0].name))
         if len(own) > 1 or uses[name] > 1:
-            alike = [other for other in settings if other.get("algorithm") == mine.get("algorithm")]
-            keys = differing(alike)[:_MAX_SETTINGS_IN_NAME]
+            keys = telling(str(mine.get("algorithm")))
             name += "".join(f" {key.rpartition('.')[2]}={spelt(mine.get(key))}" for key in keys)
         names.append(name)
     uses = Counter(names)

@@ -8,8 +8,6 @@ import io
 import logging
 import os
 import threading
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,12 +16,10 @@ from vibe_rl.files import write_atomically
 from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice, check_whole_number
 from vibe_rl.plotting.groups import group_by_config
 from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
-from vibe_rl.plotting.series import numeric_keys, read_series
+from vibe_rl.plotting.series import Series, numeric_keys, read_series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-__all__ = ["output_path", "plot_reward_curve", "plot_runs"]
 
 _log = logging.getLogger(__name__)
 # A style is global to the process, and seeds that train in threads each draw a curve.
@@ -53,42 +49,48 @@ def plot_reward_curve(
         if not isinstance(key, str):
             raise UsageError(f"{name} must be the name of a metric, not {key!r}.")
     output = None if save_path is None else output_path(save_path, config)
-    grouping = group_by_config if group_by == "config" else partial(group_runs, group_by=group_by)
-    return plot_runs(locate_runs(run_dirs), grouping, x_key, y_key, config, output)
+    _check_style(config.style)
+    series = read_usable(locate_runs(run_dirs), x_key, y_key)
+    runs = list(series)
+    found = group_by_config(runs) if group_by == "config" else group_runs(runs, group_by)
+    groups = {label: [series[run] for run in members] for label, members in found.items()}
+    return plot_groups(groups, x_key, y_key, config, output)
 
 
-def plot_runs(
-    runs: list[Run],
-    grouping: Callable[[list[Run]], dict[str, list[Run]]],
-    x_key: str,
-    y_key: str,
-    config: PlotConfig,
-    output: Path | None,
-) -> Figure:
-    """A curve for each group that `grouping` makes of the runs that have both keys."""
-    with _DRAWING:
-        import matplotlib.style
+def plot_training(run_dirs: Paths, save_path: Path) -> None:
+    """The curve that training leaves behind."""
+    try:
+        plot_reward_curve(run_dirs, save_path=save_path)
+    except UsageError:  # No training episode has ended, but every run has an evaluation.
+        plot_reward_curve(run_dirs, y_key="eval_return", save_path=save_path)
 
-        from vibe_rl.plotting.figure import draw_figure
 
-    _check_style(config.style, ["default", *matplotlib.style.available])
-    series = {run: read_series(run.log, x_key, y_key) for run in runs}
-    usable = [run for run in runs if len(series[run].x)]
+def read_usable(runs: list[Run], x_key: str, y_key: str) -> dict[Run, Series]:
+    """The series of the runs that have both keys, with a warning for each of the others."""
+    usable = {run: series for run in runs if len((series := read_series(run.log, x_key, y_key)).x)}
     if not usable:
         raise _nothing_to_plot(runs, x_key, y_key)
     for run in runs:
         if run not in usable:
             _log.warning("Left out %s, where no row has both %s and %s.", run.log, x_key, y_key)
-    groups = {
-        label: [series[run] for run in members] for label, members in grouping(usable).items()
-    }
+    return usable
 
-    with _DRAWING, matplotlib.style.context(config.style):
-        figure = draw_figure(groups, config, x_key, y_key)
-        if output is not None:
-            picture = io.BytesIO()
-            figure.savefig(picture, format=output.suffix[1:].lower(), dpi=config.dpi)
-            write_atomically(output, picture.getvalue())
+
+def plot_groups(
+    groups: dict[str, list[Series]], x_key: str, y_key: str, config: PlotConfig, output: Path | None
+) -> Figure:
+    """A curve for each group."""
+    with _DRAWING:
+        import matplotlib.style
+
+        from vibe_rl.plotting.figure import draw_figure
+
+        with matplotlib.style.context(config.style):
+            figure = draw_figure(groups, config, x_key, y_key)
+            if output is not None:
+                picture = io.BytesIO()
+                figure.savefig(picture, format=output.suffix[1:].lower(), dpi=config.dpi)
+                write_atomically(output, picture.getvalue())
     return figure
 
 
@@ -122,7 +124,11 @@ def _overridden(config: PlotConfig | None, smooth: int | None, style: str | None
     return config if style is None else dataclasses.replace(config, style=style)
 
 
-def _check_style(style: str, known: list[str]) -> None:
+def _check_style(style: str) -> None:
+    with _DRAWING:
+        import matplotlib.style
+
+    known = ["default", *matplotlib.style.available]
     if style not in known and not Path(style).is_file():
         close = difflib.get_close_matches(style, known, cutoff=0.5) or ["default", "ggplot"]
         raise UsageError(
