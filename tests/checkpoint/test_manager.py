@@ -1,5 +1,6 @@
 """Intervals, retention, the best checkpoint, and starting or resuming in a directory."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -22,6 +23,20 @@ from vibe_rl.run_dir import RunDir
 
 def by_loss(**options):
     return CheckpointManager("saves/", best_fn=lambda m: m["loss"], **options)
+
+
+def test_a_save_does_not_look_into_the_checkpoints_that_are_kept_for_good(monkeypatch):
+    with by_loss(max_to_keep=1, keep_period=1) as manager:
+        for step in range(4):
+            manager.save(step, 0, metrics={"loss": -step})
+        manager.wait()
+        listed, listdir = [], os.listdir
+        monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+        manager.save(4, 0, metrics={"loss": -4})
+        manager.mark_best(4)
+    names = {Path(path).name for path in listed}
+    assert "step_4" in names and not names & {"step_0", "step_1", "step_2"}
+    assert (manager.all_steps(), manager.best_step()) == ([0, 1, 2, 3, 4], 4)
 
 
 def test_recent_periodic_and_best_checkpoints_stay():

@@ -1,7 +1,7 @@
 """Saving and restoring pytrees. JAX and Orbax are imported on first use."""
 
 from vibe_rl.checkpoint.eqx import load_eqx, save_eqx
-from vibe_rl.checkpoint.layout import list_steps
+from vibe_rl.checkpoint.layout import list_steps as list_steps  # Not public.
 from vibe_rl.checkpoint.manager import CheckpointManager, initialize_checkpoint_dir
 from vibe_rl.checkpoint.manifest import DamagedCheckpointError
 from vibe_rl.checkpoint.one_shot import load_checkpoint, load_metadata, save_checkpoint
@@ -10,7 +10,6 @@ __all__ = [
     "CheckpointManager",
     "DamagedCheckpointError",
     "initialize_checkpoint_dir",
-    "list_steps",
     "load_checkpoint",
     "load_eqx",
     "load_metadata",

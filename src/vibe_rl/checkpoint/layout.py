@@ -22,8 +22,6 @@ from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
 
-__all__ = ["list_steps"]
-
 MANIFEST = "checkpoint.json"
 KEEP = "keep"
 
@@ -53,11 +51,11 @@ def list_steps(directory: str | os.PathLike[str]) -> list[int]:
 
     Nothing is created, and no checkpoint is opened: later damage shows when one is read.
     """
-    return sorted(
-        int(match[1])
-        for path in entries(Path(directory))
-        if (match := _STEP.fullmatch(path.name)) and entries(path)
-    )
+    return [step for step in _named_steps(Path(directory)) if has_step(Path(directory), step)]
+
+
+def has_step(directory: Path, step: int) -> bool:
+    return bool(_names(step_path(directory, step)))
 
 
 def no_such_step(directory: Path, step: int) -> UsageError:
@@ -81,7 +79,7 @@ def best_step(directory: Path) -> int | None:
 
 def mark_best(directory: Path, step: int) -> None:
     target, link = step_path(directory, step), directory / _BEST
-    if not entries(target):
+    if not has_step(directory, step):
         raise no_such_step(directory, step)
     with writing(link):
         replace_file(directory / _BEST_RECORD, f"{int(step)}\n".encode())
@@ -106,10 +104,19 @@ def unmark_best(directory: Path) -> None:
 
 def expired(directory: Path, keep: int, protected: Collection[int] = ()) -> list[Path]:
     """Return the checkpoints that are not recent, best, permanent or `protected`."""
-    steps = list_steps(directory)
-    spared = {*steps[max(0, len(steps) - keep) :], *protected, best_step(directory)}
-    paths = (step_path(directory, step) for step in steps if step not in spared)
-    return [path for path in paths if not (path / KEEP).exists()]
+    # This follows every save, and thousands may be kept, so it looks into few of them.
+    steps = _named_steps(directory)
+    if len(steps) <= keep:
+        return []
+    recent = itertools.islice((step for step in reversed(steps) if has_step(directory, step)), keep)
+    spared = {*recent, *protected, best_step(directory)}
+    return [
+        step_path(directory, step)
+        for step in steps
+        if step not in spared
+        and not os.access(f"{directory}/step_{step}/{KEEP}", os.F_OK)
+        and has_step(directory, step)
+    ]
 
 
 def set_aside(directory: Path, step: int) -> Path:
@@ -140,14 +147,13 @@ def clear(directory: Path) -> None:
         for path in entries(directory):
             if path.is_dir() and (_STEP.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)):
                 delete(path)
-        sweep(directory)
-
-
-def sweep(directory: Path) -> None:
-    """Delete what interrupted writes and deletions left."""
-    for path in entries(directory):
-        if path.name.startswith(_SCRATCH):
+        for path in leftovers(directory):
             erase(path)
+
+
+def leftovers(directory: Path) -> list[Path]:
+    """Return what interrupted writes and deletions left."""
+    return [directory / name for name in _names(directory) if name.startswith(_SCRATCH)]
 
 
 def scratch_path(directory: Path) -> Path:
@@ -187,12 +193,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def entries(directory: Path) -> list[Path]:
-    try:
-        return list(directory.iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise UsageError(f"Cannot read {directory}: {error.strerror or error}.") from None
+    return [directory / name for name in _names(directory)]
 
 
 @contextmanager
@@ -204,6 +205,19 @@ def writing(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(f"Could not write {path}: {error.strerror or error}.") from error
+
+
+def _names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)  # noqa: PTH208 - A Path for each costs more than the listing.
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise UsageError(f"Cannot read {directory}: {error.strerror or error}.") from None
+
+
+def _named_steps(directory: Path) -> list[int]:
+    return sorted(int(match[1]) for match in map(_STEP.fullmatch, _names(directory)) if match)
 
 
 def _is_copied_link(link: Path) -> bool:

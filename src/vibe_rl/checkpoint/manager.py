@@ -88,12 +88,14 @@ class CheckpointManager:
         self._lock = threading.Lock()  # Guards the next two lists against the pruning thread.
         self._being_written: list[int] = []
         self._being_marked: list[int] = []
-        self._costs: dict[int, float] = {}  # Scores, signed so that lower is better.
+        # The cost and step of each checkpoint that has a score. A lower cost is better.
+        self._costs: dict[Path, tuple[float, int]] = {}
         for step in layout.list_steps(self.directory) if best_fn else ():
             # A checkpoint that is damaged, or lacks the metric, is just not a candidate.
             with suppress(StorageError, UsageError, KeyError):
-                metrics = manifest.read(layout.step_path(self.directory, step))["metrics"]
-                self._costs[step] = self._cost(metrics)
+                path = layout.step_path(self.directory, step)
+                if math.isfinite(cost := self._cost(manifest.read(path)["metrics"])):
+                    self._costs[path] = cost, step
 
     def save(
         self,
@@ -188,8 +190,7 @@ class CheckpointManager:
             raise UsageError(f"The manager of {self.directory} is closed. Open a new one.")
 
     def _has(self, step: int) -> bool:
-        path = layout.step_path(self.directory, step)
-        return step in self._being_written or bool(layout.entries(path))
+        return step in self._being_written or layout.has_step(self.directory, step)
 
     def _cost(self, metrics: dict[str, Any]) -> float:
         score = self._best_fn(metrics) if self._best_fn and metrics else None
@@ -224,24 +225,25 @@ class CheckpointManager:
         finally:
             with self._lock:
                 self._being_written.remove(step)
-        rescored = math.isfinite(cost) or math.isfinite(self._costs.get(step, math.nan))
-        self._costs[step] = cost
-        if rescored:
+        had_score = self._costs.pop(target, None)
+        if math.isfinite(cost):
+            self._costs[target] = cost, step
+        if had_score or math.isfinite(cost):
             self._choose_best()
         self._prune()
 
     def _choose_best(self) -> None:
-        scored = ((self._costs.get(s, math.nan), s) for s in layout.list_steps(self.directory))
-        best = min((pair for pair in scored if math.isfinite(pair[0])), default=None)
+        scored = sorted(self._costs.values())
+        best = next((step for _, step in scored if layout.has_step(self.directory, step)), None)
         if best is None:
             layout.unmark_best(self.directory)
-        elif best[1] != layout.best_step(self.directory):
-            layout.mark_best(self.directory, best[1])
+        elif best != layout.best_step(self.directory):
+            layout.mark_best(self.directory, best)
 
     def _mark(self, step: int) -> None:
         try:
             # The step is absent if its write failed, and that has an error of its own.
-            if step in layout.list_steps(self.directory):
+            if layout.has_step(self.directory, step):
                 layout.mark_best(self.directory, step)
         finally:
             with self._lock:
@@ -254,6 +256,8 @@ class CheckpointManager:
         with self._lock:
             expired = layout.expired(self.directory, self._max_to_keep, self._being_marked)
             retired = [layout.retire(path) for path in expired]
+        for path in expired:
+            self._costs.pop(path, None)
         for path in retired:
             layout.erase(path)
 

@@ -86,6 +86,7 @@ def write(directory: Path, target: Path, snapshot: Snapshot, *, keep: bool = Fal
                 stage.rename(target)
                 _sync(directory)
     finally:
+        _drop_unused_arrays(target)
         layout.erase(stage)
 
 
@@ -149,26 +150,24 @@ def _merge(stage: Path, arrays: Path, target: Path) -> None:
         if path.exists():
             path.replace(target / path.name)
             _sync(target)
-    _drop_unused_arrays(target, arrays.name)
 
 
 def _sweep(directory: Path) -> None:
-    layout.sweep(directory)
-    for step in layout.list_steps(directory):
-        checkpoint = layout.step_path(directory, step)
-        if len(_array_folders(checkpoint)) > 1:
-            with suppress(StorageError, UsageError):
-                _drop_unused_arrays(checkpoint, manifest.read(checkpoint)["arrays"])
-
-
-def _array_folders(checkpoint: Path) -> list[Path]:
-    return [path for path in layout.entries(checkpoint) if _ARRAY_FOLDER.fullmatch(path.name)]
-
-
-def _drop_unused_arrays(checkpoint: Path, used: str) -> None:
-    for path in _array_folders(checkpoint):
-        if path.name != used:
+    """A kill during `_merge` leaves its stage behind, so only then is each checkpoint looked at."""
+    if leftovers := layout.leftovers(directory):
+        for step in layout.list_steps(directory):
+            _drop_unused_arrays(layout.step_path(directory, step))
+        for path in leftovers:
             layout.erase(path)
+
+
+def _drop_unused_arrays(checkpoint: Path) -> None:
+    with suppress(StorageError, UsageError):
+        if folders := [p for p in layout.entries(checkpoint) if _ARRAY_FOLDER.fullmatch(p.name)]:
+            used = manifest.read(checkpoint)["arrays"]
+            for path in folders:
+                if path.name != used:
+                    layout.erase(path)
 
 
 def _sync(path: Path) -> None:
