@@ -10,9 +10,9 @@ from runs import contents, timeless_rows
 from vibe_rl.cli import main
 from vibe_rl.configs import PRESETS, cli
 from vibe_rl.configs.overrides import override
-from vibe_rl.env import make
+from vibe_rl.env import make, register, registry
 from vibe_rl.errors import Interrupted, UsageError
-from vibe_rl.experiments import search_checks, tune
+from vibe_rl.experiments import search_checks, trials, tune
 from vibe_rl.metrics import read_metrics
 from vibe_rl.runner import programs
 
@@ -81,6 +81,43 @@ def test_a_stopped_search_continues_its_open_trial_and_repeats_none():
     assert len({trial.settings["algo.lr"] for trial in whole.trials}) == 3
     assert Path("s/trials.csv").read_text() == Path("whole/trials.csv").read_text()
     assert timeless_rows("s/trials/trial_1/seed_0") == timeless_rows("whole/trials/trial_1/seed_0")
+
+
+def test_an_exception_fails_its_trial_or_test_seed_and_keeps_its_traceback(caplog):
+    def explode(point):
+        if point.config.lr == 0.5 or Path("s/test").exists():
+            raise RuntimeError("The simulator blew up.\nAt length.")
+
+    options = {"seeds": 1, "test_seeds": 1, "prune": False, "workers": 1, "callbacks": explode}
+    result = tune(CONFIG, 2, space={"algo.lr": [0.5, 0.9]}, run_dir="s", **options)
+    assert [(trial.state, trial.error) for trial in result.trials] == [
+        ("failed", "Seed 0: RuntimeError: The simulator blew up."),
+        ("complete", None),
+    ]
+    assert (result.test[0].error, result.test_score) == (
+        "RuntimeError: The simulator blew up.",
+        None,
+    )
+    assert caplog.text.count(", in explode") == 2
+
+
+def test_exceptions_in_a_row_stop_the_search_until_they_are_mended(monkeypatch, caplog):
+    def build(wind=1.0):
+        if wind < 0.9:
+            raise KeyError("mine")
+        return type(make("GridWorld-v0")[0])()
+
+    monkeypatch.setattr(registry, "_REGISTERED", {})
+    monkeypatch.setattr(trials, "MAX_RAISING_TRIALS", 2)
+    register("Windy-v0", build)
+    config = override(CONFIG, {"env_id": "Windy-v0"})
+    with pytest.raises(KeyError, match="mine"):
+        tune(config, space={"env_kwargs.wind": [0.1, 0.2]})
+    assert list(Path().iterdir()) == []
+    with pytest.raises(KeyError, match="mine"):
+        tune(config, space={"env_kwargs.wind": {"low": 0.0, "high": 0.9}}, run_dir="s")
+    assert Path("s/trials.csv").read_text().count(",failed,") == 2
+    assert "continue with: vibe-rl resume s" in caplog.text
 
 
 def test_a_metric_that_shows_to_be_wrong_late_is_corrected_in_place(monkeypatch, caplog):

@@ -5,16 +5,18 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import Any
 
-from vibe_rl.errors import Interrupted, UsageError
-from vibe_rl.experiments.jobs import Checked, Job, RunResult
+from vibe_rl.errors import Interrupted, StorageError, UsageError
+from vibe_rl.experiments.jobs import Checked, Job, RunResult, in_a_line
 from vibe_rl.experiments.ray_workers import LOCAL, RayWorkers
 from vibe_rl.experiments.shipping import pack
 from vibe_rl.experiments.workers import Processes, Threads, Workers, cores
+from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.options import convert
+from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.signals import StopRequest, stop_requests
 
 log = logging.getLogger("vibe_rl")
@@ -41,11 +43,6 @@ class Batch:
         self.how_to_resume = "the same call"
 
     @property
-    def jobs(self) -> list[Job]:
-        """Those that run or wait."""
-        return list(self._pending.values())
-
-    @property
     def has_room(self) -> bool:
         return len(self._pending) < self._workers.count
 
@@ -61,7 +58,35 @@ class Batch:
             raise Interrupted(
                 f"Stopped by {number.name}, and saved. Continue with: {self.how_to_resume}", number
             )
+        if broken := next((one for _, one in outcomes if isinstance(one, BrokenExecutor)), None):
+            raise StorageError(
+                "A worker process died. It may have run out of memory, which fewer workers would "
+                "help, or been started by a script with no `if __name__ == '__main__':` around the "
+                f"call. Continue with: {self.how_to_resume}"
+            ) from broken
         return [(self._pending.pop(future), outcome) for future, outcome in outcomes if outcome]
+
+    def run_all(self, jobs: Sequence[Job], total_steps: int) -> list[RunResult | BaseException]:
+        """Each job's result or exception, in order."""
+        outcomes: dict[RunDir, RunResult | BaseException] = {}
+        waiting, ended_steps = list(reversed(jobs)), 0
+        while waiting or self._pending:
+            while waiting and self.has_room:
+                self.submit(waiting.pop())
+            for job, outcome in self.finished():
+                outcomes[job.run] = outcome
+                if isinstance(outcome, BaseException):
+                    log.error("%s failed: %s", job.run, in_a_line(outcome))
+                    continue
+                ended_steps += outcome.steps
+                if outcome.error:
+                    log.warning("%s met a NaN or an infinity, and has stopped.", job.run)
+                else:
+                    log.info("%s finished with a return of %.4g.", job.run, outcome.score)
+            rows = (last_row(job.run.log_path()) for job in self._pending.values())
+            steps = ended_steps + sum(row.get("step", 0) for row in rows)
+            self.show(steps / total_steps, f"{len(outcomes)} of {len(jobs)} runs have ended")
+        return [outcomes[job.run] for job in jobs]
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
 from vibe_rl.configs.presets import preset
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
-from vibe_rl.errors import NonFiniteError, UsageError
+from vibe_rl.errors import NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
@@ -32,7 +32,7 @@ _current: contextvars.ContextVar[str | None] = contextvars.ContextVar("run", def
 
 @dataclasses.dataclass(frozen=True)
 class RunResult:
-    """How one run ended. One that met a NaN has an `error` and no evaluation."""
+    """How one run ended. One that failed has an `error` and no evaluation."""
 
     run_dir: RunDir
     seed: int
@@ -100,6 +100,14 @@ class Job:
     def checkpoints(self) -> Path:
         return Path(self.config.runner.checkpoint_dir or self.run.checkpoints)
 
+    def failed(self, error: BaseException) -> RunResult:
+        """The result of a run that raised. What would stop any other run too is raised again."""
+        if not isinstance(error, Exception) or isinstance(error, UsageError | StorageError):
+            raise error
+        steps = last_row(self.run.log_path()).get("step", 0)
+        words = str(error) if isinstance(error, NonFiniteError) else in_a_line(error)
+        return RunResult(self.run, self.config.runner.seed, steps, {}, words)
+
 
 @dataclasses.dataclass(frozen=True)
 class Checked:
@@ -166,7 +174,7 @@ def run_job(job: Job, stop: Any = None) -> RunResult:
                 bar=False,
             )
     except NonFiniteError as error:
-        return RunResult(run, seed, last_row(run.log_path()).get("step", 0), {}, str(error))
+        return job.failed(error)
     final = result.evaluation
     scores = {"return": final.mean_return, "return_std": final.std_return}
     scores |= {"length": final.mean_length, **result.eval_info}
@@ -182,6 +190,14 @@ def quietly(run: object) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def in_a_line(error: BaseException) -> str:
+    # Ray wraps an exception, and puts the traceback in its message.
+    cause = getattr(error, "cause", None)
+    error = cause if isinstance(cause, BaseException) else error
+    message = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {message:.200}".removesuffix(": ")
 
 
 def _paused_row(run: RunDir, step: int) -> dict[str, Any] | None:

@@ -20,7 +20,6 @@ from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, with_runner
 from vibe_rl.experiments.records import SEARCH_FILE, RunPath
 from vibe_rl.experiments.reports import csv_text
 from vibe_rl.experiments.search_checks import check_metric, check_options
-from vibe_rl.experiments.seeds import run_all
 from vibe_rl.experiments.space import Space, SpaceSource, read_space, space_record
 from vibe_rl.experiments.trials import Rules, TrialLoop
 from vibe_rl.extras import require
@@ -77,6 +76,9 @@ def tune(
     progress_bar: bool = False,
 ) -> SearchResult:
     """Search with Optuna until there are `trials` trials. The same `run_dir` continues a search.
+
+    A trial whose environment or callbacks raise an exception fails, and its traceback is logged.
+    The fifth such trial in a row stops the search with its exception.
 
     Args:
         config: A `TrainConfig`, or a preset's name. It gives whatever is not searched.
@@ -147,7 +149,7 @@ def tune(
                 _write_files(result, list(dimensions), checked.record["encoder"])
                 return result
 
-            TrialLoop(study, batch, rules, parent / "trials").run(so_far)
+            TrialLoop(study, batch, rules, parent / "trials", so_far).run()
             return _tested(so_far(), batch, rules, test_seeds)
 
 
@@ -218,17 +220,19 @@ def _tested(result: SearchResult, batch: Batch, rules: Rules, count: int) -> Sea
             log.info("Another process is testing the winner, in %s.", folder)
             return result
         log.info("Testing trial %d on %d fresh seed(s).", result.best.number, count)
-        runs = run_all(batch, jobs, count * result.config.runner.total_timesteps)
-    problem = f"Its evaluation gave no {rules.metric}."
-    runs = [
-        run
-        if run.error or rules.metric in run.evaluation
-        else dataclasses.replace(run, error=problem)
-        for run in runs
-    ]
-    for run in runs:
-        if run.error:
-            log.warning("Test seed %d failed. %s", run.seed, run.error)
+        outcomes = batch.run_all(jobs, count * result.config.runner.total_timesteps)
+    runs = [_test_result(*pair, rules.metric) for pair in zip(jobs, outcomes, strict=True)]
     scores = [run.evaluation[rules.metric] for run in runs if not run.error]
     score = statistics.mean(scores) if scores else None
     return dataclasses.replace(result, test=tuple(runs), test_score=score)
+
+
+def _test_result(job: Job, outcome: RunResult | BaseException, metric: str) -> RunResult:
+    exception = None
+    if isinstance(outcome, BaseException):
+        exception, outcome = outcome, job.failed(outcome)
+    elif not outcome.error and metric not in outcome.evaluation:
+        outcome = dataclasses.replace(outcome, error=f"Its evaluation gave no {metric}.")
+    if outcome.error:
+        log.warning("Test seed %d failed. %s", outcome.seed, outcome.error, exc_info=exception)
+    return outcome

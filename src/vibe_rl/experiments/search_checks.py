@@ -25,14 +25,16 @@ def check_options(space: Space, config: TrainConfig, objects: Objects) -> None:
             continue
         if objects.env is not None:
             raise UsageError(f"The space has {key}, which needs an id, but env is an object.")
-        errors = []
+        errors: list[Exception] = []
         for value in one.examples():
             try:
                 _opened(make(config.env_id, **config.env_kwargs, **{name: value}), config)
                 break
-            except UsageError as error:
+            except Exception as error:
                 errors.append(error)
         else:
+            if not isinstance(errors[0], UsageError):
+                raise errors[0]
             raise UsageError(f"The space has {key}, which cannot be set. {errors[0]}")
 
 

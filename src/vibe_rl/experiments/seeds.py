@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +11,12 @@ from vibe_rl.checkpoint import layout
 from vibe_rl.configs.layers import placed
 from vibe_rl.configs.overrides import run_name
 from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.errors import RunExistsError, StorageError, UsageError
+from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.experiments import records
-from vibe_rl.experiments.batch import MAX_RUNS, Batch, counted, open_batch
-from vibe_rl.experiments.jobs import (
-    Checked,
-    Job,
-    Objects,
-    RunResult,
-    check,
-    quietly,
-    with_runner,
-)
+from vibe_rl.experiments.batch import MAX_RUNS, counted, open_batch
+from vibe_rl.experiments.jobs import Checked, Job, Objects, RunResult, check, quietly, with_runner
 from vibe_rl.experiments.records import SEEDS_FILE, RunPath
 from vibe_rl.files import exclusive
-from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
@@ -104,7 +94,7 @@ def train_many(
         for job in jobs:
             if job.config.runner.overwrite:
                 _clear(job)
-        return run_all(batch, jobs, sum(checked.steps for checked in checks))
+        return _results(batch.run_all(jobs, sum(checked.steps for checked in checks)))
 
 
 def run_seeds(
@@ -152,46 +142,20 @@ def run_seeds(
         parent.save_config(checked.record)
         batch.how_to_resume = records.how_to_resume(parent, checked.record)
         log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
-        results = run_all(batch, [job_of(parent, n) for n in numbers], count * checked.steps)
+        jobs = [job_of(parent, seed) for seed in numbers]
+        results = _results(batch.run_all(jobs, count * checked.steps))
     if runner.plot and (sound := [result.run_dir for result in results if not result.error]):
         plot_training(sound, parent.artifacts / "reward_curve.png")
     return results
 
 
-def run_all(batch: Batch, jobs: Sequence[Job], total_steps: int) -> list[RunResult]:
-    """The results in order. A job's exception waits until the others have ended."""
-    results: dict[RunDir, RunResult] = {}
-    errors: list[BaseException] = []
-    waiting = list(reversed(jobs))
-    while waiting or batch.jobs:
-        while waiting and batch.has_room:
-            batch.submit(waiting.pop())
-        for job, outcome in batch.finished():
-            if isinstance(outcome, BrokenExecutor):
-                raise worker_died(batch) from outcome
-            if isinstance(outcome, BaseException):
-                errors.append(outcome)
-                log.error("%s failed: %s", job.run, str(outcome).strip().rpartition("\n")[2])
-                continue
-            results[job.run] = outcome
-            if outcome.error:
-                log.warning("%s met a NaN or an infinity, and has stopped.", job.run)
-            else:
-                log.info("%s finished with a return of %.4g.", job.run, outcome.score)
-        steps = sum(result.steps for result in results.values())
-        steps += sum(last_row(job.run.log_path()).get("step", 0) for job in batch.jobs)
-        batch.show(steps / total_steps, f"{len(results)} of {len(jobs)} runs have ended")
-    if errors:
-        raise errors[0]
-    return [results[job.run] for job in jobs]
-
-
-def worker_died(batch: Batch) -> StorageError:
-    return StorageError(
-        "A worker process died. It may have run out of memory, which fewer workers would help, or "
-        "been started by a script with no `if __name__ == '__main__':` around the call. "
-        f"Continue with: {batch.how_to_resume}"
-    )
+def _results(outcomes: list[RunResult | BaseException]) -> list[RunResult]:
+    results = []
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 def _earlier_seeds(parent: RunDir, config: TrainConfig, checked: Checked) -> list[int]:

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import statistics
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +12,7 @@ from vibe_rl.configs.overrides import override
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.batch import Batch
-from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, quietly, with_runner
-from vibe_rl.experiments.seeds import worker_died
+from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, in_a_line, quietly, with_runner
 from vibe_rl.plotting.groups import spelt
 from vibe_rl.run_dir import RunDir
 
@@ -26,6 +24,8 @@ log = logging.getLogger("vibe_rl")
 # Percentages of the budget. Pausing by checkpoint keeps every decision in this process, so a
 # worker needs no way to the storage.
 _PAUSES = (25, 50)
+# So many exceptions in a row are not down to the settings, and must not use up the trials.
+MAX_RAISING_TRIALS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,31 +46,33 @@ class _Open:
     stage: int  # The index of the next pause, or their number on the last stretch.
     jobs: list[Job] = dataclasses.field(default_factory=list)
     results: dict[RunDir, RunResult] = dataclasses.field(default_factory=dict)
+    exception: BaseException | None = None
 
 
 class TrialLoop:
-    def __init__(self, study: "Study", batch: Batch, rules: Rules, folder: Path) -> None:
+    def __init__(
+        self, study: "Study", batch: Batch, rules: Rules, folder: Path, record: Callable[[], object]
+    ) -> None:
+        """`record` is called as each trial ends."""
         self._study, self._batch, self._rules, self._folder = study, batch, rules, folder
+        self._record = record
         self._pauses = _PAUSES if rules.prune else ()
         self._open: dict[Path, _Open] = {}
         self._progress = self._summary()
+        self._raised = 0  # How many of the latest trials raised an exception.
 
-    def run(self, record: Callable[[], object]) -> None:
-        """Until no trial is left for this process. `record` is called as trials end."""
+    def run(self) -> None:
+        """Until no trial is left for this process."""
         self._fill()
         while self._open:
-            ended, count = self._batch.finished(), len(self._open)
+            ended = self._batch.finished()
             for job, outcome in ended:
-                if isinstance(outcome, BrokenExecutor):
-                    raise worker_died(self._batch) from outcome
-                if isinstance(outcome, BaseException):
-                    raise outcome
                 trial = self._open[job.run.root.parent]
+                if isinstance(outcome, BaseException):
+                    trial.exception, outcome = outcome, job.failed(outcome)
                 trial.results[job.run] = outcome
                 if len(trial.results) == len(trial.jobs):
                     self._judge(trial)
-            if len(self._open) < count:
-                record()
             if ended:
                 self._fill()
             self._study.show_life()
@@ -91,6 +93,10 @@ class TrialLoop:
                     check(config, rules.objects)
             except UsageError as error:  # Each value is allowed, but not with the others.
                 self._end(trial, None, str(error))
+                continue
+            except Exception as error:  # The check builds the environment.
+                trial.exception = error
+                self._end(trial, None, in_a_line(error))
                 continue
             for seed in range(config.runner.seed, config.runner.seed + rules.seeds):
                 # Each pause evaluates. More would only cost time, and a checkpoint at each best.
@@ -150,10 +156,20 @@ class TrialLoop:
             layout.clear(job.run.checkpoints)
         settings = " ".join(f"{key}={spelt(value)}" for key, value in claim.settings.items())
         if error:
-            log.warning("Trial %d failed | %s | %s", claim.number, settings, error)
+            words = "Trial %d failed | %s | %s"
+            log.warning(words, claim.number, settings, error, exc_info=trial.exception)
         else:
             log.info("Trial %d %s | %s", claim.number, note or f"scored {score:.4g}", settings)
+        self._record()
         self._progress = self._summary()
+        self._raised = 0 if trial.exception is None else self._raised + 1
+        if trial.exception is not None and self._raised >= MAX_RAISING_TRIALS:
+            log.error(
+                "%d trials in a row raised an exception. Once that is mended, continue with: %s",
+                self._raised,
+                self._batch.how_to_resume,
+            )
+            raise trial.exception
 
     def _summary(self) -> tuple[float, str]:
         ended = sum(trial.state != "running" for trial in self._study.trials())
