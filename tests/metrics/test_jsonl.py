@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -28,11 +29,12 @@ def test_rows_are_readable_at_once_and_a_new_logger_appends():
     logger.write({"step": 1, "loss": 0.5, "wall_time": 7})
     assert read_metrics(run.log_path()) == [{"step": 1, "loss": 0.5, "wall_time": 7}]
     logger.close()
-    with MetricsLogger(run.log_path(), elapsed=100) as logger:
+    began = time.monotonic()
+    with MetricsLogger(run.log_path()) as logger:
         row = {"step": 2}
         logger.write_rows([row, {"step": 3}])
         logger.write_rows([])
-        assert 100 <= read_metrics(run)[1]["wall_time"] <= logger.elapsed + 0.001 < 160
+        assert 0 <= read_metrics(run)[1]["wall_time"] <= time.monotonic() - began + 0.001
     assert steps(run) == steps(run.logs) == [1, 2, 3]
     assert row == {"step": 2}
 

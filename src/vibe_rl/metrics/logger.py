@@ -30,20 +30,16 @@ class Backend(Protocol):
 class MetricsLogger:
     """Appends rows to a JSONL file, as strict JSON: NaN and infinities become `null`.
 
-    A row without `wall_time` gets the seconds since the logger was made, plus `elapsed`, which
-    lets a resumed run carry on its clock. A backend that raises is dropped with one warning.
+    A row without `wall_time` gets the seconds since the logger was made. A backend that raises is
+    dropped with one warning.
     """
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        backends: Iterable[Backend] | None = None,
-        elapsed: float = 0.0,
+        self, path: str | os.PathLike[str], *, backends: Iterable[Backend] | None = None
     ) -> None:
         self.path = Path(path)
         self._backends = list(backends or ())
-        self._origin = time.monotonic() - elapsed
+        self._origin = time.monotonic()
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if mend_last_line(self.path):
@@ -52,18 +48,13 @@ class MetricsLogger:
         except OSError as error:
             raise self._failure(error) from error
 
-    @property
-    def elapsed(self) -> float:
-        """The `wall_time` that a row written now would get."""
-        return time.monotonic() - self._origin
-
     def write(self, row: Mapping[str, Any]) -> None:
         """Append one row. NumPy and JAX values become Python numbers and lists."""
         self.write_rows((row,))
 
     def write_rows(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """Append rows with one system call. If that fails, none of them is kept."""
-        now = round(self.elapsed, 3)
+        now = round(time.monotonic() - self._origin, 3)
         plain_rows, lines = [], []
         for row in rows:
             plain = dict(row)

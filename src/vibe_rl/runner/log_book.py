@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,9 @@ class LogBook:
                 self.window = Window()
         return rows
 
-    def _add_episodes(self, report: Report, start: int, after: int, until: int, stamp: Any) -> None:
+    def _add_episodes(
+        self, report: Report, start: int, after: int, until: int, stamp: Callable[[int], Row]
+    ) -> None:
         low, high = np.searchsorted(report.episode_steps, (after, until), side="right").tolist()
         if low == high:
             return
