@@ -14,8 +14,6 @@ from typing import Any
 from vibe_rl.checkpoint import layout, manifest
 from vibe_rl.errors import UsageError
 
-__all__ = ["load_eqx", "save_eqx"]
-
 _MAGIC = b"\nvibe_rl index\n"
 _LENGTH = struct.Struct("<Q")
 

@@ -19,8 +19,6 @@ from vibe_rl.errors import StorageError, UsageError
 if TYPE_CHECKING:
     from vibe_rl.checkpoint.storage import Snapshot
 
-__all__ = ["CheckpointManager", "initialize_checkpoint_dir"]
-
 # Each queued write holds a copy of the tree, so a slow disk must hold the caller back.
 _MAX_QUEUED_WRITES = 2
 

@@ -8,8 +8,6 @@ from typing import Any
 from vibe_rl.checkpoint import layout, manifest
 from vibe_rl.errors import UsageError
 
-__all__ = ["load_checkpoint", "load_metadata", "save_checkpoint"]
-
 
 def save_checkpoint(
     directory: str | os.PathLike[str],

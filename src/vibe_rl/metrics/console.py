@@ -5,8 +5,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-__all__ = ["log_step_progress", "setup_logging"]
-
 _log = logging.getLogger("vibe_rl")
 
 

@@ -13,8 +13,6 @@ from typing import Any, Protocol, Self
 from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.metrics.jsonl import MAX_DEPTH, MAX_LINE_BYTES, mend_last_line
 
-__all__ = ["Backend", "MetricsLogger"]
-
 _log = logging.getLogger("vibe_rl")
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 

@@ -11,8 +11,6 @@ from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
 
-__all__ = ["TensorBoardBackend"]
-
 
 class TensorBoardBackend:
     """Records each number in a row as a scalar at the row's `step`.

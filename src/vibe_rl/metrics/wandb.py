@@ -7,8 +7,6 @@ from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
 
-__all__ = ["WandbBackend", "resume_wandb"]
-
 _ID_FILE = "wandb_id.txt"
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from vibe_rl.errors import UsageError
 from vibe_rl.plotting.config import check_whole_number
 
-__all__ = ["DEEPMIND", "get_colors", "reset_palette", "set_palette"]
-
 # The colours are from Paul Tol's schemes for colour-blind readers.
 DEEPMIND = [
     "#0077BB",

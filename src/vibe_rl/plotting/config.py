@@ -8,8 +8,6 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 
-__all__ = ["BANDS", "FORMATS", "PlotConfig", "axis_label", "check_choice", "check_whole_number"]
-
 BANDS = ("std", "stderr", "ci", "none")
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 

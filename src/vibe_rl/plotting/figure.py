@@ -14,8 +14,6 @@ from vibe_rl.plotting.colors import get_colors
 from vibe_rl.plotting.config import PlotConfig, axis_label
 from vibe_rl.plotting.series import Curve, Series, smoothed, summarise
 
-__all__ = ["draw_figure"]
-
 # A `$` or `_` in a title or a directory's name is not markup.
 _PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PARTIAL: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"}

@@ -14,8 +14,6 @@ from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import read_config
 
-__all__ = ["Paths", "Run", "group_runs", "locate_runs", "runs_at"]
-
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _log = logging.getLogger(__name__)

@@ -14,8 +14,6 @@ from vibe_rl.plotting.bootstrap import central, resample_weights
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.smoothing import smooth_ema, smooth_window
 
-__all__ = ["Curve", "Series", "Summary", "numeric_keys", "read_series", "smoothed", "summarise"]
-
 _MAX_GRID_POINTS = 2000
 _BAND_RESAMPLES = 2000
 _PLAIN_TYPES = {int, float, bool, type(None)}

@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from vibe_rl.errors import UsageError
 from vibe_rl.plotting.config import check_whole_number
 
-__all__ = ["smooth_ema", "smooth_window"]
-
 
 def smooth_window(
     y: ArrayLike, radius: int = 10, *, weights: ArrayLike | None = None
