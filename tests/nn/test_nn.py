@@ -11,6 +11,7 @@ from vibe_rl.nn.matmul import matmul
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.nn.optimizer import adam, adam_init, optimizer_step
 from vibe_rl.nn.scans import in_rounds, running_sums
+from vibe_rl.nn.tanh import tanh
 
 RNG = np.random.default_rng(0)
 
@@ -39,7 +40,19 @@ def test_the_squashed_density_integrates_to_one_and_stays_finite():
     assert np.isfinite(squash(Gaussian(noise * 0 + 50, noise * 0), noise)[1]).all()
 
 
-@pytest.mark.parametrize(("batch", "inputs", "outputs"), [(2, 3, 4), (64, 4, 32), (64, 32, 2)])
+def test_tanh_is_as_exact_as_float32_allows():
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 2_000), np.linspace(1e-3, 9, 100_000)])
+    x = np.concatenate([sizes, -sizes, [0, np.inf, -np.inf, np.nan]]).astype(np.float32)
+    found, slope = jax.jit(lambda x: jax.jvp(tanh, (x,), (jnp.ones_like(x),)))(x)
+    wanted = np.tanh(x.astype(np.float64))
+    np.testing.assert_allclose(found, wanted, rtol=5e-7)
+    np.testing.assert_allclose(slope, 1 - wanted**2, atol=1e-6)
+    assert np.nanmax(np.abs(found)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs"), [(2, 3, 4), (64, 4, 32), (64, 32, 2), (9, 32, 1), (9, 32, 8)]
+)
 def test_every_form_of_matmul_has_the_right_gradient(batch, inputs, outputs):
     x, weight, grad = (
         RNG.normal(size=shape).astype(np.float32)

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.nn.matmul import matmul
+from vibe_rl.nn.tanh import tanh
 
 Activation = Literal["tanh", "relu", "silu"]
 
-_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+_ACTIVATIONS = {"tanh": tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
 
 
 class Dense(eqx.Module):
