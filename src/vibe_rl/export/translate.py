@@ -23,13 +23,8 @@ from vibe_rl.export.operators import (
     unstack,
 )
 from vibe_rl.export.rewrites import REWRITES, gather_places
+from vibe_rl.nn.jaxprs import CALLS, needed
 from vibe_rl.types import PyTree
-
-# Each only wraps the jaxpr under this parameter.
-_CALLS = {
-    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
-    **dict.fromkeys(("checkpoint", "jit", "remat2"), "jaxpr"),
-}
 
 
 def translate(graph: Graph, function: Callable[..., Any], *args: PyTree) -> PyTree:
@@ -51,27 +46,17 @@ def _follow(graph: Graph, closed: Any, args: Sequence[Value]) -> list[Value]:
             return np.zeros(atom.aval.shape, atom.aval.dtype)
         return graph.cast(value, atom.aval.dtype)
 
-    for equation in _needed(jaxpr):
+    for equation in needed(jaxpr):
         found = _apply(graph, equation, [read(atom) for atom in equation.invars])
         found = found if isinstance(found, list) else [found]
         values.update(zip(equation.outvars, found, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _needed(jaxpr: Any) -> list[Any]:
-    """The equations that lead to a result. The critic's, for one, do not."""
-    wanted, equations = set(map(id, jaxpr.outvars)), []
-    for equation in reversed(jaxpr.eqns):
-        if any(id(result) in wanted for result in equation.outvars):
-            equations.append(equation)
-            wanted.update(map(id, equation.invars))
-    return equations[::-1]
-
-
 def _apply(graph: Graph, equation: Any, args: list[Value]) -> Any:
     name, params, out = equation.primitive.name, equation.params, equation.outvars[0].aval
-    if name in _CALLS:
-        return _follow(graph, params[_CALLS[name]], args)
+    if name in CALLS:
+        return _follow(graph, params[CALLS[name]], args)
     if name not in REARRANGING and not any(isinstance(x, Tensor) for x in args):
         found = equation.primitive.bind(*args, **params)
         return list(map(_on_host, found if equation.primitive.multiple_results else [found]))
