@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import vibe_rl
 from vibe_rl.cli.jax_settings import apply_jax_settings
+from vibe_rl.cli.start_up import starting_up
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.metrics import setup_logging
@@ -55,8 +56,10 @@ def _dispatch(argv: Sequence[str]) -> int | None:
     elif args[0] == "--version":
         print(f"vibe-rl {vibe_rl.__version__}")
     elif args[0] in _COMMANDS:
-        _prepare(modules, computes=args[0] not in ("plot", "compare"))
-        return _command(args[0], args[1:])(args[1:], f"vibe-rl {args[0]}")
+        with starting_up():
+            _prepare(modules, computes=args[0] not in ("plot", "compare"))
+            command = _command(args[0], args[1:])
+        return command(args[1:], f"vibe-rl {args[0]}")
     else:
         raise UsageError(f"There is no command {args[0]!r}. {suggestion(args[0], _COMMANDS)}")
     return None
