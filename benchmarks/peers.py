@@ -38,6 +38,7 @@ def peers_python() -> str:
 def timed(*command: object, **variables: str) -> Process:
     """Run a command to its end, with further environment variables."""
     quiet = {**os.environ, "WANDB_MODE": "disabled", "PYTHONWARNINGS": "ignore", **variables}
+    quiet.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile every import.
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         with subprocess.Popen(list(map(str, command)), env=quiet, stdout=out, stderr=err) as child:

@@ -91,12 +91,12 @@ def chunk(seed: int) -> bool:
     from vibe_rl.env import make
     from vibe_rl.experiments.workers import cores
     from vibe_rl.runner.collector import counter
-    from vibe_rl.runner.compiled import _compiler_options
+    from vibe_rl.runner.compiler_options import compiler_options
     from vibe_rl.runner.plan import planned
 
     config = PRESETS["cartpole_ppo"][1]
     with planned(make(config.env_id), config.algo, config.runner) as plan:
-        collector, options = plan.collector, _compiler_options(plan.agent)
+        collector, options = plan.collector, compiler_options(plan.agent)
         state, (agent, key, iterations) = collector.initial_state(), collector._settings
 
     def loop(state: Any, key: jax.Array) -> Any:

@@ -32,6 +32,7 @@ def main(work: Workload) -> None:
 
     from vibe_rl.algorithms.registry import ALGORITHMS
     from vibe_rl.configs import TrainConfig
+    from vibe_rl.policy.policy import parts_of
     from vibe_rl.runner import RunnerConfig
     from vibe_rl.training import run_training
 
@@ -45,7 +46,7 @@ def main(work: Workload) -> None:
     first, last = rows[len(rows) // 10], rows[-1]  # The first tenth holds compiling and warm-up.
     rate = (last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"])
 
-    state = jax.eval_shape(result.policy._agent.init, jax.random.PRNGKey(0))
+    state = jax.eval_shape(parts_of(result.policy).agent.init, jax.random.PRNGKey(0))
     critics = state.learner.training.critics if work.algorithm == "sac" else None
     print(rate, sum(updates), sum(x.size for x in jax.tree.leaves((state.policy.network, critics))))
 

@@ -53,6 +53,9 @@ class Report(NamedTuple):
 class Collector(Protocol):
     max_iterations: int  # The most that one call of `advance` takes.
 
+    def prepare(self) -> None:
+        """Start compiling in the background, for a run that is sure to begin."""
+
     def initial_state(self) -> RunState: ...
 
     def resume(self, state: RunState, iteration: int) -> RunState:

@@ -1,7 +1,6 @@
 """The collector for JAX environments: many iterations in one compiled loop."""
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,19 +21,18 @@ from vibe_rl.runner.collector import (
     later,
     learned,
 )
+from vibe_rl.runner.compiler_options import compiler_options
 from vibe_rl.runner.jax_env import JaxEnv
 from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.programs import Program, agent_identity
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import ActionDecoder
-from vibe_rl.spaces.features import image_axes
 from vibe_rl.types import Metrics, PyTree, Transition
 
 # The environment steps that a chunk's report holds: about a second's worth, in a few megabytes.
 _REPORT_STEPS = {"cpu": 2**18}
 _REPORT_STEPS_ELSEWHERE = 2**22
 _MAX_ITERATIONS = 2**13
-_SMALL_WORK = 2**15
 _UNROLL = 8  # On an accelerator, so that kernels fuse across steps.
 
 
@@ -65,30 +63,43 @@ class CompiledCollector:
         placement: Placement | None = None,
     ) -> None:
         self._placement = placement = placement or Placement()
-        self._env, self._agent, self._seed = env, agent, seed
+        self._env = env
         self._decode = ActionDecoder(env.action_space)
         self._num_envs = agent.task.num_envs
         self._batch = agent.rollout_steps * self._num_envs
         room = _REPORT_STEPS.get(jax.default_backend(), _REPORT_STEPS_ELSEWHERE)
         self.max_iterations = min(max(room // self._batch, 1), _MAX_ITERATIONS)
         # Arguments, not constants: another seed, budget or learning rate is the same program.
-        self._settings = jax.device_put(
+        self._settings = placement.put(
             (agent, stream_key(seed, Stream.TRAIN), np.float32(iterations))
         )
+        keys = [stream_key(seed, stream) for stream in (Stream.AGENT, Stream.RESET)]
+        self._creating: tuple[Any, ...] = agent, *placement.put(keys)
         key = env.identity, agent_identity(agent), placement.identity
-        options = _compiler_options(agent) if placement.mesh is None else None
+        options = compiler_options(agent) if placement.mesh is None else None
         self._create = Program(self._first_state, *key)
         self._chunk = Program(self._run_chunk, *key, donate_argnums=0, compiler_options=options)
 
+    def prepare(self) -> None:
+        if self._placement.mesh is not None:
+            return
+        self._create.prepare(*self._creating)
+        # The first state will be where its keys are.
+        place = self._creating[1].sharding if self._placement.device else None
+        state = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place, weak_type=x.weak_type),
+            self._create.eval_shape(*self._creating),
+        )
+        self._chunk.prepare(state, *self._settings, counter(0), np.int32(1))
+
     def initial_state(self) -> RunState:
-        keys = (stream_key(self._seed, stream) for stream in (Stream.AGENT, Stream.RESET))
-        return self._placement.running(self._create)(self._agent, *keys)
+        return self._placement.running(self._create)(*self._creating)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         return state
 
     def tune(self, agent: Agent) -> None:
-        self._settings = (jax.device_put(agent), *self._settings[1:])
+        self._settings = (self._placement.put(agent), *self._settings[1:])
 
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         chunk = self._placement.running(self._chunk)
@@ -214,29 +225,3 @@ class CompiledCollector:
         )
         state, records = jax.lax.fori_loop(0, count, body, (state, records))
         return placement.held(state), unsplit(records)
-
-
-def _compiler_options(agent: Agent) -> dict[str, str] | None:
-    """Options that change how kernels are run, not what they compute."""
-    images = [part.space.low.size for part in agent.task.layout.parts if image_axes(part.space)]
-    work = agent.min_budget * max([1, *getattr(agent.config, "hidden_sizes", ()), *images])
-    if jax.default_backend() == "gpu":
-        # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
-        kinds = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"
-        options = {"xla_gpu_enable_command_buffer": kinds}
-    elif jax.default_backend() == "cpu" and work <= _SMALL_WORK:
-        # Handing small kernels between threads costs more than it gains. This schedule reuses
-        # buffers, which chains the kernels and keeps them together.
-        options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    else:
-        return None
-    return options if _is_known(*options.items()) else None
-
-
-@functools.cache
-def _is_known(*options: tuple[str, str]) -> bool:
-    try:
-        jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
-    except jax.errors.JaxRuntimeError:  # XLA's options are not a stable interface.
-        return False
-    return True

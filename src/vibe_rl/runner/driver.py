@@ -59,6 +59,7 @@ def drive(
         with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
             count, team = 1, plan.placement.team  # One iteration, until a chunk has been timed.
+            run.warm_up()
             while not run.over:
                 count = min(team.share(run.chunk(count)))
                 if profile and run.step > plan.runner.warmup_steps and not run.over:
@@ -116,6 +117,8 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
         state = plan.collector.initial_state()
         return Snapshot(state, _host_copy(plan.placement.local(state.agent.policy)))
 
+    if not plan.runner.resume:  # Otherwise it may yet be refused, or have nothing left to do.
+        plan.collector.prepare()
     snapshot, position = outputs.start(fresh)
     plan.placement.team.share(None)  # A process that could not start says so here.
     if outputs.run is not None:
@@ -168,6 +171,11 @@ class _Run:
     def over(self) -> bool:
         return self._stopped or self.position.iteration >= self._plan.iterations
 
+    def warm_up(self) -> None:
+        """Compile the evaluation on another core, beside the first chunk."""
+        if self._team.leads and not self.over:
+            self._plan.evaluator.prepare(self._policy)
+
     def chunk(self, count: int) -> int:
         """Run at most `count` iterations, then evaluate, call back, log and save.
 
@@ -193,6 +201,9 @@ class _Run:
             self._write(sound, self._rows(sound, start, ended, None))
             raise self._non_finite(start + problem[0], problem[1])
         position.iteration += count
+        # Only while compiled code has the interpreter idle, and no user's code may import it too.
+        if runner.plot and self.state.envs is not None and not (self._callbacks or runner.video):
+            self._outputs.load_plotting()
 
         def crossed(interval: int) -> bool:
             return interval > 0 and self.step // interval > start // interval
@@ -226,7 +237,9 @@ class _Run:
         if self._plan.runner.plot:
             self._outputs.write_curve()
         metrics = EvalMetrics(**self.position.evaluation or {})
-        return Outcome(self.state, self._policy, self.step, metrics, self.position.evaluation_info)
+        state = self._plan.placement.released(self.state)
+        policy = self._policy if state is self.state else state.agent.policy
+        return Outcome(state, policy, self.step, metrics, self.position.evaluation_info)
 
     def _evaluate(self) -> Row:
         policy, position = self._policy, self.position

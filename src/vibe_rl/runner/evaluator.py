@@ -155,7 +155,9 @@ class Evaluator:
                 return _play_compiled(env, act, memory, episodes, self._limit, key)
 
             compiled = Program(play, env.identity, agent_identity(agent), episodes, self._limit)
-            self._play = lambda policy: compiled(agent, policy, stream_key(seed, Stream.EVALUATE))
+            key = stream_key(seed, Stream.EVALUATE)
+            self._play = lambda policy: compiled(agent, policy, key)
+            self._prepare = lambda policy: compiled.prepare(agent, policy, key)
             return
 
         pool = env.pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
@@ -174,7 +176,11 @@ class Evaluator:
 
             return _play_on_host(pool, act, agent.blank_memory(pool.num_envs), seeds, self._limit)
 
-        self._play = on_host
+        self._play, self._prepare = on_host, lambda policy: None
+
+    def prepare(self, policy: PyTree) -> None:
+        """Start compiling for policies like this one, beside whatever comes next."""
+        self._prepare(policy)
 
     def __call__(self, policy: PyTree) -> Score:
         returns, lengths, finished, info = jax.device_get(self._play(policy))

@@ -1,4 +1,4 @@
-"""The collector for Gymnasium environments: a Python loop around compiled `act` and `update`."""
+"""The collector for Gymnasium environments: a Python loop around `act` and `update`."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ from vibe_rl.runner.collector import (
     later,
     learned,
 )
+from vibe_rl.runner.host_actor import HostActor, Leaves
 from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.programs import agent_identity, shared
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
@@ -28,15 +29,14 @@ from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import AgentState, PyTree, Transition
 
-Leaves = list[jax.Array]
 Ending = tuple[int, dict[str, float]]
 
 
 class _Compiled:
-    """State crosses into compiled code as flat lists, as walking a pytree costs more than `act`."""
+    """State crosses into compiled code as flat lists, which are quicker to pass than a pytree."""
 
     def __init__(self, agent: Agent, placement: Placement, own: slice) -> None:
-        self._placement, self._own = placement, own
+        self._placement = placement
         self._batch = agent.rollout_steps * agent.task.num_envs
         self._agent_tree = jax.tree.structure(agent)
         init = jax.jit(lambda agent, key: self._held(agent.init(key)))
@@ -44,7 +44,7 @@ class _Compiled:
             shapes = init.eval_shape(agent, jax.ShapeDtypeStruct((2,), np.uint32))
         self.init = placement.running(init)
         self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
-        self.act = jax.jit(self._act_flat)
+        self.actor = HostActor(agent, shapes.policy, own)
         self.update = placement.running(jax.jit(self._update_flat, donate_argnums=(0, 1)))
         cut = jax.jit(lambda agent, state: self._held(agent.cut_episodes(state)), donate_argnums=1)
         self.cut_episodes = placement.running(cut)
@@ -57,16 +57,6 @@ class _Compiled:
             jax.tree.unflatten(self._policy_tree, policy),
             jax.tree.unflatten(self._learner_tree, learner),
         )
-
-    def _act_flat(
-        self, policy: Leaves, memory: Any, obs: PyTree, key: jax.Array, floats: jax.Array
-    ) -> PyTree:
-        agent = jax.tree.unflatten(self._agent_tree, list(floats))
-        key, noise_key = jax.random.split(key)
-        noise = agent.noise(noise_key, (agent.task.num_envs,))
-        noise = noise if self._placement.team.size == 1 else noise[self._own]
-        weights = jax.tree.unflatten(self._policy_tree, policy)
-        return *agent.act(weights, memory, obs, noise), key
 
     def _update_flat(
         self,
@@ -127,32 +117,34 @@ class HostCollector:
         self._steps = agent.rollout_steps
         self._batch = self._steps * agent.task.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
-        self._settings = jax.device_put((self._key, np.float32(iterations)))
+        self._settings = placement.put((self._key, np.float32(iterations)))
         self.tune(agent)
         self._compiled = shared(
             ("host", agent_identity(agent), placement.identity),
             lambda: _Compiled(agent, placement, own),
         )
-        self._act, self._update = self._compiled.act, self._compiled.update
         self._restart(0)
 
+    def prepare(self) -> None:
+        pass  # Its programs take their shapes from the first rollout.
+
     def initial_state(self) -> RunState:
-        key = stream_key(self._seed, Stream.AGENT)
+        key = self._placement.put(stream_key(self._seed, Stream.AGENT))
         return RunState(self._compiled.init(self._agent, key), None)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         self._restart(iteration)
         if self._placement.mesh is None:
-            return RunState(self._agent.cut_episodes(state.agent), None)
+            return RunState(self._placement.put(self._agent.cut_episodes(state.agent)), None)
         self._placement.team.share(None)  # A process whose reset failed says so here.
         return RunState(self._compiled.cut_episodes(self._agent, state.agent), None)
 
     def tune(self, agent: Agent) -> None:
-        self._floats = jax.device_put(np.array(jax.tree.leaves(agent), np.float32))
+        self._floats = self._placement.put(np.array(jax.tree.leaves(agent), np.float32))
 
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
         policy, learner = map(jax.tree.leaves, state.agent)
-        now = jax.device_put(counter(iteration))
+        now = self._placement.put(counter(iteration))
         key = _first_key(self._key, now)
         rows, endings, fault = [], [], None
         local, alone = self._placement.local, self._placement.team.size == 1
@@ -165,7 +157,7 @@ class HostCollector:
             if fault:
                 fault = index * self._batch + fault[0], fault[1]
                 break
-            policy, learner, now, key, row = self._update(
+            policy, learner, now, key, row = self._compiled.update(
                 policy, learner, rollout, now, self._floats, *self._settings
             )
             rows.append(row)
@@ -191,10 +183,10 @@ class HostCollector:
         endings: list[Ending] = []
         skipped: dict[int, np.ndarray] = {}
         skips, length = np.zeros(count, int), steps
+        act = self._compiled.actor.for_rollout(policy, self._floats, key)
         while len(rows) < length:
             obs, memory = self._for_device(self._obs), self._memory
-            result, kept, key = self._act(policy, memory, obs, key, self._floats)
-            action = np.asarray(result)
+            action, kept = act(memory, obs)
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 # No environment ever receives it. The caller finds the fault in this last row.
                 never = np.zeros(count, bool)

@@ -13,7 +13,7 @@ from vibe_rl.checkpoint import CheckpointManager, initialize_checkpoint_dir, lis
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
-from vibe_rl.plotting import plot_reward_curve
+from vibe_rl.plotting.plot import load_matplotlib, plot_training
 from vibe_rl.policy.file import write_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import recovery
@@ -23,8 +23,6 @@ from vibe_rl.runner.recovery import Position, Snapshot
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
-
-_DRAWING = threading.Lock()  # A matplotlib style is global.
 
 
 class Outputs(contextlib.ExitStack):
@@ -48,6 +46,7 @@ class Outputs(contextlib.ExitStack):
         self.run, self.checkpoint_dir = (run, checkpoint_dir) if self._team.leads else (None, None)
         self._manager: CheckpointManager | None = None
         self._logger: MetricsLogger | None = None
+        self._loading: threading.Thread | None = None
         self._resuming = False
 
     def __enter__(self) -> Self:
@@ -118,15 +117,16 @@ class Outputs(contextlib.ExitStack):
         if self.run is not None and self._plan.camera is not None:
             self._plan.camera.record(weights, self.run.video_path(step))
 
+    def load_plotting(self) -> None:
+        """Import matplotlib in the background, so that the run's end need not wait for it."""
+        if self.run is not None and self._loading is None:
+            self._loading = threading.Thread(target=load_matplotlib, name="import")
+            self._loading.start()
+            self.callback(self._loading.join)
+
     def write_curve(self) -> None:
-        if self.run is None:
-            return
-        path = self.run.artifacts / "reward_curve.png"
-        with _DRAWING:
-            try:
-                plot_reward_curve(self.run.root, save_path=path)
-            except UsageError:  # No training episode has ended, but every run has an evaluation.
-                plot_reward_curve(self.run.root, y_key="eval_return", save_path=path)
+        if self.run is not None:
+            plot_training(self.run.root, self.run.artifacts / "reward_curve.png")
 
     def write_checkpoint(self, snapshot: Snapshot, position: Position, *, keep: bool) -> None:
         """Start a write in the background. The log reaches the disk first."""

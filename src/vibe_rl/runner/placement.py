@@ -27,10 +27,30 @@ _ONE_PROGRAM = threading.RLock()
 
 
 class Placement:
-    def __init__(self, mesh: Mesh | None = None, team: Team | None = None) -> None:
-        self.mesh, self.team = mesh, team or Team()
+    """Without a mesh, a run is on `device`, or else on JAX's default one."""
+
+    def __init__(
+        self, mesh: Mesh | None = None, team: Team | None = None, device: jax.Device | None = None
+    ) -> None:
+        self.mesh, self.team, self.device = mesh, team or Team(), device
         self.devices = 1 if mesh is None else mesh.size
         self.identity: Hashable = "one device" if mesh is None else mesh
+
+    def put(self, tree: PyTree) -> PyTree:
+        """A program runs where such an argument is."""
+        return jax.device_put(tree, self.device)
+
+    def released(self, tree: PyTree) -> PyTree:
+        """`tree` as a caller expects it: free to meet arrays of any device. This consumes it."""
+        if self.device is None:
+            return tree
+
+        def move(leaf: jax.Array) -> jax.Array:
+            moved = _like(jax.device_put(np.array(_plain(leaf))), leaf)
+            leaf.delete()  # At once, so that replay is never held twice.
+            return moved
+
+        return jax.tree.map(move, tree)
 
     def shardings(self, state: RunState) -> RunState:
         """The sharding of each array or shape in `state`."""

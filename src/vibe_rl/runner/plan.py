@@ -28,6 +28,7 @@ from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.host import HostCollector
 from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.lone_thread import is_small, lone_thread
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
@@ -124,6 +125,8 @@ def planned(
         check_same_spaces(source, judge, "eval_env", "the training environment")
         agent = _agent(source, algo, runner, encoder, placement)
         iterations = _iterations(agent, runner)
+        if placement.mesh is None and is_small(agent):
+            placement = Placement(None, team, lone_thread())
         check_memory(agent, placement, saving=saving)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_devices(agent, runner, placement)

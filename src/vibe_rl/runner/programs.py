@@ -5,6 +5,7 @@ changed since the last run, or may read a global.
 """
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 import threading
@@ -59,6 +60,26 @@ class Program:
                     slot.compiled = True
                     return result
         return self._through(slot.jitted, args)
+
+    def prepare(self, *args: Any) -> None:
+        """Trace here, and compile in another thread, for a later call with such arguments."""
+        slot = self._slot
+        if slot.compiled or not slot.first_call.acquire(blocking=False):
+            return
+
+        def finish(lowered: jax.stages.Lowered) -> None:
+            with contextlib.suppress(Exception):  # The call will meet it again, and raise it.
+                lowered.compile()
+            slot.first_call.release()
+
+        try:
+            threading.Thread(target=finish, args=[self.lower(*args)], name="compile").start()
+        except BaseException:
+            slot.first_call.release()
+            raise
+
+    def eval_shape(self, *args: Any) -> Any:
+        return self._through(self._slot.jitted.eval_shape, args)
 
     def lower(self, *args: Any) -> jax.stages.Lowered:
         return self._through(self._slot.jitted.lower, args)
