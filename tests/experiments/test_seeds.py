@@ -96,6 +96,7 @@ def test_a_parent_is_only_replaced_on_request(capsys):
     assert main([*TRAIN, "--seeds", "2", "--run-dir", "p", "--runner.checkpoint_dir", "c"]) == 0
     assert sorted(path.name for path in Path("c").iterdir()) == ["seed_0", "seed_1"]
     before = contents(".")
+    again = [*TRAIN, "--seeds", "2", "--run-dir", "p", "--runner.resume"]
     for args, message in [
         ([*TRAIN, "--seeds", "2", "--run-dir", "p"], "already holds runs"),
         ([*TRAIN, "--seeds", "2", "--runner.checkpoint_dir", "c"], "seed_0 already holds"),
@@ -105,6 +106,8 @@ def test_a_parent_is_only_replaced_on_request(capsys):
         (["resume", "p", "--runner.total_timesteps", "800"], "already taken 1600"),
         (["resume", "p", "--runner.checkpoint_dir", "wrong"], "wrong/seed_0 holds no checkpoint"),
         (["resume", "p", "--runner.checkpoint_dir", "none"], "checkpoints holds no checkpoint"),
+        ([*again, "--runner.checkpoint_dir", "wrong"], "wrong/seed_0 holds no checkpoint"),
+        (again, "checkpoints holds no checkpoint"),
         (["resume", "p", "--trials", "3"], "--trials does not apply"),
         (["resume", "p/seed_0", "--seeds", "3"], "--seeds does not apply"),
     ]:

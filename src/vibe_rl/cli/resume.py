@@ -2,14 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from vibe_rl.arguments import Parser
-from vibe_rl.checkpoint import list_steps
 from vibe_rl.cli.train import train_and_report, train_seeds_and_report
 from vibe_rl.configs.flags import add_encoder_flag, add_worker_flags, split_settings
-from vibe_rl.configs.layers import dotted
 from vibe_rl.configs.overrides import resolve, resumed
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import SEARCH_FILE, SEEDS_FILE, stored_search, stored_seeds
@@ -35,8 +32,6 @@ def main(args: Sequence[str], prog: str) -> int | None:
         )
     if many:
         _refuse(known, ("trials", "storage"), f"the seeds in {run}")
-        if "runner.checkpoint_dir" in settings:
-            _check_moved(run, config.runner.checkpoint_dir)
         seeds = known.seeds or len(stored_seeds(run))
         return train_seeds_and_report(name, config, str(run), seeds, known)
     _refuse(known, ("seeds", "trials", "storage", "workers", "ray"), f"the single run {run}")
@@ -76,21 +71,6 @@ def _resume_search(run: RunDir, known: argparse.Namespace, settings: dict[str, A
     search |= {"trials": known.trials or search["trials"], "storage": known.storage}
     search |= {"workers": known.workers, "ray": known.ray}
     return tune_and_report(config, str(run), known.encoder, **search)
-
-
-def _check_moved(parent: RunDir, place: str | None) -> None:
-    """The parent stores its config before a seed can refuse it, so a wrong place would stay."""
-    for seed in stored_seeds(parent):
-        run = RunDir.at(parent / f"seed_{seed}")
-        if not run.config_path.is_file():
-            continue
-        old = run / str(dotted(run.load_config()).get("runner.checkpoint_dir") or "checkpoints")
-        new = Path(place, run.root.name) if place else run.checkpoints
-        if new.resolve() != old.resolve() and not list_steps(new):
-            raise UsageError(
-                f"{new} holds no checkpoint; {run} saved them in {old}. Leave out "
-                "runner.checkpoint_dir, or name the directory that holds each seed_<n> now."
-            )
 
 
 def _refuse(known: argparse.Namespace, flags: Sequence[str], subject: str) -> None:

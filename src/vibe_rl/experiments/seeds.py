@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.checkpoint import layout
-from vibe_rl.configs.layers import placed
+from vibe_rl.configs.layers import dotted, placed
 from vibe_rl.configs.overrides import run_name
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import RunExistsError, UsageError
@@ -187,6 +187,15 @@ def _check_earlier(job: Job, checked: Checked) -> None:
             f"runner.total_timesteps is {runner.total_timesteps}, but {job.run} has already taken "
             f"{steps[-1]} steps. Raise it to that or more."
         )
+    if runner.resume and not steps and job.run.config_path.is_file():
+        # The run would refuse this too, but only after a parent had stored the wrong place.
+        stored = dotted(job.run.load_config()).get("runner.checkpoint_dir")
+        old = job.run / str(stored or "checkpoints")
+        if old.resolve() != job.checkpoints.resolve():
+            raise UsageError(
+                f"{job.checkpoints} holds no checkpoint; {job.run} saved them in {old}. Say where "
+                "they are with runner.checkpoint_dir, which for seeds holds each seed_<n>."
+            )
 
 
 def _clear(job: Job) -> None:
