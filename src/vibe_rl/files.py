@@ -8,6 +8,8 @@ from pathlib import Path
 
 from vibe_rl.errors import StorageError, UsageError
 
+RunPath = str | os.PathLike[str] | None
+
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace `path` with `data`, making its folder if needed. A failure leaves the old file."""

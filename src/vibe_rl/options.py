@@ -186,3 +186,15 @@ def _refusal(name: str, wanted: str, value: Any) -> UsageError:
     shown = repr(value)
     shown = shown if len(shown) <= 60 else shown[:57] + "..."
     return UsageError(f"{name} must be {wanted}, but is {shown}.")
+
+
+def whole_number(name: str, value: Any, minimum: int) -> int:
+    """Return `value` as an `int`. NumPy and JAX scalars count too."""
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if (
+        isinstance(number, bool)
+        or not isinstance(number, numbers.Integral)
+        or int(number) < minimum
+    ):
+        raise UsageError(f"{name} must be a whole number, {minimum} or more, not {value!r}.")
+    return int(number)

@@ -16,11 +16,10 @@ import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.options import whole_number
 
 MANIFEST = "checkpoint.json"
 KEEP = "keep"
@@ -32,14 +31,6 @@ _STEP = re.compile(r"step_(0|[1-9][0-9]*)")
 _SET_ASIDE = re.compile(r"damaged_step_[0-9]+(\.[0-9]+)?")
 
 _log = logging.getLogger("vibe_rl")
-
-
-def whole_number(name: str, value: Any, minimum: int) -> int:
-    """Return `value` as an `int`. NumPy and JAX scalars count too."""
-    number = value.item() if getattr(value, "shape", None) == () else value
-    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < minimum:
-        raise UsageError(f"{name} must be a whole number, {minimum} or more, not {value!r}.")
-    return int(number)
 
 
 def step_path(directory: Path, step: int) -> Path:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from vibe_rl.checkpoint import layout, manifest
 from vibe_rl.checkpoint.one_shot import load_checkpoint, load_metadata
 from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.options import whole_number
 
 if TYPE_CHECKING:
     from vibe_rl.checkpoint.storage import Snapshot
@@ -56,10 +57,10 @@ class CheckpointManager:
     ) -> None:
         for name, value in (("max_to_keep", max_to_keep), ("keep_period", keep_period)):
             if value is not None:
-                layout.whole_number(name, value, 1)
+                whole_number(name, value, 1)
         if best_mode not in ("min", "max"):
             raise UsageError(f"best_mode must be 'min' or 'max', not {best_mode!r}.")
-        self._interval = layout.whole_number("save_interval_steps", save_interval_steps, 1)
+        self._interval = whole_number("save_interval_steps", save_interval_steps, 1)
         self._max_to_keep, self._keep_period = max_to_keep, keep_period
         self._timeout = async_timeout_secs
         self._best_fn, self._sign = best_fn, 1 if best_mode == "min" else -1
@@ -111,7 +112,7 @@ class CheckpointManager:
         checkpoint permanent. The caller may change or donate the arrays as soon as this returns.
         """
         self._require_open()
-        step = layout.whole_number("step", step, 0)
+        step = whole_number("step", step, 0)
         self._collect()
         if not force and step % self._interval:
             return False
@@ -133,7 +134,7 @@ class CheckpointManager:
     def mark_best(self, step: int) -> None:
         """Point `best` at `step` once it is written, which keeps it until another is marked."""
         self._require_open()
-        step = layout.whole_number("step", step, 0)
+        step = whole_number("step", step, 0)
         with self._lock:
             if not self._has(step):
                 raise layout.no_such_step(self.directory, step)

@@ -7,6 +7,7 @@ from typing import Any
 
 from vibe_rl.checkpoint import layout, manifest
 from vibe_rl.errors import UsageError
+from vibe_rl.options import whole_number
 
 
 def save_checkpoint(
@@ -49,7 +50,7 @@ def load_checkpoint(
     pytree = storage.read(_locate(Path(directory), step), like)
     if replicate_to is None:
         return pytree
-    return leaves.replicate(pytree, layout.whole_number("replicate_to", replicate_to, 1))
+    return leaves.replicate(pytree, whole_number("replicate_to", replicate_to, 1))
 
 
 def load_metadata(directory: str | os.PathLike[str], step: int | None = None) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from vibe_rl.configs.sb3_names import RENAMED
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.configs.zoo import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.errors import UsageError
+from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
 from vibe_rl.options import checked, convert, field_types
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
-
-RunPath = str | os.PathLike[str] | None
 
 _BUDGET = "runner.total_timesteps"
 # These follow the budget, in proportion, unless they are set too.

@@ -17,6 +17,7 @@ from vibe_rl.experiments.workers import Processes, Threads, Workers, cores
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.options import convert
 from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.progress import new_bar
 from vibe_rl.runner.signals import StopRequest, stop_requests
 
 log = logging.getLogger("vibe_rl")
@@ -124,18 +125,6 @@ def _display(bar: bool) -> Iterator[Show]:
 
         yield write
         return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.BarColumn(bar_width=20),
-        progress.TaskProgressColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.TimeRemainingColumn(),
-    )
-    console = Console(stderr=True, soft_wrap=True)
-    with progress.Progress(
-        *columns, console=console, refresh_per_second=4, transient=True
-    ) as shown:
+    with new_bar(transient=True) as shown:
         task = shown.add_task("compiling", total=1)
         yield lambda share, words: shown.update(task, completed=share, description=words)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.errors import UsageError
-from vibe_rl.files import exclusive, write_atomically
+from vibe_rl.files import RunPath, exclusive, write_atomically
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
 
@@ -23,8 +23,6 @@ _SEARCH_FIELDS: dict[str, type] = {
     **dict.fromkeys(("metric", "study_name"), str),
     **dict.fromkeys(("space", "config"), dict),
 }
-
-RunPath = str | os.PathLike[str] | None
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

@@ -17,13 +17,13 @@ from vibe_rl.errors import UsageError
 from vibe_rl.experiments import records, statistics
 from vibe_rl.experiments.batch import Batch, counted, open_batch
 from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, with_runner
-from vibe_rl.experiments.records import SEARCH_FILE, RunPath
+from vibe_rl.experiments.records import SEARCH_FILE
 from vibe_rl.experiments.reports import csv_text
 from vibe_rl.experiments.search_checks import check_metric, check_options
 from vibe_rl.experiments.space import Space, SpaceSource, read_space, space_record
 from vibe_rl.experiments.trials import Rules, TrialLoop
 from vibe_rl.extras import require
-from vibe_rl.files import exclusive, write_atomically
+from vibe_rl.files import RunPath, exclusive, write_atomically
 from vibe_rl.options import convert
 from vibe_rl.plotting.groups import shaping, spelt
 from vibe_rl.run_dir import RunDir

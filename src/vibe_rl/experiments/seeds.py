@@ -15,8 +15,8 @@ from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.experiments import records
 from vibe_rl.experiments.batch import MAX_RUNS, counted, open_batch
 from vibe_rl.experiments.jobs import Checked, Job, Objects, RunResult, check, quietly, with_runner
-from vibe_rl.experiments.records import SEEDS_FILE, RunPath
-from vibe_rl.files import exclusive
+from vibe_rl.experiments.records import SEEDS_FILE
+from vibe_rl.files import RunPath, exclusive
 from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback

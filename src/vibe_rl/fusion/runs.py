@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
-from vibe_rl.configs.overrides import RunPath, override, resumed
+from vibe_rl.configs.overrides import override, resumed
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, RunExistsError, UsageError
 from vibe_rl.extras import require
-from vibe_rl.files import exclusive
+from vibe_rl.files import RunPath, exclusive
 from vibe_rl.fusion import records
 from vibe_rl.fusion.dispatch import PLAN_FILE
 from vibe_rl.fusion.experiment import Experiment

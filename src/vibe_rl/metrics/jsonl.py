@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.strict_json import deeper_than, unique_keys
 
 MAX_LINE_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -160,18 +161,7 @@ def _is_torn(line: bytes) -> bool:
     return unfinished and text.startswith((b"{", b"\0")) and b"\r" not in text
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    row = dict(pairs)
-    if len(row) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key[:80]!r} appears twice")
-            seen.add(key)
-    return row
-
-
-_decode = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=lambda _: None).decode
+_decode = json.JSONDecoder(object_pairs_hook=unique_keys, parse_constant=lambda _: None).decode
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:
@@ -191,13 +181,6 @@ def _parse(line: bytes) -> dict[str, Any] | None:
         raise ValueError(too_deep) from None
     if not isinstance(row, dict):
         raise ValueError("the value is not an object")
-    if line.count(b"{") + line.count(b"[") > MAX_DEPTH and _deeper_than(row, MAX_DEPTH):
+    if line.count(b"{") + line.count(b"[") > MAX_DEPTH and deeper_than(row, MAX_DEPTH):
         raise ValueError(too_deep)
     return row
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 from vibe_rl.errors import UsageError
-from vibe_rl.plotting.config import check_whole_number
+from vibe_rl.options import whole_number
 
 # The colours are from Paul Tol's schemes for colour-blind readers.
 DEEPMIND = [
@@ -27,7 +27,7 @@ def get_colors(n: int | None = None) -> list[str]:
     """The current palette, or its first `n` colours, starting over when it runs out."""
     if n is None:
         return list(_palette)
-    check_whole_number("n", n, 0)
+    whole_number("n", n, 0)
     return list(itertools.islice(itertools.cycle(_palette), n))
 
 

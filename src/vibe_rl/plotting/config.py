@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vibe_rl.errors import UsageError
+from vibe_rl.options import whole_number
 
 BANDS = ("std", "stderr", "ci", "none")
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
@@ -39,8 +40,8 @@ class PlotConfig:
     ylabel: str = _DefaultLabel("Episode Return")
 
     def __post_init__(self) -> None:
-        check_whole_number("smooth_radius", self.smooth_radius, 0)
-        check_whole_number("dpi", self.dpi, 10)
+        whole_number("smooth_radius", self.smooth_radius, 0)
+        whole_number("dpi", self.dpi, 10)
         check_choice("smooth_mode", self.smooth_mode, ("window", "ema"))
         check_choice("shaded", self.shaded, BANDS)
         check_choice("save_format", self.save_format, FORMATS)
@@ -68,12 +69,6 @@ def axis_label(label: str, key: str) -> str:
         return label
     words = key.replace("_", " ").split()
     return " ".join(w.upper() if w in ("kl", "sps") else w[0].upper() + w[1:] for w in words)
-
-
-def check_whole_number(name: str, value: Any, least: int) -> None:
-    """Refuse anything but an integer from `least` up."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice, check_whole_number
+from vibe_rl.options import whole_number
+from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice
 from vibe_rl.plotting.groups import group_by_config
 from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
 from vibe_rl.plotting.series import Series, numeric_keys, read_series
@@ -127,7 +128,7 @@ def _overridden(config: PlotConfig | None, smooth: int | None, style: str | None
     if not isinstance(config, PlotConfig):
         raise UsageError(f"config must be a PlotConfig, not {type(config).__name__}.")
     if smooth is not None:
-        check_whole_number("smooth", smooth, 0)
+        whole_number("smooth", smooth, 0)
         config = dataclasses.replace(config, smooth_radius=smooth)
     return config if style is None else dataclasses.replace(config, style=style)
 

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vibe_rl.errors import UsageError
-from vibe_rl.plotting.config import check_whole_number
+from vibe_rl.options import whole_number
 
 
 def smooth_window(
     y: ArrayLike, radius: int = 10, *, weights: ArrayLike | None = None
 ) -> np.ndarray:
     """The mean of each value and the `radius` values on each side, or fewer near the ends."""
-    check_whole_number("radius", radius, 0)
+    whole_number("radius", radius, 0)
     values, mass = _series(y, weights)
     radius = min(radius, len(values))
     if radius == 0:
@@ -27,7 +27,7 @@ def smooth_ema(y: ArrayLike, span: int = 10, *, weights: ArrayLike | None = None
     Each result is a mean of the values so far, in which one that is `k` places back weighs
     `(1 - alpha)^k`. That is pandas' `ewm(span=span).mean()`, so the first value has no extra pull.
     """
-    check_whole_number("span", span, 0)
+    whole_number("span", span, 0)
     values, mass = _series(y, weights)
     if span <= 1:
         return values

@@ -11,6 +11,7 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
+from vibe_rl.strict_json import deeper_than, unique_keys
 
 FORMAT_VERSION = 1
 
@@ -47,10 +48,10 @@ def config_bytes(path: Path, limit: int) -> bytes:
 def parse_config(data: bytes, path: Path) -> dict[str, Any]:
     too_deep = f"values are nested more than {MAX_CONFIG_DEPTH} levels deep"
     try:
-        config = json.loads(data, object_pairs_hook=_unique)
+        config = json.loads(data, object_pairs_hook=unique_keys)
         if not isinstance(config, dict):
             raise ValueError("it must hold one JSON object, in braces")
-        if _deeper_than(config, MAX_CONFIG_DEPTH):
+        if deeper_than(config, MAX_CONFIG_DEPTH):
             raise ValueError(too_deep)
     except json.JSONDecodeError as error:
         problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
@@ -69,22 +70,6 @@ def parse_config(data: bytes, path: Path) -> dict[str, Any]:
         else:
             return config
     raise UsageError(f"Cannot read the config {path}: {problem}.")
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {key[:80]!r} appears twice")
-        fields[key] = value
-    return fields
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
 
 
 def _to_json(value: Any, name: str, levels: int) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from vibe_rl.checkpoint import layout
 from vibe_rl.errors import UsageError
+from vibe_rl.options import whole_number
 from vibe_rl.run_dir.config_file import read_config, write_config
 
 _RUN_NAME = re.compile(r"(?P<name>.+)_(?P<time>[0-9]{8}_[0-9]{6})(?:-(?P<count>[0-9]+))?")
@@ -138,7 +139,7 @@ class RunDir:
 
     def cleanup_checkpoints(self, keep: int = 5) -> list[Path]:
         """Delete all but the latest `keep`, the best and the permanent ones. Return what went."""
-        paths = layout.expired(self.checkpoints, layout.whole_number("keep", keep, 0))
+        paths = layout.expired(self.checkpoints, whole_number("keep", keep, 0))
         for path in paths:
             layout.delete(path)
         return paths

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from vibe_rl.checkpoint.layout import whole_number
 from vibe_rl.errors import UsageError
+from vibe_rl.options import whole_number
 from vibe_rl.sharding import (
     checked_devices,
     data_sharding,

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.errors import UsageError
+from vibe_rl.files import RunPath
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.collector import Report
@@ -28,8 +28,6 @@ from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import action_size
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import AgentState, PyTree
-
-RunPath = str | os.PathLike[str] | None
 
 
 class PPOTrainState(eqx.Module):

@@ -6,11 +6,15 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from vibe_rl.metrics import log_step_progress
 from vibe_rl.runner.collector import Report
 from vibe_rl.runner.driver import Observer
 from vibe_rl.runner.log_book import Row
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
 _RECENT_EPISODES = 20
@@ -48,15 +52,8 @@ def log_lines(total: int, label: str = "") -> Observer:
     return observe
 
 
-@contextlib.contextmanager
-def progress_display(total: int, name: str, *, bar: bool) -> Iterator[Observer]:
-    """A run off the main thread may be one of several: it gets no bar, and names its lines."""
-    if threading.current_thread() is not threading.main_thread():
-        yield log_lines(total, name)
-        return
-    if not (bar and sys.stderr.isatty()):
-        yield log_lines(total)
-        return
+def new_bar(*, transient: bool = False) -> "Progress":
+    """A bar on standard error. A transient one leaves no line behind."""
     from rich import progress
     from rich.console import Console
 
@@ -66,8 +63,20 @@ def progress_display(total: int, name: str, *, bar: bool) -> Iterator[Observer]:
         progress.TextColumn("{task.description}", markup=False),
         progress.TimeRemainingColumn(),
     )
-    console, latest = Console(stderr=True, soft_wrap=True), _Latest()
-    display = progress.Progress(*columns, console=console, refresh_per_second=4)
+    console = Console(stderr=True, soft_wrap=True)
+    return progress.Progress(*columns, console=console, refresh_per_second=4, transient=transient)
+
+
+@contextlib.contextmanager
+def progress_display(total: int, name: str, *, bar: bool) -> Iterator[Observer]:
+    """A run off the main thread may be one of several: it gets no bar, and names its lines."""
+    if threading.current_thread() is not threading.main_thread():
+        yield log_lines(total, name)
+        return
+    if not (bar and sys.stderr.isatty()):
+        yield log_lines(total)
+        return
+    display, latest = new_bar(), _Latest()
     task, started = display.add_task("compiling", total=None), False
 
     def observe(step: int, report: Report, rows: list[Row]) -> None:
