@@ -20,7 +20,7 @@ from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import BUILT_IN, Algorithm
 from vibe_rl.export import export_policy
 from vibe_rl.export.inputs import Inputs
-from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.policy.policy import Origin, Policy, parts_of
 from vibe_rl.spaces.masks import choices
 
 ROWS, TOLERANCE = 1_000, 1e-4
@@ -114,7 +114,7 @@ def prepare(source: Path, model: Path) -> list[np.ndarray]:
     observations = batch_space(policy.observation_space, ROWS)
     observations.seed(1)
     obs, feed, extras = observations.sample(), {}, {}
-    for name, space, path in Inputs(policy._agent).all:
+    for name, space, path in Inputs(parts_of(policy).agent).all:
         if path is None:  # A mask or memory.
             values = random.uniform(-1, 1, (ROWS, *space.shape)).astype(np.float32)
             feed[name] = extras[name] = values > 0.2 if space.dtype == bool else values

@@ -17,8 +17,6 @@ from vibe_rl.env.base import Step
 from vibe_rl.env.options import option
 from vibe_rl.env.state import State
 
-__all__ = ["CartPole", "CartPoleParams"]
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

@@ -16,8 +16,6 @@ from vibe_rl.env.options import Constructor, did_you_mean, unknown_option
 from vibe_rl.env.user_modules import import_user_module, search_in
 from vibe_rl.errors import UsageError
 
-__all__ = ["GymnasiumFactory", "find_factory"]
-
 # `gymnasium.make` keeps these for itself.
 _MAKE_OPTIONS = frozenset({"max_episode_steps", "disable_env_checker"})
 

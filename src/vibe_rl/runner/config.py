@@ -7,8 +7,6 @@ from typing import ClassVar
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, option
 
-__all__ = ["RunnerConfig"]
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunnerConfig(Options):

@@ -19,15 +19,6 @@ from vibe_rl.sharding import (
 )
 from vibe_rl.types import PyTree
 
-__all__ = [
-    "get_num_devices",
-    "replicate",
-    "replicate_on_mesh",
-    "shard_pytree",
-    "split_key_across_devices",
-    "unreplicate",
-]
-
 
 def get_num_devices(requested: int | None = None) -> int:
     """The number of devices that JAX sees, or `requested` if there are that many."""

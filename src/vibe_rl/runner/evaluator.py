@@ -25,8 +25,6 @@ from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import never_empty
 from vibe_rl.types import PyTree
 
-__all__ = ["EvalMetrics", "evaluate", "jit_evaluate"]
-
 log = logging.getLogger("vibe_rl")
 
 DEFAULT_MAX_STEPS = 10_000
