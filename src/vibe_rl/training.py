@@ -33,12 +33,18 @@ from vibe_rl.runner.team import Team
 
 @dataclasses.dataclass(frozen=True)
 class TrainResult:
+    """What `train` returns."""
+
     policy: Policy
+    """The final policy. The best one is in the run's `artifacts/best_policy.safetensors`."""
     run_dir: RunDir
-    steps: int  # The environment steps really taken: the whole batches that fit the budget.
-    evaluation: EvalMetrics  # Of `policy`.
-    # The means of the numbers in the last `info` of that evaluation's episodes.
+    """The directory that holds the run's files."""
+    steps: int
+    """The environment steps really taken: the whole batches that fit the budget."""
+    evaluation: EvalMetrics
+    """The final evaluation, which is that of `policy`."""
     eval_info: dict[str, float] = dataclasses.field(default_factory=dict)
+    """The means of the numbers in the last `info` of that evaluation's episodes."""
 
     @property
     def success_rate(self) -> float | None:

@@ -84,13 +84,14 @@ class Agent(eqx.Module):
     config: Any
     task: Task = eqx.field(static=True)
 
-    # The metrics that a log row gives as their latest value. The others are averaged.
     gauges: ClassVar[tuple[str, ...]] = ()
-    # The actions that `accepts` takes, in words.
+    """The metrics that a log row gives as their latest value. The others are averaged."""
     actions: ClassVar[str] = "its own choice of"
+    """The actions that `accepts` takes, in words."""
 
     @classmethod
     def accepts(cls, action_space: Any) -> bool:
+        """Whether the algorithm can act in this space. If not, a run is refused."""
         return True
 
     @property
@@ -112,7 +113,8 @@ class Agent(eqx.Module):
         """Raise `UsageError` if the config does not suit the task."""
 
     @abc.abstractmethod
-    def init(self, key: jax.Array) -> AgentState: ...
+    def init(self, key: jax.Array) -> AgentState:
+        """The state before any learning."""
 
     @abc.abstractmethod
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -141,10 +143,12 @@ class Agent(eqx.Module):
         """See a chunk's metrics on the host, before they are logged. It may raise, or drop some."""
 
     def blank_memory(self, count: int) -> Any:
+        """Zeros [count, memory_size], or None for an agent without memory."""
         return np.zeros((count, self.memory_size), np.float32) if self.memory_size else None
 
     @property
     def num_features(self) -> int:
+        """The width of what `features` gives."""
         return sum(flat_size(part.space) for part in self.task.layout.parts)
 
     def features(self, obs: PyTree) -> jax.Array:

@@ -152,13 +152,16 @@ class CheckpointManager:
         return load_metadata(self.directory, step)
 
     def all_steps(self) -> list[int]:
+        """The saved steps in rising order, once any write under way has ended."""
         self._settle()
         return layout.list_steps(self.directory)
 
     def latest_step(self) -> int | None:
+        """The highest saved step, or None."""
         return max(self.all_steps(), default=None)
 
     def best_step(self) -> int | None:
+        """The step that is marked as the best, or None."""
         self._settle()
         return layout.best_step(self.directory)
 

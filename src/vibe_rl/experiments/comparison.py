@@ -46,7 +46,8 @@ class Group:
     """Runs that differ in nothing but the seed."""
 
     name: str
-    settings: dict[str, Any]  # Those that differ between the groups.
+    settings: dict[str, Any]
+    """Those that differ between the groups."""
     scores: tuple[Score, ...]
     mean: Estimate
     iqm: Estimate
@@ -63,9 +64,12 @@ class Improvement:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns: each group's scores, and the chances that one beats another."""
+
     metric: str
     lower_is_better: bool
-    groups: tuple[Group, ...]  # By environment, and then from the best interquartile mean down.
+    groups: tuple[Group, ...]
+    """By environment, and then from the best interquartile mean down."""
     improvements: tuple[Improvement, ...]
     warnings: tuple[str, ...]
     _series: dict[str, dict[Run, Series]] = dataclasses.field(repr=False, compare=False)

@@ -37,7 +37,8 @@ class RunResult:
     run_dir: RunDir
     seed: int
     steps: int
-    evaluation: dict[str, float]  # The final one, under the `eval_*` names of the log.
+    evaluation: dict[str, float]
+    """The final one, under the `eval_*` names of the log."""
     error: str | None = None
 
     @property

@@ -44,13 +44,18 @@ class SearchResult:
 
     run_dir: RunDir
     trials: tuple["Trial", ...]
-    best: "Trial | None"  # None if no trial is complete.
-    config: TrainConfig | None  # The best trial's.
-    test: tuple[RunResult, ...] = ()  # That config on fresh seeds.
-    test_score: statistics.Estimate | None = None  # The mean of those that did not fail.
+    best: "Trial | None"
+    """None if no trial is complete."""
+    config: TrainConfig | None
+    """The best trial's."""
+    test: tuple[RunResult, ...] = ()
+    """That config on fresh seeds."""
+    test_score: statistics.Estimate | None = None
+    """The mean of those that did not fail."""
 
     @property
     def config_path(self) -> Path:
+        """The file that holds the best trial's config."""
         return self.run_dir / "best.yaml"
 
 

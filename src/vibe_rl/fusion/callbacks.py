@@ -45,6 +45,7 @@ class EpisodicRewardCallback(EpisodeCallback):
         self._returns = [float(value) for value in values]
 
     def end_episode(self, episode: Mapping[str, Any]) -> None:
+        """Record the episode's return."""
         super().end_episode(episode)
         self._returns.append(float(episode["episode_return"]))
         if self.verbose:
@@ -79,6 +80,7 @@ class BlockingRateCallback(EpisodeCallback):
         return float(np.mean(self.blocking_rates)) if self.blocking_rates else self._so_far
 
     def end_episode(self, episode: Mapping[str, Any]) -> None:
+        """Record the episode's blocking rate."""
         super().end_episode(episode)
         self.blocking_rates.append(rate := float(episode["blocking"]))
         if self.verbose:

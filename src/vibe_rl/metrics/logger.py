@@ -20,9 +20,11 @@ _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 class Backend(Protocol):
     """A second destination for rows. It gets them as plain Python values, as in the file."""
 
-    def write(self, row: Mapping[str, Any]) -> None: ...
+    def write(self, row: Mapping[str, Any]) -> None:
+        """Take one row."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish writing."""
 
 
 class MetricsLogger:

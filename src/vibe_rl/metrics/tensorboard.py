@@ -62,6 +62,7 @@ class TensorBoardBackend:
         self._append(event)
 
     def close(self) -> None:
+        """Close the event file."""
         self._file.close()
 
     def _append(self, event: Any) -> None:

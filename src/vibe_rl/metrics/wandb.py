@@ -67,9 +67,11 @@ class WandbBackend:
                 raise StorageError(f"Could not write {path}: {error.strerror}.") from error
 
     def write(self, row: Mapping[str, Any]) -> None:
+        """Send the row's values, but for those that are None."""
         self.run.log({name: value for name, value in row.items() if value is not None})
 
     def close(self) -> None:
+        """Finish the Weights & Biases run."""
         self.run.finish()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from vibe_rl.errors import UsageError
 from vibe_rl.options import whole_number
 
-# The colours are from Paul Tol's schemes for colour-blind readers.
 DEEPMIND = [
     "#0077BB",
     "#EE7733",
@@ -19,6 +18,7 @@ DEEPMIND = [
     "#AA4499",
     "#BBBBBB",
 ]
+"""The default palette. Its colours are from Paul Tol's schemes for colour-blind readers."""
 
 _palette = list(DEEPMIND)
 

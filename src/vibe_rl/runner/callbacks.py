@@ -36,9 +36,13 @@ class LogPoint:
         requests: Requests,
     ) -> None:
         self.step: int = row["step"]
+        """The environment steps taken so far."""
         self.total_steps = total_steps
-        self.metrics = dict(row)  # The row that the log is about to get.
-        self.episodes = episodes  # Those that ended since the last call.
+        """The steps at which the budget is spent."""
+        self.metrics = dict(row)
+        """The row that the log is about to get."""
+        self.episodes = episodes
+        """Those that ended since the last call."""
         self._agent, self._policy, self._requests = agent, policy, requests
 
     @property

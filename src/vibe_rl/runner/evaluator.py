@@ -41,6 +41,8 @@ Actor = Callable[[Any, PyTree], tuple[Any, Any]]
 
 
 class EvalMetrics(NamedTuple):
+    """The mean and standard deviation of the episodes' returns, and their mean length."""
+
     mean_return: Any
     std_return: Any
     mean_length: Any

@@ -36,11 +36,13 @@ class PPOTrainState(eqx.Module):
     agent_state: AgentState
     env_state: PyTree
     env_obs: PyTree
-    rng: jax.Array  # The key from which every iteration's keys derive.
+    rng: jax.Array
+    """The key from which every iteration's keys derive."""
     _agent: tuple[type[Agent], AlgorithmConfig, Any] = eqx.field(static=True, repr=False)
 
     @property
     def policy(self) -> Policy:
+        """The policy of `agent_state`, ready to act or to be saved."""
         kind, config, task = self._agent
         weights = self.agent_state.policy
         if any(map(_spans_devices, jax.tree.leaves(weights))):
