@@ -100,6 +100,15 @@ def test_a_command_dispatches_in_its_own_thread():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 
+def test_a_file_that_the_users_module_leaves_open_is_written_at_the_exit():
+    Path("noting.py").write_text(
+        "notes = open('notes.txt', 'w')\ndef note(text): notes.write(text)\nnote('kept')"
+    )
+    words = ["-m", "vibe_rl", "plot", "--help", "--import", "noting"]
+    subprocess.run([sys.executable, *words], capture_output=True, check=True)
+    assert Path("notes.txt").read_text() == "kept"
+
+
 def test_importing_the_library_changes_no_jax_setting():
     program = (
         "import jax, os; before = dict(jax.config.values), dict(os.environ)\n"

@@ -6,6 +6,8 @@ import gc
 import sys
 from collections.abc import Iterator
 
+from vibe_rl.env.user_modules import foreign_modules
+
 
 @contextlib.contextmanager
 def starting_up() -> Iterator[None]:
@@ -19,4 +21,12 @@ def starting_up() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.freeze)
+        atexit.register(_before_exit)
+
+
+def _before_exit() -> None:
+    """Frozen objects are never finalised, so a file that the user left open would lose its end."""
+    if foreign_modules:
+        gc.unfreeze()
+    else:
+        gc.freeze()

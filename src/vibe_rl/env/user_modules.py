@@ -8,6 +8,9 @@ from types import ModuleType
 
 from vibe_rl.errors import UsageError
 
+foreign_modules: set[str] = set()
+"""Those that have been asked for, apart from Gymnasium's and ours."""
+
 
 def search_in(directory: str) -> None:
     """Let imports find modules in `directory`, from now on.
@@ -27,6 +30,8 @@ def import_user_module(module: str, label: str) -> ModuleType:
     """
     if not all(module.split(".")) or "/" in module or "\\" in module:
         raise UsageError(f"{label} must name a module, not a path: envs/maze.py is envs.maze.")
+    if module.partition(".")[0] not in ("gymnasium", "vibe_rl"):
+        foreign_modules.add(module)
     # The file may be newer than Python's listing of its directory.
     importlib.invalidate_caches()
     directory = str(Path.cwd())
