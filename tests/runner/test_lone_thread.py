@@ -13,6 +13,7 @@ from toys import JaxToy, Toy, small
 from vibe_rl.algorithms import PPOConfig, SACConfig
 from vibe_rl.env import make
 from vibe_rl.runner import train_ppo
+from vibe_rl.runner.compiler_options import compiler_options
 from vibe_rl.runner.plan import planned
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU has such threads.")
@@ -29,8 +30,21 @@ def test_only_small_work_gets_the_lone_thread():
     assert "PJRT_NPROC" not in os.environ
     assert device_for("CartPole-v1", PPOConfig(num_envs=256, n_steps=64)) is None
     assert device_for("Pendulum-v1", SACConfig()) is None
+    assert device_for("PixelGridWorld-v0", PPOConfig(hidden_sizes=())) is None
+    assert device_for("CartPole-v1", PPOConfig(num_envs=7, n_minibatches=1)) is None  # Long sums.
     with jax.default_device(jax.devices()[0]):
         assert device_for("CartPole-v1", PPOConfig(num_envs=4)) is None
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "x")):
+        assert device_for("CartPole-v1", PPOConfig(num_envs=4)) is None
+
+
+@on_cpu
+def test_a_small_run_has_no_split_kernels_on_the_usual_device_either():
+    """They may round differently, and a seed in a worker's thread must equal one trained alone."""
+    with planned(make("CartPole-v1"), small("ppo"), runner()) as plan:
+        program = jax.jit(jnp.exp, compiler_options=compiler_options(plan.agent))
+    text = program.lower(np.zeros((1024, 1024), np.float32)).compile().as_text()
+    assert 'outer_dimension_partitions":["' not in text
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "gymnasium:CartPole-v1"])

@@ -6,11 +6,11 @@ import jax
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.off_policy import OffPolicyAgent
-from vibe_rl.runner.lone_thread import is_small
+from vibe_rl.runner.lone_thread import is_small, threads_are_chosen
 
 
 def compiler_options(agent: Agent) -> dict[str, str] | None:
-    """They depend on the agent and the kind of device alone, so a resumed run gets the same."""
+    """They do not depend on the thread or on the run's progress, so a resume gets the same."""
     user_layers = agent.task.encoder is not None
     if jax.default_backend() == "gpu":
         # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
@@ -19,6 +19,10 @@ def compiler_options(agent: Agent) -> dict[str, str] | None:
     elif jax.default_backend() == "cpu" and is_small(agent):
         # This schedule reuses buffers, which chains small kernels and keeps them on one thread.
         options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+        if not threads_are_chosen():
+            # Kernels that are split for threads may round differently. Without them, a run in a
+            # worker's thread has the same bits as one on the lone thread.
+            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     elif jax.default_backend() == "cpu" and isinstance(agent, OffPolicyAgent) and not user_layers:
         # A replay batch's sums are too short to repay the library's threads. It keeps the products.
         options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
