@@ -7,6 +7,7 @@ import sys
 import tempfile
 
 from vibe_rl.cli.jax_settings import apply_jax_settings
+from vibe_rl.cli.start_up import starting_up
 from workloads import PPO, Workload, workload
 
 
@@ -27,14 +28,15 @@ def settings(work: Workload) -> dict[str, object]:
 
 
 def main(work: Workload) -> None:
-    apply_jax_settings()
-    import jax
+    with starting_up():
+        apply_jax_settings()
+        import jax
 
-    from vibe_rl.algorithms.registry import ALGORITHMS
-    from vibe_rl.configs import TrainConfig
-    from vibe_rl.policy.policy import parts_of
-    from vibe_rl.runner import RunnerConfig
-    from vibe_rl.training import run_training
+        from vibe_rl.algorithms.registry import ALGORITHMS
+        from vibe_rl.configs import TrainConfig
+        from vibe_rl.policy.policy import parts_of
+        from vibe_rl.runner import RunnerConfig
+        from vibe_rl.training import run_training
 
     given, updates = settings(work), []
     algo = ALGORITHMS[work.algorithm].config(**given["algo"])

@@ -48,10 +48,13 @@ class LogBook:
         def stamp(step: int) -> Row:
             return {"step": step, "wall_time": round(times[0] + (step - start) / sps, 4)}
 
+        names = [name for name in report.metrics if name not in ("updates", *self._gauges)]
+        table = np.array([report.metrics[name] for name in names], np.float64).reshape(-1, count).T
+        trained = report.metrics["updates"] > 0
         rows, done = [], 0
         for end in sorted(points | {count}):
             self._add_episodes(report, start, done * self._batch, end * self._batch, stamp)
-            self._add_metrics(report, done, end)
+            self._add_metrics(names, table[done:end][trained[done:end]])
             done = end
             if end in points:
                 gauges = {name: short(report.metrics[name][end - 1]) for name in self._gauges}
@@ -84,11 +87,14 @@ class LogBook:
                     row[name] = int(value) if name == "episode_length" else short(value)
             window.episode_rows.append(row)
 
-    def _add_metrics(self, report: Report, low: int, high: int) -> None:
-        trained = report.metrics["updates"][low:high] > 0
-        for name, values in report.metrics.items():
-            if name != "updates" and name not in self._gauges:
-                _add(self.window.metric_sums, name, values[low:high][trained])
+    def _add_metrics(self, names: list[str], table: np.ndarray) -> None:
+        """Add the rows of `table`, which has a column for each name. As in `_add`, one by one."""
+        if len(table):
+            sums = self.window.metric_sums
+            before = [sums.get(name, (0.0, 0)) for name in names]
+            totals = np.concatenate([[[total for total, _ in before]], table]).cumsum(axis=0)[-1]
+            for name, total, (_, count) in zip(names, totals.tolist(), before, strict=True):
+                sums[name] = [total, count + len(table)]
 
     def _means(self) -> Row:
         window = self.window
