@@ -95,7 +95,8 @@ def chunk(seed: int) -> bool:
     from vibe_rl.runner.plan import planned
 
     config = PRESETS["cartpole_ppo"][1]
-    with planned(make(config.env_id), config.algo, config.runner) as plan:
+    usual = jax.default_device(jax.devices()[0])  # As in a worker's thread, with all the cores.
+    with usual, planned(make(config.env_id), config.algo, config.runner) as plan:
         collector, options = plan.collector, compiler_options(plan.agent)
         state, (agent, key, iterations) = collector.initial_state(), collector._settings
 
