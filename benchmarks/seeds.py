@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from vibe_rl.cpu_dispatch import dispatch_inline
+from vibe_rl.accel.dispatch import dispatch_inline
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
 
@@ -87,11 +87,11 @@ def chunk(seed: int) -> bool:
     import jax
     import jax.numpy as jnp
 
+    from vibe_rl.accel.compiler_options import compiler_options
     from vibe_rl.configs import PRESETS
     from vibe_rl.env import make
-    from vibe_rl.experiments.workers import cores
-    from vibe_rl.runner.collector import counter
-    from vibe_rl.runner.compiler_options import compiler_options
+    from vibe_rl.experiments.workers.local import cores
+    from vibe_rl.runner.collect.collector import counter
     from vibe_rl.runner.plan import planned
 
     config = PRESETS["cartpole_ppo"][1]

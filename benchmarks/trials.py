@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import vibe_rl
 from contestants.scoring import score
-from vibe_rl.cpu_dispatch import dispatch_inline
+from vibe_rl.accel.dispatch import dispatch_inline
 
 
 class Trial(NamedTuple):

@@ -13,7 +13,7 @@ from vibe_rl.configs import TrainConfig
 from vibe_rl.metrics import read_metrics
 from vibe_rl.runner import RunnerConfig
 from vibe_rl.runner.driver import drive
-from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.plan import planned
 
 COMMAND = [sys.executable, "-m", "vibe_rl"]

@@ -60,6 +60,23 @@ def fsdp_sharding(pytree: PyTree, mesh: Mesh, min_size_mbytes: float = 4) -> PyT
     return jax.tree.map(place, pytree)
 
 
+def on_mesh() -> bool:
+    """Whether the compiler will spread the code being traced over several devices."""
+    return tuple(jax.sharding.get_abstract_mesh().auto_axes) == DATA_AXES
+
+
+def split_rows(x: jax.Array) -> jax.Array:
+    """`x`, with the same values. The compiler carries the split to the work before and after."""
+    if not on_mesh() or len(x) < jax.sharding.get_abstract_mesh().size:
+        return x
+    return jax.lax.with_sharding_constraint(x, PartitionSpec(DATA_AXES))
+
+
+def unsplit(tree: PyTree) -> PyTree:
+    """`tree`, whole on every device. No later split reaches back past it."""
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if on_mesh() else tree
+
+
 def checked_devices(wanted: int | None, name: str) -> int:
     """`wanted`, or with None the number that JAX sees. `name` is for the message."""
     available = jax.device_count()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl import __version__
-from vibe_rl.configs.documents import SUFFIXES, read_document
+from vibe_rl.configs.formats.documents import SUFFIXES, read_document
 from vibe_rl.configs.layers import variables
 from vibe_rl.configs.overrides import override, resolve, run_name
 from vibe_rl.configs.presets import PRESETS
@@ -22,13 +22,14 @@ from vibe_rl.metrics import read_metrics
 from vibe_rl.policy import Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback, checked_callbacks
-from vibe_rl.runner.driver import Observer, drive
+from vibe_rl.runner.distributed.connection import connected
+from vibe_rl.runner.distributed.process_group import ProcessGroup
+from vibe_rl.runner.driver import drive
 from vibe_rl.runner.evaluator import EvalMetrics
-from vibe_rl.runner.joining import joined
-from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.io.outputs import Outputs
+from vibe_rl.runner.io.progress import progress_display
 from vibe_rl.runner.plan import check_agreement, planned
-from vibe_rl.runner.progress import progress_display
-from vibe_rl.runner.team import Team
+from vibe_rl.runner.report import Observer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,7 +160,7 @@ def run_training(
 
     given = runner.checkpoint_dir or (run_dir and RunDir.at(run_dir).checkpoints)
     with (
-        joined(runner) as team,
+        connected(runner) as group,
         planned(
             make(config.env_id, **config.env_kwargs) if env is None else env,
             config.algo,
@@ -169,10 +170,10 @@ def run_training(
             encoder=encoder,
             env_id=config.env_id,
             env_kwargs=config.env_kwargs,
-            team=team,
+            group=group,
             checkpoints=Path(given) if given else None,
         ) as plan,
-        _directory(name, run_dir, team) as run,
+        _directory(name, run_dir, group) as run,
     ):
         check_agreement(plan, **{"the use of callbacks": bool(callbacks), "--profile": profile})
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
@@ -183,7 +184,7 @@ def run_training(
             inside = place.is_relative_to(root)
             record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
         with contextlib.ExitStack() as stack:
-            if team.leads and not quiet:
+            if group.is_primary and not quiet:
                 display = progress_display(plan.iterations * plan.batch, run.root.name, bar=bar)
                 observers = [stack.enter_context(display), *observers]
             outputs = Outputs(plan, run, checkpoints, record)
@@ -194,16 +195,18 @@ def run_training(
 
 
 @contextlib.contextmanager
-def _directory(name: str, run_dir: str | os.PathLike[str] | None, team: Team) -> Iterator[RunDir]:
+def _directory(
+    name: str, run_dir: str | os.PathLike[str] | None, group: ProcessGroup
+) -> Iterator[RunDir]:
     """The run's directory. A new one goes again if a mistake shows before anything is logged."""
-    if not team.leads:
-        yield RunDir.at(team.share("")[0])
+    if not group.is_primary:
+        yield RunDir.at(group.all_gather("")[0])
         return
     place = Path("runs" if run_dir is None else run_dir)
     new = [folder for folder in (place, *place.parents) if not os.path.lexists(folder)]
     run = RunDir(name) if run_dir is None else RunDir.at(run_dir)
     try:
-        team.share(str(run.root))
+        group.all_gather(str(run.root))
         yield run
     except UsageError:
         with contextlib.suppress(OSError, UsageError):

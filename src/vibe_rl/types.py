@@ -29,6 +29,13 @@ class AgentState(NamedTuple):
     """What only learning needs: optimiser, targets and replay."""
 
 
+class RunState(NamedTuple):
+    """All that changes in a run, apart from the iteration count. Keys derive from that count."""
+
+    agent: AgentState
+    envs: PyTree  # None for Gymnasium environments, whose state is out of reach.
+
+
 class Clock(NamedTuple):
     """Where a run stands. Derived from an exact count each iteration, so it never drifts."""
 

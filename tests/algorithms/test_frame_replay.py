@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from toys import small
 from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.dqn import DQN
-from vibe_rl.algorithms.frame_replay import FrameReplay
+from vibe_rl.algorithms.replay.frames import FrameReplay
 from vibe_rl.types import Transition
 
 STEPS, ENVS, CAPACITY = 2, 3, 24

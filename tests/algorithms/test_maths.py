@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from vibe_rl.accel.bootstrap import next_values
 from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.base import in_pieces
-from vibe_rl.algorithms.bootstrap import next_values
-from vibe_rl.algorithms.minibatches import minibatch_indices
-from vibe_rl.algorithms.replay import Replay
+from vibe_rl.algorithms.common.minibatches import minibatch_indices
+from vibe_rl.algorithms.replay.ring import Replay
 from vibe_rl.types import Transition
 
 shuffle = jax.jit(minibatch_indices, static_argnums=(1, 2, 3))

@@ -11,7 +11,7 @@ from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.collector import counter
+from vibe_rl.runner.collect.collector import counter
 from vibe_rl.runner.plan import planned
 from vibe_rl.spaces.layout import packed
 from vibe_rl.types import Clock, Transition

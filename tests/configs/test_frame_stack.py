@@ -17,8 +17,8 @@ from vibe_rl.cli import main
 from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.host_env import open_env
-from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.collect.host_env import open_env
+from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.spaces.features import image_axes
 
 

@@ -14,8 +14,8 @@ from vibe_rl import training
 from vibe_rl.cli import main, resume
 from vibe_rl.configs import PRESETS, cli
 from vibe_rl.configs.flags import parse_train
-from vibe_rl.configs.ini_file import parse_ini
-from vibe_rl.configs.yaml_file import parse_yaml
+from vibe_rl.configs.formats.ini_file import parse_ini
+from vibe_rl.configs.formats.yaml_file import parse_yaml
 from vibe_rl.errors import UsageError
 
 FLAGS = (

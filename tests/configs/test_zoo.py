@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import vibe_rl
 from vibe_rl import training
 from vibe_rl.configs.flags import parse_train
-from vibe_rl.configs.literals import parse_literal
 from vibe_rl.configs.overrides import flattened
-from vibe_rl.configs.sb3_arguments import SB3_DEFAULTS
-from vibe_rl.configs.sb3_names import from_sb3
+from vibe_rl.configs.zoo.literals import parse_literal
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.sb3_names import from_sb3
 from vibe_rl.errors import UsageError
 
 ZOO = """default:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from vibe_rl.env import make
-from vibe_rl.env.state import State
+from vibe_rl.env.builtin.state import State
 
 # Bounds that reach past every wall, speed limit and goal.
 STATE_BOUNDS = {

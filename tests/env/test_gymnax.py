@@ -67,7 +67,7 @@ def test_spaces_can_be_read_while_tracing():
 def test_nested_spaces_follow_what_is_returned():
     from gymnax.environments import spaces as theirs
 
-    from vibe_rl.env.gymnax_spaces import convert_space
+    from vibe_rl.env.adapters.gymnax_spaces import convert_space
 
     pair = theirs.Tuple([theirs.Discrete(3), theirs.Discrete(3)])
     row = theirs.Box(jnp.array([-1, 0]), jnp.array([1, 2]), (1, 2))

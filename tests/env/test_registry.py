@@ -11,7 +11,7 @@ import pytest
 
 from vibe_rl.env import Environment, make, register, registry
 from vibe_rl.env.base import is_jax_env
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
 
@@ -28,7 +28,7 @@ gymnasium.register("Maze-v0", "users_maze:Maze")
 """
 JAX_MODULE = """
 from vibe_rl.env import register
-from vibe_rl.env.gridworld import GridWorld
+from vibe_rl.env.builtin.gridworld import GridWorld
 
 register("Maze-v0", GridWorld)
 """

@@ -12,7 +12,7 @@ from vibe_rl.algorithms.registry import BUILT_IN
 from vibe_rl.configs import PRESETS
 from vibe_rl.configs.overrides import override
 from vibe_rl.errors import UsageError
-from vibe_rl.experiments.space import Choice, Range, read_space, space_record
+from vibe_rl.experiments.tuning.space import Choice, Range, read_space, space_record
 
 PPO = PRESETS["cartpole_ppo"][1]
 CLEAN = """\

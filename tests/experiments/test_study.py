@@ -7,8 +7,8 @@ import optuna
 import pytest
 
 from vibe_rl.errors import UsageError
-from vibe_rl.experiments import study as studies
-from vibe_rl.experiments.space import Choice, Range
+from vibe_rl.experiments.tuning import study as studies
+from vibe_rl.experiments.tuning.space import Choice, Range
 
 SPACE = {"algo.lr": Range(1e-4, 1.0, log=True)}
 HERE, THERE = Path("here"), Path("there")

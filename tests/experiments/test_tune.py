@@ -12,9 +12,11 @@ from vibe_rl.configs import PRESETS, cli
 from vibe_rl.configs.overrides import override
 from vibe_rl.env import make, register, registry
 from vibe_rl.errors import Interrupted, UsageError
-from vibe_rl.experiments import search_checks, trials, tune
+from vibe_rl.experiments import tune
+from vibe_rl.experiments.tuning import checks as search_checks
+from vibe_rl.experiments.tuning import trials
 from vibe_rl.metrics import read_metrics
-from vibe_rl.runner import programs
+from vibe_rl.runner.compile import programs
 
 SETTINGS = {"runner.total_timesteps": 8000, "runner.log_interval": 2000, "runner.eval_every": 0}
 SETTINGS |= {

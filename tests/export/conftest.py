@@ -5,7 +5,7 @@ import pytest
 from toys import small
 from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import algorithm_named
-from vibe_rl.nn.encoders import Blueprint
+from vibe_rl.nn.encoders import EncoderSpec
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.spaces.layout import Layout
 
@@ -16,8 +16,8 @@ def new_policy():
 
     def make(algorithm, observations, actions, masked=False, encoder=None, **fields):
         config, random = small(algorithm, **fields), np.random.default_rng(0)
-        blueprint = encoder and Blueprint(encoder, Layout(observations, config.obs_keys))
-        task = Task(observations, actions, 1, 1, 0, masked, config.obs_keys, blueprint)
+        spec = encoder and EncoderSpec(encoder, Layout(observations, config.obs_keys))
+        task = Task(observations, actions, 1, 1, 0, masked, config.obs_keys, spec)
         agent = algorithm_named(algorithm).agent(config, task)
 
         def draw(path, like):

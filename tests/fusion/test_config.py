@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vibe_rl.cli import main
-from vibe_rl.configs.ini_file import parse_ini
+from vibe_rl.configs.formats.ini_file import parse_ini
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import keys, load_config, run_train
 from vibe_rl.fusion.config import as_sim_dict, read_configs

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from vibe_rl.nn.in_numpy import in_numpy
+from vibe_rl.accel.in_numpy import in_numpy
 
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(3, 4)).astype(np.float32), RNG.normal(size=(4, 4)).astype(np.float32)

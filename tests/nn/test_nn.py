@@ -6,12 +6,12 @@ import numpy as np
 import optax
 import pytest
 
+from vibe_rl.accel.matmul import matmul
+from vibe_rl.accel.scans import in_rounds, running_sums
+from vibe_rl.accel.tanh import tanh
 from vibe_rl.nn.distributions import Categorical, Gaussian, squash
-from vibe_rl.nn.matmul import matmul
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.nn.optimizer import adam, adam_init, optimizer_step
-from vibe_rl.nn.scans import in_rounds, running_sums
-from vibe_rl.nn.tanh import tanh
 
 RNG = np.random.default_rng(0)
 

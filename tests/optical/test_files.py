@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vibe_rl.env import make
-from vibe_rl.env.optical.topology import load_topology
+from vibe_rl.env.builtin.optical.topology import load_topology
 from vibe_rl.errors import UsageError
 
 TRIANGLE = ((0, 1, 100.0), (0, 2, 300.5), (1, 2, 200.0))

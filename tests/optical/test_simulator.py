@@ -14,8 +14,8 @@ from scipy import stats
 
 from slow_optical import SlowNetwork, deeprmsa_slots
 from vibe_rl.env import make
-from vibe_rl.env.optical import simulator, spectrum
-from vibe_rl.env.optical.baselines import BASELINES
+from vibe_rl.env.builtin.optical import simulator, spectrum
+from vibe_rl.env.builtin.optical.baselines import BASELINES
 
 # Equal lengths make ties, and 625 and 1,250 km are the edges of reaches. Node 5 has one link.
 LINKS = [[0, 1, 625], [1, 2, 625], [0, 2, 1250], [2, 3, 625], [1, 3, 1250], [3, 4, 300],

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from vibe_rl.env import make
-from vibe_rl.env.platformer import Endless, Hillside, Pipeworks, endless
-from vibe_rl.env.platformer.game import (
+from vibe_rl.env.builtin.platformer import Endless, Hillside, Pipeworks, endless
+from vibe_rl.env.builtin.platformer.game import (
     DOWN,
     JUMP,
     LEFT,
@@ -20,10 +20,10 @@ from vibe_rl.env.platformer.game import (
     RIGHT_JUMP,
     PlatformerParams,
 )
-from vibe_rl.env.platformer.picture import draw
-from vibe_rl.env.platformer.senses import PROBES
-from vibe_rl.env.platformer.terrain import Column, Kind, lay_out
-from vibe_rl.env.platformer.world import Outcome
+from vibe_rl.env.builtin.platformer.picture import draw
+from vibe_rl.env.builtin.platformer.senses import PROBES
+from vibe_rl.env.builtin.platformer.terrain import Column, Kind, lay_out
+from vibe_rl.env.builtin.platformer.world import Outcome
 from vibe_rl.errors import UsageError
 
 COPIES = 96

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vibe_rl.env.platformer import Pipeworks
-from vibe_rl.env.platformer.physics import Body, Buttons, move
-from vibe_rl.env.platformer.stage import Segment as S
-from vibe_rl.env.platformer.terrain import Column, Kind, lay_out
+from vibe_rl.env.builtin.platformer import Pipeworks
+from vibe_rl.env.builtin.platformer.physics import Body, Buttons, move
+from vibe_rl.env.builtin.platformer.stage import Segment as S
+from vibe_rl.env.builtin.platformer.terrain import Column, Kind, lay_out
 
 COPIES, FRAMES, COLUMNS = 32, 400, 512
 FLAT = [S("flat", 1)]

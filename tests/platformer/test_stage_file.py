@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vibe_rl.cli import main
-from vibe_rl.env.platformer.stage import SHAPES, Segment, Stage
-from vibe_rl.env.platformer.stage_file import parse_stage, read_stage
-from vibe_rl.env.platformer.terrain import Column, stage_atlas
+from vibe_rl.env.builtin.platformer.stage import SHAPES, Segment, Stage
+from vibe_rl.env.builtin.platformer.stage_file import parse_stage, read_stage
+from vibe_rl.env.builtin.platformer.terrain import Column, stage_atlas
 from vibe_rl.errors import UsageError
 
 HEAD = 'name = "Mine"\ntime_limit = 450\n'

@@ -13,7 +13,7 @@ from runs import column, fit, leaf_bytes, runner, stored
 from toys import ALGORITHMS, COLLECTORS, FORMS, GymToy, JaxToy, Toy, small, toy_for, vector
 from vibe_rl.env import make
 from vibe_rl.errors import NonFiniteError, UsageError
-from vibe_rl.runner.collector import clock_at, counter, iteration_keys, later
+from vibe_rl.runner.collect.collector import clock_at, counter, increment, iteration_keys
 from vibe_rl.runner.plan import planned
 
 
@@ -148,7 +148,7 @@ def test_a_diverged_loss_is_named(form):
 
 
 def test_counting_passes_two_to_the_thirty_two():
-    assert later(jnp.asarray(counter(2**32 - 1)), jnp.int32(3)).tolist() == [1, 2]
+    assert increment(jnp.asarray(counter(2**32 - 1)), jnp.int32(3)).tolist() == [1, 2]
     counts = [jnp.asarray(counter(n)) for n in (0, 1, 2**31, 2**32, 2**32 + 1)]
     keys = [key for count in counts for key in iteration_keys(jnp.uint32([1, 2]), count).tolist()]
     assert len(set(map(tuple, keys))) == 10

@@ -21,9 +21,9 @@ from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import RunnerConfig, evaluate, jit_evaluate, train_dqn, train_ppo, train_sac
-from vibe_rl.runner.collector import Report
-from vibe_rl.runner.log_book import MAX_EPISODE_ROWS, LogBook
+from vibe_rl.runner.io.aggregator import MAX_EPISODE_ROWS, LogAggregator
 from vibe_rl.runner.plan import planned
+from vibe_rl.runner.report import Report
 
 KEY = jax.random.PRNGKey(0)
 
@@ -159,7 +159,7 @@ def report(low, high, rng_seed=0):
 
 
 def rows_of(cuts):
-    book, edges = LogBook(batch=100, interval=950, gauges=("lr",)), [0, *sorted(cuts), 40]
+    book, edges = LogAggregator(batch=100, interval=950, gauges=("lr",)), [0, *sorted(cuts), 40]
     rows = [
         row
         for low, high in itertools.pairwise(edges)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from toys import small
 from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import algorithm_named
-from vibe_rl.runner.host_actor import HostActor
+from vibe_rl.runner.collect.host_actor import HostActor
 
 VECTOR = Box(-2.0, 2.0, (5,))
 CASES = {

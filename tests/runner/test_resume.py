@@ -24,7 +24,8 @@ from vibe_rl.errors import Interrupted, NonFiniteError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir
-from vibe_rl.runner import outputs, train_dqn
+from vibe_rl.runner import train_dqn
+from vibe_rl.runner.io import outputs
 
 PARENTS = ("seeds_v1", "search_v1", "fusion_v1")  # Each has a test of its own.
 FIELDS = {"total_timesteps": 640, "eval_every": 160, "checkpoint_interval": 100, "log_interval": 90}

@@ -16,8 +16,8 @@ from vibe_rl.cli import main
 from vibe_rl.configs import TrainConfig
 from vibe_rl.env import make, registry
 from vibe_rl.errors import Interrupted
-from vibe_rl.runner import programs
-from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.compile import programs
 from vibe_rl.training import run_training
 
 BONUS = 0.0

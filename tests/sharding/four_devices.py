@@ -18,7 +18,7 @@ from vibe_rl.runner import (
     train_dqn,
     train_ppo_multigpu,
 )
-from vibe_rl.runner.collector import counter
+from vibe_rl.runner.collect.collector import counter
 from vibe_rl.runner.plan import planned
 from vibe_rl.sharding import make_mesh
 

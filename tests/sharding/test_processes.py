@@ -26,7 +26,7 @@ TRAIN = """train dqn --env-id CartPole-v1 --algo.hidden_sizes 8 --algo.batch_siz
 HELD = """
 import sys, time
 from vibe_rl.cli import main
-from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.io.outputs import Outputs
 
 def held(self, rows, write=Outputs.write_rows):
     time.sleep(600 * (rows[-1]["step"] > 128))

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from vibe_rl.algorithms.common.on_policy import ActorCritic, OnPolicyAgent, OnPolicyConfig, Samples
 from vibe_rl.algorithms.losses import value_loss
-from vibe_rl.algorithms.on_policy import ActorCritic, OnPolicyAgent, OnPolicyConfig, Samples
 from vibe_rl.nn.optimizer import adam, optimizer_step, rmsprop
 from vibe_rl.options import option
 from vibe_rl.types import Clock, Metrics, PyTree

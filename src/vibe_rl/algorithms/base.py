@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vibe_rl.nn.encoders import Blueprint, Channels
+from vibe_rl.nn.encoders import Channels, EncoderSpec
 from vibe_rl.options import Options, field_types, option
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.layout import Layout, packed, unpacked
@@ -57,7 +57,7 @@ class Task:
     warmup_steps: int = 0
     masked: bool = False  # Whether the training environment gives action masks.
     obs_keys: tuple[str, ...] = ()
-    encoder: Blueprint | None = None
+    encoder: EncoderSpec | None = None
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
         return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))

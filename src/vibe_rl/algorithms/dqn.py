@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete
 
-from vibe_rl.algorithms.losses import td_target
-from vibe_rl.algorithms.off_policy import (
+from vibe_rl.algorithms.common.off_policy import (
     MAX_COUNT,
     Batch,
     OffPolicy,
     OffPolicyAgent,
     OffPolicyConfig,
 )
+from vibe_rl.algorithms.losses import td_target
 from vibe_rl.nn.distributions import any_allowed, best, pick
 from vibe_rl.nn.dueling import new_dueling
-from vibe_rl.nn.encoders import behind
+from vibe_rl.nn.encoders import with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
 from vibe_rl.nn.optimizer import adam_init, adam_step
 from vibe_rl.options import option
@@ -94,7 +94,7 @@ class DQN(OffPolicyAgent):
             head = new_dueling(sizes, outputs, self.atoms, config.activation, key=key)
         else:
             head = uniform_mlp([*sizes, outputs], config.activation, key=key)
-        network = behind(self.new_encoder(key), head)
+        network = with_encoder(self.new_encoder(key), head)
         target = jax.tree.map(jnp.copy, network)
         return network, DQNTraining(adam_init(network), target, jnp.int32(0))
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.tabular import EpsilonConfig, Step, Table, TabularAgent
+from vibe_rl.algorithms.common.tabular import EpsilonConfig, Step, Table, TabularAgent
 from vibe_rl.options import option
 from vibe_rl.types import Clock
 

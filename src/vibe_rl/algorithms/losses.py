@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vibe_rl.nn.scans import running_sums
+from vibe_rl.accel.scans import running_sums
 from vibe_rl.types import Transition
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from vibe_rl.algorithms import losses
-from vibe_rl.algorithms.minibatches import minibatch_indices
-from vibe_rl.algorithms.on_policy import ActorCritic, OnPolicyAgent, OnPolicyConfig, Samples
+from vibe_rl.algorithms.common.minibatches import minibatch_indices
+from vibe_rl.algorithms.common.on_policy import ActorCritic, OnPolicyAgent, OnPolicyConfig, Samples
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.optimizer import adam, optimizer_step
 from vibe_rl.options import option

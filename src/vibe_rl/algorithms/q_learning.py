@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import jax
 
+from vibe_rl.algorithms.common.tabular import EpsilonConfig, Step, Table, TabularAgent
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.algorithms.tabular import EpsilonConfig, Step, Table, TabularAgent
 from vibe_rl.nn.distributions import masked
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay, decayed

@@ -5,9 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.algorithms.common.off_policy import Batch
 from vibe_rl.algorithms.dqn import DQN, DQNConfig
 from vibe_rl.algorithms.losses import quantile_loss, td_target
-from vibe_rl.algorithms.off_policy import Batch
 from vibe_rl.options import option
 
 __all__ = ["QRDQNConfig"]

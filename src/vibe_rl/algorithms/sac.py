@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Box
 
+from vibe_rl.algorithms.common.off_policy import Batch, OffPolicy, OffPolicyAgent, OffPolicyConfig
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.algorithms.off_policy import Batch, OffPolicy, OffPolicyAgent, OffPolicyConfig
 from vibe_rl.nn.distributions import Gaussian, squash
-from vibe_rl.nn.encoders import Encoded, Inputs, behind
+from vibe_rl.nn.encoders import Encoded, Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
 from vibe_rl.nn.optimizer import adam_init, adam_step
 from vibe_rl.options import option
@@ -78,8 +78,8 @@ class SAC(OffPolicyAgent):
         actor_key, *keys = jax.random.split(key, 3)
         actor = uniform_mlp([inputs, *hidden, 2 * actions], activation, key=actor_key)
         one, two = (uniform_mlp([inputs + actions, *hidden, 1], activation, key=k) for k in keys)
-        actor = behind(self.new_encoder(actor_key), actor)
-        critics = behind(self.new_encoder(keys[0]), (one, two))
+        actor = with_encoder(self.new_encoder(actor_key), actor)
+        critics = with_encoder(self.new_encoder(keys[0]), (one, two))
         log_alpha = jnp.log(jnp.asarray(self.config.init_alpha, jnp.float32))
         optimizers = adam_init(actor), adam_init(critics), adam_init(log_alpha)
         return actor, SACTraining(critics, jax.tree.map(jnp.copy, critics), log_alpha, *optimizers)

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.tabular import Step, Table, TabularAgent, TabularConfig
+from vibe_rl.algorithms.common.tabular import Step, Table, TabularAgent, TabularConfig
 from vibe_rl.options import option
 from vibe_rl.types import Clock
 

@@ -13,12 +13,12 @@ import numpy as np
 from scipy import special
 
 from vibe_rl.blocking.methods import Method, open_methods
-from vibe_rl.env.optical.baselines import BASELINES
-from vibe_rl.env.optical.options import OpticalParams
+from vibe_rl.env.builtin.optical.baselines import BASELINES
+from vibe_rl.env.builtin.optical.options import OpticalParams
 from vibe_rl.env.options import replace_params
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
-from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.types import PyTree
 

@@ -8,7 +8,7 @@ from vibe_rl.arguments import Parser
 from vibe_rl.blocking import Blocking, measure_blocking, plot_blocking
 from vibe_rl.blocking.measurement import DEFAULT_REQUESTS
 from vibe_rl.configs.flags import add_encoder_flag, named_encoder, parse_env_kwargs
-from vibe_rl.env.optical.baselines import BASELINES
+from vibe_rl.env.builtin.optical.baselines import BASELINES
 from vibe_rl.options import convert
 from vibe_rl.plotting import PlotConfig
 from vibe_rl.plotting.plot import output_path

@@ -20,11 +20,11 @@ from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.evaluator import Evaluator
-from vibe_rl.runner.host_env import HostEnv, open_env
 from vibe_rl.runner.space_checks import check_same_spaces
-from vibe_rl.runner.video import Camera
+from vibe_rl.runner.video import VideoRecorder
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -61,14 +61,14 @@ def main(args: Sequence[str], prog: str) -> None:
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")
-        camera = Camera(env, agent, seed) if known.video else None
+        recorder = VideoRecorder(env, agent, seed) if known.video else None
         score = Evaluator(env, agent, episodes=episodes, max_steps=max_steps, seed=seed)(weights)
         if not math.isfinite(score.mean_return):
             raise NonFiniteError(f"A reward from {env_id} was a NaN or an infinity.")
         result = {**score.metrics._asdict(), "episodes": episodes, **score.info}
-        if camera is not None:
+        if recorder is not None:
             result["video"] = str(_video_path(path, origin.step))
-            camera.record(weights, Path(result["video"]))
+            recorder.record(weights, Path(result["video"]))
 
     if known.json:
         print(json.dumps(result))
@@ -77,7 +77,7 @@ def main(args: Sequence[str], prog: str) -> None:
     print(f"length: {score.mean_length:.1f}")
     for name, value in score.info.items():
         print(f"{name}: {value:.6g}")
-    if camera is not None:
+    if recorder is not None:
         print(f"video:  {result['video']}")
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from vibe_rl.cpu_dispatch import dispatch_inline
+from vibe_rl.accel.dispatch import dispatch_inline
 
 
 def apply_jax_settings() -> None:

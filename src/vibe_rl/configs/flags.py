@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.documents import read_document
+from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import Table, dotted, guess, variables
 from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
 from vibe_rl.configs.presets import all_presets

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
-from vibe_rl.configs.general_presets import runner_for
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
 from vibe_rl.configs.presets import PRESETS, preset
-from vibe_rl.configs.sb3_names import RENAMED
+from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.configs.zoo import algorithm_in_name, is_zoo, zoo_layers
+from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
+from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS

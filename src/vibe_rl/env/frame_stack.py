@@ -14,8 +14,8 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from vibe_rl.env.base import Step, is_jax_env
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
-from vibe_rl.env.reader import checked_reset
+from vibe_rl.env.host.factory import GymnasiumFactory
+from vibe_rl.env.host.reader import checked_reset
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.layout import ARRAY_SPACES, leaves

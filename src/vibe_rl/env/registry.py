@@ -10,7 +10,7 @@ import gymnasium
 
 from vibe_rl import extras
 from vibe_rl.env.base import is_jax_env, missing_methods
-from vibe_rl.env.gymnasium_factory import find_factory
+from vibe_rl.env.host.factory import find_factory
 from vibe_rl.env.options import Constructor, param_changes, replace_params
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
@@ -75,7 +75,7 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
     module, _, name = env_id.rpartition(":")
     if module == "gymnax":
         extras.require("gymnax", env_id)
-        from vibe_rl.env.gymnax_adapter import make_gymnax
+        from vibe_rl.env.adapters.gymnax import make_gymnax
 
         return make_gymnax(name, kwargs)
     if module:
@@ -92,7 +92,9 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
 def make_built_in(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
     """Like `make` for a built-in id, even if a user has registered another environment under it."""
     module, name = _BUILT_IN[env_id]
-    return _build(env_id, getattr(importlib.import_module(f"vibe_rl.env.{module}"), name), kwargs)
+    return _build(
+        env_id, getattr(importlib.import_module(f"vibe_rl.env.builtin.{module}"), name), kwargs
+    )
 
 
 def _build(env_id: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vibe_rl.experiments.comparison import Comparison, compare
     from vibe_rl.experiments.jobs import RunResult
-    from vibe_rl.experiments.search import SearchResult, tune
     from vibe_rl.experiments.seeds import train_many, train_seeds
+    from vibe_rl.experiments.tuning.search import SearchResult, tune
 
 __all__ = [
     "Comparison",
@@ -23,8 +23,8 @@ _HOMES = {
     "Comparison": "comparison",
     "compare": "comparison",
     "RunResult": "jobs",
-    "SearchResult": "search",
-    "tune": "search",
+    "SearchResult": "tuning.search",
+    "tune": "tuning.search",
     "train_many": "seeds",
     "train_seeds": "seeds",
 }

@@ -11,13 +11,13 @@ from typing import Any
 
 from vibe_rl.errors import Interrupted, StorageError, UsageError
 from vibe_rl.experiments.jobs import Checked, Job, RunResult, in_a_line
-from vibe_rl.experiments.ray_workers import LOCAL, RayWorkers
-from vibe_rl.experiments.shipping import pack
-from vibe_rl.experiments.workers import Processes, Threads, Workers, cores
+from vibe_rl.experiments.workers.local import Processes, Threads, Workers, cores
+from vibe_rl.experiments.workers.payload import pack
+from vibe_rl.experiments.workers.ray_cluster import LOCAL, RayWorkers
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.options import convert
 from vibe_rl.run_dir import RunDir
-from vibe_rl.runner.progress import new_bar
+from vibe_rl.runner.io.progress import new_bar
 from vibe_rl.runner.signals import StopRequest, stop_requests
 
 log = logging.getLogger("vibe_rl")

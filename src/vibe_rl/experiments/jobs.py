@@ -21,7 +21,7 @@ from vibe_rl.errors import NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
-from vibe_rl.runner.host import HostCollector
+from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
 

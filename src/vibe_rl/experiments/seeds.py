@@ -20,7 +20,7 @@ from vibe_rl.files import RunPath, exclusive
 from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
-from vibe_rl.runner.recovery import check_unchanged
+from vibe_rl.runner.io.recovery import check_unchanged
 
 log = logging.getLogger("vibe_rl")
 

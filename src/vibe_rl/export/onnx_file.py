@@ -11,13 +11,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from vibe_rl.accel.matmul import plain_products
 from vibe_rl.errors import UsageError
 from vibe_rl.export.graph import Graph, Tensor
 from vibe_rl.export.inputs import ACTION, NEXT_MEMORY, Inputs
 from vibe_rl.export.operators import UnsupportedError
 from vibe_rl.export.translate import translate
 from vibe_rl.export.trial import Batch, check_export
-from vibe_rl.nn.matmul import plain_products
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import device_dtype

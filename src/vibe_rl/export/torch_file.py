@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten
 
+from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.dqn import DQN
-from vibe_rl.algorithms.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.sac import SAC
 from vibe_rl.errors import UsageError
 from vibe_rl.export.inputs import Inputs
@@ -19,7 +19,7 @@ from vibe_rl.nn.normalizers import CLIP
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import ActionDecoder
-from vibe_rl.spaces.features import brightest, flat_size
+from vibe_rl.spaces.features import flat_size, pixel_max
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.spaces.masks import choices, never_empty
 
@@ -95,7 +95,7 @@ def _layers(agent: Any, network: Any) -> list[tuple[np.ndarray, np.ndarray]]:
 def _observation(agent: Any, normalizer: Any) -> State:
     """One shift, scale and limit for each entry, which also cover the division of bytes."""
     spaces = [part.space for part in agent.task.layout.parts]
-    top = np.repeat([brightest(space) for space in spaces], [flat_size(space) for space in spaces])
+    top = np.repeat([pixel_max(space) for space in spaces], [flat_size(space) for space in spaces])
     mean, scale, limit = np.zeros_like(top), 1 / top, np.full_like(top, np.inf)
     if normalizer is not None:
         chosen = agent.channels.continuous

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from vibe_rl.accel.jaxprs import CALLS, needed
 from vibe_rl.export.graph import Graph, Tensor, Value
 from vibe_rl.export.operators import (
     REARRANGING,
@@ -23,7 +24,6 @@ from vibe_rl.export.operators import (
     unstack,
 )
 from vibe_rl.export.rewrites import REWRITES, gather_places
-from vibe_rl.nn.jaxprs import CALLS, needed
 from vibe_rl.types import PyTree
 
 

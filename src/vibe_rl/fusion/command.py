@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.documents import read_document
 from vibe_rl.configs.flags import (
     add_encoder_flag,
     add_env_kwargs_flag,
@@ -17,6 +16,7 @@ from vibe_rl.configs.flags import (
     shown_value,
     split_settings,
 )
+from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import Table, plain_name
 from vibe_rl.configs.overrides import flattened
 from vibe_rl.errors import UsageError

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vibe_rl.configs.documents import read_document
+from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import SECTIONS, Table, placed, plain_name, unquoted, without_places
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import keys

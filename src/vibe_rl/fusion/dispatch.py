@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vibe_rl.configs.documents import read_document
+from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import plain_name
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir

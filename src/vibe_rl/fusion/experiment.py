@@ -11,7 +11,7 @@ from vibe_rl.configs.layers import Table, placed, variables
 from vibe_rl.configs.overrides import Resolved, override, resolve
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
-from vibe_rl.env.optical.observations import observation_keys
+from vibe_rl.env.builtin.optical.observations import observation_keys
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import keys
 from vibe_rl.fusion.config import Rank, SimDict, sections_of, tell

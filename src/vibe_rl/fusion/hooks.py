@@ -15,7 +15,7 @@ from vibe_rl.fusion.callbacks import (
 )
 from vibe_rl.fusion.runs import Run
 from vibe_rl.runner.callbacks import LogPoint, episode_rows
-from vibe_rl.runner.collector import Report
+from vibe_rl.runner.report import Report
 from vibe_rl.sb3.bridge import Bridge
 from vibe_rl.sb3.common.callbacks import CallbackList, CheckpointCallback, EvalCallback
 from vibe_rl.sb3.common.callbacks.base import checked_callback

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vibe_rl.configs import zoo
-from vibe_rl.configs.documents import read_document
+from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import Table, placed, plain_name
-from vibe_rl.configs.zoo_section import Section
+from vibe_rl.configs.zoo import file as zoo
+from vibe_rl.configs.zoo.section import Section
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.config import SimDict
 from vibe_rl.options import convert

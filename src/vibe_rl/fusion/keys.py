@@ -5,8 +5,8 @@ import difflib
 from typing import Any
 
 from vibe_rl.configs.layers import SECTIONS, guess
-from vibe_rl.configs.literals import parse_literal
-from vibe_rl.env.optical.network import rate_distribution
+from vibe_rl.configs.zoo.literals import parse_literal
+from vibe_rl.env.builtin.optical.network import rate_distribution
 from vibe_rl.errors import UsageError
 from vibe_rl.options import checked, field_types, option
 

@@ -19,7 +19,7 @@ from vibe_rl.fusion.keys import MAX_RUNS
 from vibe_rl.fusion.schedules import Schedule, Schedules
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
-from vibe_rl.runner.recovery import check_unchanged
+from vibe_rl.runner.io.recovery import check_unchanged
 
 _DAMAGE = (KeyError, TypeError, AttributeError, ValueError)
 

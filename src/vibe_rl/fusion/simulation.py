@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 from vibe_rl.configs.layers import Table, placed
-from vibe_rl.env.optical.modulation import by_table, read_assumption
-from vibe_rl.env.optical.network import rate_distribution
-from vibe_rl.env.optical.observations import observation_keys
-from vibe_rl.env.optical.topology import NETWORKS, load_topology
+from vibe_rl.env.builtin.optical.modulation import by_table, read_assumption
+from vibe_rl.env.builtin.optical.network import rate_distribution
+from vibe_rl.env.builtin.optical.observations import observation_keys
+from vibe_rl.env.builtin.optical.topology import NETWORKS, load_topology
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import keys
 from vibe_rl.fusion.config import SimDict

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.nn.matmul import for_cpu, matmul
+from vibe_rl.accel.matmul import for_cpu, matmul
 from vibe_rl.nn.mlp import MLP, orthogonal_mlp
 
 # (Kernel, stride) of the first layers for sides from `_LARGE` up, after Mnih et al. 2015.

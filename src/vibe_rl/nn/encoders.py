@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.cnn import CNN, new_cnn
-from vibe_rl.spaces.features import brightest, flat_features, flat_size, image_axes, scaled
+from vibe_rl.spaces.features import flat_features, flat_size, image_axes, pixel_max, scaled
 from vibe_rl.spaces.layout import Layout, unpacked
 from vibe_rl.types import PyTree
 
@@ -86,11 +86,11 @@ def image_encoder(
         height, width = (space.shape[axis] for axis in axes)
         shape = height, width, flat_size(space) // (height * width)
         cnns.append(new_cnn(shape, channels, features, key=jax.random.fold_in(key, index)))
-        formats.append((axes, brightest(space)))
+        formats.append((axes, pixel_max(space)))
     return ImageEncoder(tuple(cnns), tuple(formats))
 
 
-class Blueprint:
+class EncoderSpec:
     """All of a user's encoder but its weights.
 
     `source` is an Equinox module, or builds one as `source(observation_space, key=key)`. It is
@@ -137,7 +137,7 @@ class UserEncoder(eqx.Module):
     """Gives the user's module one observation at a time, nested as the environment nests it."""
 
     weights: dict[str, jax.Array]
-    blueprint: Blueprint = eqx.field(static=True)
+    spec: EncoderSpec = eqx.field(static=True)
     channels: Channels = eqx.field(static=True)
 
     def __call__(self, inputs: Inputs) -> jax.Array:
@@ -146,12 +146,12 @@ class UserEncoder(eqx.Module):
         slices = iter(() if vector is None else jnp.split(vector, sizes[:-1], axis=1))
         pictures, layout = iter(images), self.channels.layout
         values = [
-            scaled(next(pictures), brightest(part.space))
+            scaled(next(pictures), pixel_max(part.space))
             if is_image
             else next(slices).reshape(-1, *_input_shape(part.space))
             for part, is_image in zip(layout.parts, self.channels.is_image, strict=True)
         ]
-        module = self.blueprint.module(self.weights)
+        module = self.spec.module(self.weights)
         return jax.vmap(lambda row: module(layout.nest(row)))(values).astype(jnp.float32)
 
 
@@ -168,7 +168,7 @@ class Encoded(NamedTuple):
         return self.head(self.encoder(inputs))  # type: ignore[arg-type]
 
 
-def behind(encoder: Encoder | None, head: PyTree) -> PyTree:
+def with_encoder(encoder: Encoder | None, head: PyTree) -> PyTree:
     return head if encoder is None else Encoded(encoder, head)
 
 

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.nn.matmul import matmul
+from vibe_rl.accel.matmul import matmul
 from vibe_rl.nn.mlp import Dense
 
 # The update gate starts at about 0.88, so a cue outlasts several steps before any learning.

@@ -9,8 +9,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.nn.matmul import matmul
-from vibe_rl.nn.tanh import tanh
+from vibe_rl.accel.matmul import matmul
+from vibe_rl.accel.tanh import tanh
 
 Activation = Literal["tanh", "relu", "silu"]
 

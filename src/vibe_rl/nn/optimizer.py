@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from vibe_rl.nn.rows import on_mesh
+from vibe_rl.sharding import on_mesh
 from vibe_rl.types import PyTree
 
 # Up to this many parameters, launching a kernel for each array costs more than the arithmetic, so

@@ -22,7 +22,7 @@ from vibe_rl.algorithms.registry import algorithm_named, algorithm_of, check_pai
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.nn.encoders import HOW_TO_PASS, Blueprint, by_name
+from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec, by_name
 from vibe_rl.options import convert, field_types
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
@@ -165,12 +165,10 @@ def _agent(record: dict[str, Any], encoder: Any) -> Agent:
     if encoder is not None:
         if not name:
             raise ValueError("it was trained without an encoder. Leave it out")
-        blueprint = Blueprint(encoder, task.layout)
-        if blueprint.name != name:  # No error, or renaming a class would lock its policies.
-            log.warning(
-                "The policy was trained with the encoder %.60r, not %r.", name, blueprint.name
-            )
-        task = dataclasses.replace(task, encoder=blueprint)
+        spec = EncoderSpec(encoder, task.layout)
+        if spec.name != name:  # No error, or renaming a class would lock its policies.
+            log.warning("The policy was trained with the encoder %.60r, not %r.", name, spec.name)
+        task = dataclasses.replace(task, encoder=spec)
     return algorithm.agent(config, task)
 
 

@@ -2,7 +2,7 @@
 
 from vibe_rl.runner.callbacks import LogPoint
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.device_utils import (
+from vibe_rl.runner.distributed.replication import (
     get_num_devices,
     replicate,
     replicate_on_mesh,

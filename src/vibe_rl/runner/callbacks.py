@@ -10,8 +10,7 @@ from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 from vibe_rl.policy.policy import Policy
-from vibe_rl.runner.collector import Report
-from vibe_rl.runner.log_book import Row
+from vibe_rl.runner.report import Report, Row
 
 
 @dataclasses.dataclass

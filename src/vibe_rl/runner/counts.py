@@ -11,8 +11,8 @@ from vibe_rl.algorithms.base import AlgorithmConfig
 from vibe_rl.checkpoint import DamagedCheckpointError, layout, manifest
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.placement import Placement
-from vibe_rl.runner.team import Team
+from vibe_rl.runner.distributed.placement import Placement
+from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.sharding import (
     check_fsdp,
     checked_devices,
@@ -25,14 +25,14 @@ from vibe_rl.sharding import (
 log = logging.getLogger("vibe_rl")
 
 
-def placement_for(runner: RunnerConfig, team: Team) -> Placement:
+def placement_for(runner: RunnerConfig, group: ProcessGroup) -> Placement:
     """Unless it is set, the count is all devices where several are called for, and otherwise 1."""
-    several = team.size > 1 or runner.fsdp_devices > 1 or runner.coordinator is not None
+    several = group.size > 1 or runner.fsdp_devices > 1 or runner.coordinator is not None
     if runner.num_devices is None and not several:
         return Placement()
     count = checked_devices(runner.num_devices, "runner.num_devices")
-    if team.size > 1:
-        if len(set(each := team.share(jax.local_device_count()))) > 1:
+    if group.size > 1:
+        if len(set(each := group.all_gather(jax.local_device_count()))) > 1:
             raise UsageError(f"The processes have {each} devices. Give each the same number.")
         if count != sum(each):
             raise UsageError(
@@ -41,7 +41,7 @@ def placement_for(runner: RunnerConfig, team: Team) -> Placement:
             )
     check_fsdp(runner.fsdp_devices, count, "runner.fsdp_devices")
     mesh = make_mesh(runner.fsdp_devices, num_devices=count) if count > 1 else None
-    return Placement(mesh, team)
+    return Placement(mesh, group)
 
 
 def resolved(
@@ -53,7 +53,7 @@ def resolved(
         runner = dataclasses.replace(runner, num_devices=devices)
     if not runner.resume or checkpoints is None:
         return runner
-    saved = placement.team.lead(lambda: _latest_metadata(checkpoints))
+    saved = placement.group.on_primary(lambda: _latest_metadata(checkpoints))
     before = saved.get("config", {}).get("runner", {})
     if "num_envs" not in before:  # Restoring will say what is wrong, if there is a checkpoint.
         return runner

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from vibe_rl.runner.collector import Fault, Report
+from vibe_rl.runner.report import Fault, Report
 from vibe_rl.types import PyTree
 
 _DIVERGED = "Try a lower learning rate, or normalise observations and rewards."

@@ -15,21 +15,18 @@ from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import NonFiniteError, StorageError
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
-from vibe_rl.runner.collector import Report, RunState
+from vibe_rl.runner.compile.profiler import trace_chunks
 from vibe_rl.runner.divergence import first_non_finite
 from vibe_rl.runner.evaluator import EvalMetrics, Score
-from vibe_rl.runner.log_book import LogBook, Row
-from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.io.aggregator import LogAggregator
+from vibe_rl.runner.io.outputs import Outputs
+from vibe_rl.runner.io.recovery import Position, Snapshot
 from vibe_rl.runner.plan import Plan
-from vibe_rl.runner.profiler import trace_chunks
-from vibe_rl.runner.recovery import Position, Snapshot
+from vibe_rl.runner.report import Observer, Report, Row
 from vibe_rl.runner.signals import stop_requests
-from vibe_rl.types import PyTree
+from vibe_rl.types import PyTree, RunState
 
 log = logging.getLogger("vibe_rl")
-
-# Told of every chunk: the step that it reached, its report and the rows that it added to the log.
-Observer = Callable[[int, Report, list[Row]], None]
 
 _CHUNK_SECONDS = 1.0
 
@@ -58,16 +55,16 @@ def drive(
     try:
         with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
-            count, team = 1, plan.placement.team  # One iteration, until a chunk has been timed.
+            count, group = 1, plan.placement.group  # One iteration, until a chunk has been timed.
             run.warm_up()
             while not run.over:
-                count = min(team.share(run.chunk(count)))
+                count = min(group.all_gather(run.chunk(count)))
                 if profile and run.step > plan.runner.warmup_steps and not run.over:
                     trace_chunks(lambda few: run.over or run.chunk(few), count, profile)
                     profile = None
-                if stop.made_by_any(team) and not run.over:
+                if stop.made_by_any(group) and not run.over:
                     run.save()
-                    team.lead(outputs.wait)
+                    group.on_primary(outputs.wait)
                     raise stop.error(
                         f" and saved at step {run.step:,}. Continue with: {outputs.how_to_resume()}"
                     )
@@ -120,7 +117,7 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
     if not plan.runner.resume:  # Otherwise it may yet be refused, or have nothing left to do.
         plan.collector.prepare()
     snapshot, position = outputs.start(fresh)
-    plan.placement.team.share(None)  # A process that could not start says so here.
+    plan.placement.group.barrier()  # A process that could not start says so here.
     if outputs.run is not None:
         log.info("Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run)
     if 0 < position.iteration < plan.iterations:
@@ -152,15 +149,15 @@ class _Run:
         self._plan, self._outputs, self._observers = plan, outputs, observers
         (self.state, self._best_policy), self.position = snapshot, position
         self._callbacks, self._evaluates = callbacks, evaluates
-        self._team = plan.placement.team
+        self._group = plan.placement.group
         self._policy = plan.placement.local(self.state.agent.policy)
         self._episodes: list[Row] = []  # Those that the callbacks have yet to see.
         self._stopped = False
         self._saved_step = self.step
-        self._book = LogBook(
+        self._aggregator = LogAggregator(
             batch=plan.batch, interval=plan.runner.log_interval, gauges=plan.agent.gauges
         )
-        self._book.window = self.position.window
+        self._aggregator.window = self.position.window
         self._origin = time.monotonic() - self.position.elapsed
 
     @property
@@ -173,7 +170,7 @@ class _Run:
 
     def warm_up(self) -> None:
         """Compile the evaluation on another core, beside the first chunk."""
-        if self._team.leads and not self.over:
+        if self._group.is_primary and not self.over:
             self._plan.evaluator.prepare(self._policy)
 
     def chunk(self, count: int) -> int:
@@ -223,7 +220,7 @@ class _Run:
 
     def save(self, *, keep: bool = False) -> None:
         if self._saved_step != self.step:
-            self.position.window = self._book.window
+            self.position.window = self._aggregator.window
             snapshot = Snapshot(self._plan.placement.gathered(self.state), self._best_policy)
             self._outputs.write_checkpoint(snapshot, self.position, keep=keep)
             self._saved_step = self.step
@@ -243,7 +240,7 @@ class _Run:
 
     def _evaluate(self) -> Row:
         policy, position = self._policy, self.position
-        result = Score(*self._team.lead(lambda: self._plan.evaluator(policy)))
+        result = Score(*self._group.on_primary(lambda: self._plan.evaluator(policy)))
         if not math.isfinite(result.mean_return):
             raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
         position.evaluation, position.evaluated_step = result.metrics._asdict(), self.step
@@ -273,7 +270,7 @@ class _Run:
                 callback(point)
             return vars(requests)
 
-        requests = Requests(**self._team.lead(call))
+        requests = Requests(**self._group.on_primary(call))
         self._episodes, self._stopped = [], requests.stop
         if requests.changes != position.changes:
             position.changes = requests.changes
@@ -284,7 +281,7 @@ class _Run:
 
     def _rows(self, report: Report, start: int, ended: float, closing: Row | None) -> list[Row]:
         position, now = self.position, ended - self._origin
-        rows = self._book.rows(report, start, (position.elapsed, now), closing)
+        rows = self._aggregator.rows(report, start, (position.elapsed, now), closing)
         position.elapsed = now
         return rows
 

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.env.pools import Pool
+from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.host_env import HostEnv, open_env
-from vibe_rl.runner.jax_env import JaxEnv
-from vibe_rl.runner.log_book import short
-from vibe_rl.runner.programs import Program, agent_identity, shared
+from vibe_rl.runner.collect.host_env import HostEnv, open_env
+from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.compile.programs import Program, agent_identity, shared
+from vibe_rl.runner.report import short
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked

@@ -16,14 +16,13 @@ from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
-from vibe_rl.runner.collector import Report
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.driver import Observer, Outcome, drive
-from vibe_rl.runner.joining import joined
-from vibe_rl.runner.log_book import Row
-from vibe_rl.runner.outputs import Outputs
+from vibe_rl.runner.distributed.connection import connected
+from vibe_rl.runner.driver import Outcome, drive
+from vibe_rl.runner.io.outputs import Outputs
+from vibe_rl.runner.io.progress import log_lines
 from vibe_rl.runner.plan import Plan, check_agreement, planned
-from vibe_rl.runner.progress import log_lines
+from vibe_rl.runner.report import Observer, Report, Row
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import action_size
 from vibe_rl.spaces.layout import unpacked
@@ -117,7 +116,7 @@ def _train_ppo(
         env, env_params, algo, runner_config, run_dir, keep, all_devices=all_devices
     )
     (agent_state, envs), count = outcome.state, plan.placement.devices
-    if plan.placement.team.size > 1:  # So that one process can use the policy without the others.
+    if plan.placement.group.size > 1:  # So that one process can use the policy without the others.
         agent_state = agent_state._replace(policy=outcome.policy)
 
     def by_device(x: jax.Array) -> jax.Array:
@@ -195,11 +194,11 @@ def _train(
 ) -> tuple[Plan, Outcome]:
     runner = _checked(runner_config, RunnerConfig, "runner_config")
     checkpoints = None if runner.checkpoint_dir is None else Path(runner.checkpoint_dir)
-    with joined(runner) as team, contextlib.ExitStack() as stack:
+    with connected(runner) as group, contextlib.ExitStack() as stack:
         if all_devices and runner.num_devices is None:
             runner = dataclasses.replace(runner, num_devices=jax.device_count())
         options: Any = {"saving": checkpoints is not None, "checkpoints": checkpoints}
-        plan = stack.enter_context(planned((env, params), algo, runner, team=team, **options))
+        plan = stack.enter_context(planned((env, params), algo, runner, group=group, **options))
         check_agreement(plan)
         size = action_size(plan.agent.task.action_space)
         if action_dim not in (None, size):

@@ -9,10 +9,10 @@ import numpy as np
 import psutil
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.algorithms.neural import NeuralAgent
-from vibe_rl.algorithms.off_policy import MAX_COUNT
+from vibe_rl.algorithms.common.neural import NeuralAgent
+from vibe_rl.algorithms.common.off_policy import MAX_COUNT
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.placement import Placement
+from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.types import PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -21,7 +21,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> None:
     """The estimate is a lower bound, so a run that is refused could not have worked."""
     # Simulated devices share their machine's memory.
-    holders = placement.team.size if jax.default_backend() == "cpu" else placement.devices
+    holders = placement.group.size if jax.default_backend() == "cpu" else placement.devices
     task, limit = agent.task, holders * memory_limit()
     hidden: tuple[int, ...] = ()
     channels, inputs = hidden, 0

@@ -9,31 +9,31 @@ from typing import Any
 
 import jax
 
+from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
-from vibe_rl.algorithms.neural import NeuralAgent
-from vibe_rl.algorithms.off_policy import OffPolicyAgent
+from vibe_rl.algorithms.common.neural import NeuralAgent
+from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.registry import algorithm_of, check_pairing
-from vibe_rl.algorithms.replay import Replay
+from vibe_rl.algorithms.replay.ring import Replay
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
-from vibe_rl.nn.encoders import Blueprint
+from vibe_rl.nn.encoders import EncoderSpec
 from vibe_rl.policy.policy import Origin
-from vibe_rl.runner.collector import Collector
-from vibe_rl.runner.compiled import CompiledCollector
+from vibe_rl.runner.collect.collector import Collector
+from vibe_rl.runner.collect.compiled import CompiledCollector
+from vibe_rl.runner.collect.host import HostCollector
+from vibe_rl.runner.collect.host_env import HostEnv, open_env
+from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.counts import environment_count, placement_for, resolved
+from vibe_rl.runner.distributed.placement import Placement
+from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.evaluator import Evaluator
-from vibe_rl.runner.host import HostCollector
-from vibe_rl.runner.host_env import HostEnv, open_env
-from vibe_rl.runner.jax_env import JaxEnv
-from vibe_rl.runner.lone_thread import is_small, lone_thread
 from vibe_rl.runner.memory import check_memory
-from vibe_rl.runner.placement import Placement
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
-from vibe_rl.runner.team import Team
-from vibe_rl.runner.video import Camera
+from vibe_rl.runner.video import VideoRecorder
 from vibe_rl.sharding import nearest_multiples, one_of
 
 log = logging.getLogger("vibe_rl")
@@ -45,7 +45,7 @@ class Plan:
     runner: RunnerConfig
     collector: Collector
     evaluator: Evaluator
-    camera: Camera | None
+    recorder: VideoRecorder | None
     eval_every: int  # 0 where evaluating would disturb the training environments.
     env_id: str  # Empty for an environment that was given as an object.
     env_kwargs: dict[str, Any]
@@ -92,17 +92,17 @@ def planned(
     encoder: Any = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
-    team: Team | None = None,
+    group: ProcessGroup | None = None,
     checkpoints: Path | None = None,
 ) -> Iterator[Plan]:
     """Check the settings against the environment, and keep the environments open meanwhile.
 
     An environment may come with its params, as a pair. `checkpoints` is where a resume will look.
     """
-    team, asked = team or Team(), runner.num_envs
-    placement = placement_for(runner, team)
+    group, asked = group or ProcessGroup(), runner.num_envs
+    placement = placement_for(runner, group)
     runner = resolved(runner, algo, placement, checkpoints)
-    steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir and team.leads else []
+    steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir and group.is_primary else []
     if steps and not (runner.resume or runner.overwrite):
         raise RunExistsError(
             f"{runner.checkpoint_dir} already holds checkpoints. Continue from them with "
@@ -121,12 +121,12 @@ def planned(
             return source
 
         source = opened(env)
-        judge = source if eval_env is None else opened(eval_env)
-        check_same_spaces(source, judge, "eval_env", "the training environment")
+        eval_source = source if eval_env is None else opened(eval_env)
+        check_same_spaces(source, eval_source, "eval_env", "the training environment")
         agent = _agent(source, algo, runner, encoder, placement)
         iterations = _iterations(agent, runner)
         if placement.mesh is None and is_small(agent):
-            placement = Placement(None, team, lone_thread())
+            placement = Placement(None, group, single_thread_device())
         check_memory(agent, placement, saving=saving)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_devices(agent, runner, placement)
@@ -137,43 +137,49 @@ def planned(
                 runner.total_timesteps,
                 runner.warmup_steps,
             )
-        camera = Camera(judge, agent, runner.seed) if runner.video and team.leads else None
+        recorder = (
+            VideoRecorder(eval_source, agent, runner.seed)
+            if runner.video and group.is_primary
+            else None
+        )
 
         collector: Collector
         common: Any = {"seed": runner.seed, "iterations": iterations, "placement": placement}
         if isinstance(source, JaxEnv):
             collector = CompiledCollector(source, agent, **common)
         else:
-            own = agent.task.num_envs // team.size
+            own = agent.task.num_envs // group.size
             pool = source.pool(own, subprocesses=runner.subprocess_envs)
             collector = HostCollector(pool, agent, **common)
         evaluator = Evaluator(
-            judge,
+            eval_source,
             agent,
             episodes=runner.eval_episodes,
             max_steps=runner.eval_max_steps,
             seed=runner.seed,
-            subprocesses=runner.subprocess_envs and team.leads,
+            subprocesses=runner.subprocess_envs and group.is_primary,
         )
         shared = isinstance(source, HostEnv) and source.factory is None and eval_env in (None, env)
         if shared and runner.eval_every:
             log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
         eval_every = 0 if shared else runner.eval_every
-        parts = agent, runner, collector, evaluator, camera, eval_every
+        parts = agent, runner, collector, evaluator, recorder, eval_every
         yield Plan(*parts, env_id, env_kwargs or {}, placement, asked)
 
 
 def check_agreement(plan: Plan, **more: Any) -> None:
     """Refuse processes that were started with different settings, as they would wait for ever."""
-    team, record = plan.placement.team, plan.record()
-    if team.size == 1:
+    group, record = plan.placement.group, plan.record()
+    if group.size == 1:
         return
     record["runner"] |= {"checkpoint_dir": plan.runner.checkpoint_dir is not None}
     record["runner"] |= {"resume": plan.runner.resume, "eval_every": plan.eval_every}
     for section in ("algo", "runner"):
         record |= {f"{section}.{name}": value for name, value in record.pop(section).items()}
     more["the number of environments"] = plan.agent.task.num_envs
-    first, *others = team.share({name: repr(value) for name, value in (record | more).items()})
+    first, *others = group.all_gather(
+        {name: repr(value) for name, value in (record | more).items()}
+    )
     for rank, other in enumerate(others, start=1):
         for name, value in first.items():
             if other.get(name) != value:
@@ -219,7 +225,7 @@ def _agent(
     if isinstance(source, HostEnv) and source.fixed_count is not None:
         if runner.subprocess_envs:
             raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
-        given = source.fixed_count * placement.team.size
+        given = source.fixed_count * placement.group.size
     task = Task(
         source.observation_space,
         source.action_space,
@@ -228,7 +234,7 @@ def _agent(
         runner.warmup_steps,
         source.masked,
         algo.obs_keys,
-        None if encoder is None else Blueprint(encoder, source.layout),
+        None if encoder is None else EncoderSpec(encoder, source.layout),
     )
     agent = algorithm.agent(algo, task)
     agent.check()

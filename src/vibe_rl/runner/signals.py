@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from vibe_rl.errors import Interrupted
-from vibe_rl.runner.team import Team
+from vibe_rl.runner.distributed.process_group import ProcessGroup
 
 
 @dataclasses.dataclass
@@ -16,9 +16,9 @@ class StopRequest:
     received: signal.Signals | None = None
     event: threading.Event | None = None  # How another thread asks.
 
-    def made_by_any(self, team: Team) -> bool:
+    def made_by_any(self, group: ProcessGroup) -> bool:
         asked = self.event is not None and self.event.is_set()
-        numbers, events = zip(*team.share((self.received or 0, asked)), strict=True)
+        numbers, events = zip(*group.all_gather((self.received or 0, asked)), strict=True)
         if any(numbers) and self.received is None:
             self.received = signal.Signals(max(numbers))
         return any(numbers) or any(events)

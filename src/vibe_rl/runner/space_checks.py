@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.algorithms.neural import NeuralAgent
+from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.host_env import HostEnv
-from vibe_rl.runner.jax_env import JaxEnv
-from vibe_rl.spaces.features import brightest, image_axes
+from vibe_rl.runner.collect.host_env import HostEnv
+from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.spaces.features import image_axes, pixel_max
 from vibe_rl.spaces.layout import device_dtype, leaves
 from vibe_rl.spaces.masks import MASK_KEY, choices
 
@@ -42,7 +42,7 @@ def _read_alike(old: Any, new: Any) -> bool:
     if not (isinstance(old, Box) and isinstance(new, Box)) or old.shape != new.shape:
         return False
     dtypes = device_dtype(new), device_dtype(old)
-    return brightest(old) == brightest(new) and (dtypes[1].kind == "f" or np.can_cast(*dtypes))
+    return pixel_max(old) == pixel_max(new) and (dtypes[1].kind == "f" or np.can_cast(*dtypes))
 
 
 def explain_reading(agent: Agent) -> None:

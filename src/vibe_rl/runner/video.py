@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
-from vibe_rl.env.pools import LocalPool
+from vibe_rl.env.host.factory import GymnasiumFactory
+from vibe_rl.env.host.pools import LocalPool
 from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.files import write_atomically
-from vibe_rl.runner.host_env import HostEnv
-from vibe_rl.runner.jax_env import JaxEnv
+from vibe_rl.runner.collect.host_env import HostEnv
+from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
@@ -29,7 +29,7 @@ MAX_FRAMES = 2_000
 _DEFAULT_FPS = 30
 
 
-class Camera:
+class VideoRecorder:
     """Construction checks that the environment can draw itself."""
 
     def __init__(self, env: JaxEnv | HostEnv, agent: Agent, seed: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from vibe_rl.configs.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vibe_rl.runner.collector import Report
+from vibe_rl.runner.report import Report
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback
 from vibe_rl.sb3.session import Session

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from vibe_rl.configs.sb3_arguments import SB3_DEFAULTS
-from vibe_rl.configs.sb3_names import from_sb3
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.sb3_names import from_sb3
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
 from vibe_rl.policy.policy import Origin, parts_of

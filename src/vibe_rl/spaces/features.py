@@ -31,14 +31,14 @@ def flat_features(space: Any, values: jax.Array) -> jax.Array:
         options = np.concatenate([np.arange(n) + at for n, at in zip(counts, starts, strict=True)])
         owners = np.repeat(np.arange(len(counts)), counts)
         return (flat.astype(jnp.int32)[:, owners] == options[None]).astype(jnp.float32)
-    return scaled(flat, brightest(space))
+    return scaled(flat, pixel_max(space))
 
 
 def scaled(values: jax.Array, top: float) -> jax.Array:
     return values.astype(jnp.float32) if top == 1 else values.astype(jnp.float32) / top
 
 
-def brightest(space: Any) -> float:
+def pixel_max(space: Any) -> float:
     """What the values of an image, or of bytes from 0 to 255, are divided by. Otherwise 1."""
     if image_axes(space) is not None:
         return float(space.high.max()) or 1.0

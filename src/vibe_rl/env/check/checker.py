@@ -15,7 +15,7 @@ from vibe_rl.env.check.report import CannotContinue, Report, counted, described,
 from vibe_rl.env.check.seeds import SEED, Moment, check_seeds, snapshot
 from vibe_rl.env.check.subject import Outcome, Subject
 from vibe_rl.env.check.values import check_flags, check_observation, check_reward
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.layout import ARRAY_SPACES, Layout, leaves

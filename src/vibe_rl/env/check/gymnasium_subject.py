@@ -11,9 +11,9 @@ from gymnasium.wrappers import PassiveEnvChecker
 
 from vibe_rl.env.check.report import CannotContinue, Report, counted, described
 from vibe_rl.env.check.subject import Outcome, checked_info, size_of
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.host.factory import GymnasiumFactory
+from vibe_rl.env.host.reader import asked_mask
 from vibe_rl.env.options import Constructor
-from vibe_rl.env.reader import asked_mask
 from vibe_rl.spaces.masks import MASK_METHOD
 
 _RESET_FIX = (

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from vibe_rl.env import check
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory
+from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.sb3.common.wrappers import checked_env
 
 __all__ = ["check_env"]

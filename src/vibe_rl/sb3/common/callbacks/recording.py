@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from vibe_rl.env.pools import numeric_info
+from vibe_rl.env.host.pools import numeric_info
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback, EveryNTimesteps
 

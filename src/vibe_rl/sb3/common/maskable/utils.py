@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vibe_rl.env.reader import asked_mask
+from vibe_rl.env.host.reader import asked_mask
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.vec_env.base_vec_env import is_vec_env
 from vibe_rl.spaces.masks import MASK_METHOD

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from vibe_rl.env.gymnasium_factory import GymnasiumFactory, find_factory
+from vibe_rl.env.host.factory import GymnasiumFactory, find_factory
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.monitor import Monitor, has_monitor
 from vibe_rl.sb3.common.vec_env.base_vec_env import VecEnv, is_vec_env

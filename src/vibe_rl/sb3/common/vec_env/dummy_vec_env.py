@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vibe_rl.env.reader import checked_reset
+from vibe_rl.env.host.reader import checked_reset
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.vec_env.base_vec_env import (
     VecEnv,

@@ -1,0 +1,74 @@
+"""A CPU device with a single thread, for work whose kernels are too small to share.
+
+XLA hands independent kernels to idle threads. For a small network, moving their data between
+cores costs more than the kernels do, and no option of one compilation turns that off. So such a
+run gets a CPU client of its own, and the process's usual one stays as it is.
+"""
+
+import functools
+import operator
+import os
+import threading
+from typing import Any
+
+import jax
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.spaces.features import flat_size
+
+_THREADS = "PJRT_NPROC"
+# Measured on two cores: up to here, one thread is at least as fast as both.
+_MAX_MULTIPLICATIONS = 2**22
+_MAX_ENVS = 32
+# XLA shares a longer sum between threads, and it then rounds differently than on one.
+_MAX_SUMMED = 2**15
+_GRU_GATES = 3
+
+
+def is_small(agent: Agent) -> bool:
+    """Whether a run is too small to gain from threads, and gives the same bits with or without."""
+    config, task = agent.config, agent.task
+    if task.encoder is not None or not type(agent).__module__.startswith("vibe_rl."):
+        return False  # What the user's own code costs is unknown.
+    rows, atoms = (
+        agent.min_budget // getattr(config, "n_minibatches", 1),
+        getattr(agent, "atoms", 1),
+    )
+    outputs = flat_size(task.action_space) * atoms
+    widths = [agent.num_features + agent.memory_size, *getattr(config, "hidden_sizes", ()), outputs]
+    multiplications = rows * sum(map(operator.mul, widths, widths[1:]))
+    # Gradients are summed over a minibatch, and the normaliser's statistics over a rollout.
+    widest = max(*widths, atoms * atoms, _GRU_GATES * agent.memory_size)
+    summed = max(rows * widest, agent.min_budget * agent.num_features)
+    few = task.num_envs <= _MAX_ENVS
+    return few and multiplications <= _MAX_MULTIPLICATIONS and summed <= _MAX_SUMMED
+
+
+def threads_are_chosen() -> bool:
+    """Whether the user has said how many threads JAX computes with."""
+    return _THREADS in os.environ
+
+
+def single_thread_device() -> jax.Device | None:
+    """The device, or None where it would not help or the user has chosen where JAX computes."""
+    placed = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+    chosen = threads_are_chosen() or placed or not jax.sharding.get_abstract_mesh().empty
+    # Runs in other threads go side by side, and would queue for the one thread.
+    beside_others = threading.current_thread() is not threading.main_thread()
+    if jax.default_backend() != "cpu" or jax.process_count() > 1 or chosen or beside_others:
+        return None
+    return _device()
+
+
+@functools.cache
+def _device() -> jax.Device | None:
+    os.environ[_THREADS] = "1"
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
+    except (ImportError, TypeError):  # jaxlib does not promise to keep this function.
+        return None
+    finally:
+        del os.environ[_THREADS]

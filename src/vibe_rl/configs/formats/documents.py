@@ -1,0 +1,59 @@
+"""Reads a config file, in the format that its name says, with the line of every key."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vibe_rl.configs.formats.ini_file import parse_ini
+from vibe_rl.configs.formats.yaml_file import parse_yaml
+from vibe_rl.configs.layers import Table
+from vibe_rl.errors import UsageError
+from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, config_bytes, parse_config
+
+# PyYAML is pure Python, and takes about a second for this much.
+MAX_TEXT_BYTES = 256 << 10
+
+_PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".ini": parse_ini, ".cfg": parse_ini}
+SUFFIXES = (*_PARSERS, ".json")
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"(?P<key>(?=\s*:))?|\n')
+
+
+def read_document(path: str | os.PathLike[str]) -> Table:
+    """The file's nested settings. A run's directory stands for its config.json."""
+    path = Path(path)
+    path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
+    parse = _PARSERS.get(path.suffix.lower())
+    data = config_bytes(path, MAX_TEXT_BYTES if parse else MAX_CONFIG_BYTES)
+    try:
+        text = data.decode(json.detect_encoding(data))  # It knows byte-order marks and UTF-16.
+    except UnicodeDecodeError:
+        raise UsageError(f"Cannot read the config {path}: the text is not UTF-8.") from None
+    if parse:
+        return parse(text, str(path))
+    if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
+        raise UsageError(f"Cannot tell the format of {path}. End it in .yaml, .ini or .json.")
+    return _with_places(parse_config(data, path), _key_lines(text), str(path))
+
+
+def _key_lines(text: str) -> Iterator[int]:
+    """The line of each key of valid JSON, in order."""
+    line = 1
+    for token in _JSON_TOKEN.finditer(text):
+        line += token[0] == "\n"
+        if token["key"] is not None:
+            yield line
+
+
+def _with_places(value: Any, lines: Iterator[int], name: str) -> Any:
+    if isinstance(value, list):
+        return [_with_places(item, lines, name) for item in value]
+    if not isinstance(value, dict):
+        return value
+    table = Table(name)
+    for key, item in value.items():
+        line = next(lines, None)  # None for a format_version that the file leaves out.
+        table.put(key, _with_places(item, lines, name), f"{name}:{line}" if line else None)
+    return table

@@ -1,0 +1,1 @@
+"""RL Baselines3 Zoo's files, and the Stable-Baselines3 names that they use."""

@@ -1,0 +1,1 @@
+"""Other libraries' JAX environments, presented under our contract."""

@@ -1,0 +1,115 @@
+"""The options of an optical environment, checked and turned into a `Network`."""
+
+import dataclasses
+import math
+import os
+from typing import Any, Literal
+
+import jax
+
+from vibe_rl.env.builtin.optical.modulation import Modulation, by_reach, by_table
+from vibe_rl.env.builtin.optical.network import Network, rate_distribution
+from vibe_rl.env.builtin.optical.topology import load_topology
+from vibe_rl.env.options import checked_value, option
+from vibe_rl.errors import UsageError
+from vibe_rl.options import convert
+
+MAX_SLOTS_IN_ALL = 2**22
+MAX_PATHS_IN_ALL = 200_000
+_NAME = "the optical network"
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class OpticalParams:
+    """The options that decide no shape."""
+
+    load: float = option(250.0, at_least=1e-6, at_most=1e9)
+    start_load: float = option(0.0, at_least=0, at_most=1e9)
+    holding_time: float = option(25.0, at_least=1e-6, at_most=1e9)
+    reward: float = option(1.0)
+    penalty: float = option(-1.0)
+    spectrum_cost: float = option(0.0)
+    congestion_cutoff: float = option(0.5, at_least=0, at_most=1)
+    max_steps: int = option(13_000, at_least=1)
+    warmup_requests: int = option(3_000, at_least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkOptions:
+    """The options that do. The defaults are those of the DeepRMSA benchmark."""
+
+    topology: Any
+    k_paths: int = 5
+    path_order: str = "km"
+    shared_fibre: bool = False
+    cores: int = 1
+    num_slots: int = 100
+    guard_slots: int = 1
+    rates: Any = tuple(range(25, 101))
+    slot_width: float = 12.5
+    reaches: Any = (2500, 1250, 625)
+    modulation: Any = None
+    mod_assumption: str = "DEFAULT"
+
+    def network(self) -> Network:
+        chances = rate_distribution(self.rates)
+        network = Network(
+            topology=load_topology(self.topology),
+            k_paths=checked_value(_NAME, "k_paths", self.k_paths, int, 1, at_most=200),
+            path_order=convert(self.path_order, Literal["km", "hops"], "path_order"),
+            shared_fibre=checked_value(_NAME, "shared_fibre", self.shared_fibre, bool),
+            cores=checked_value(_NAME, "cores", self.cores, int, 1, at_most=100),
+            num_slots=checked_value(_NAME, "num_slots", self.num_slots, int, 1, at_most=10_000),
+            guard_slots=checked_value(_NAME, "guard_slots", self.guard_slots, int, 0, at_most=100),
+            rates=tuple(chances),
+            probabilities=tuple(chances.values()),
+            modulation=self._modulation(list(chances)),
+        )
+        _check_size(network)
+        return network
+
+    def _modulation(self, rates: list[float]) -> Modulation:
+        width = checked_value(_NAME, "slot_width", self.slot_width, float, at_least=0.001)
+        reaches = convert(self.reaches, tuple[float, ...], "reaches")
+        if any(km <= 0 for km in reaches):
+            raise UsageError(f"reaches are lengths in km, above 0, but are {self.reaches!r:.60}.")
+        assumption = convert(self.mod_assumption, str, "mod_assumption")
+        has_table = self.modulation is not None
+        if has_table and (width, reaches) != (NetworkOptions.slot_width, NetworkOptions.reaches):
+            raise UsageError(
+                "modulation gives the slots of every request, so slot_width and reaches would have "
+                "no effect. Leave them out, or leave out modulation."
+            )
+        built_in = not has_table or str(self.modulation).upper() == "DEFAULT"
+        if built_in and assumption.upper() != "DEFAULT":
+            raise UsageError(
+                f"mod_assumption is {assumption!r:.60}, which names a part of a modulation file. "
+                "Give that file as modulation."
+            )
+        if not has_table:
+            return by_reach(rates, width, reaches)
+        if not isinstance(self.modulation, str | os.PathLike | dict):
+            raise UsageError(
+                f"modulation is DEFAULT, a file or a dict, not {self.modulation!r:.60}."
+            )
+        return by_table(rates, self.modulation, assumption)
+
+
+def _check_size(network: Network) -> None:
+    if (slots := network.num_fibres * network.capacity) > MAX_SLOTS_IN_ALL:
+        raise UsageError(
+            f"The network has {slots:,} slots in all, and the limit is {MAX_SLOTS_IN_ALL:,}. "
+            "Lower num_slots or cores."
+        )
+    if (paths := math.perm(len(network.topology.nodes), 2) * network.k_paths) > MAX_PATHS_IN_ALL:
+        raise UsageError(
+            f"The network has {paths:,} paths in all, and the limit is {MAX_PATHS_IN_ALL:,}. "
+            "Lower k_paths."
+        )
+    classes, demands = network.demands
+    if not demands[classes.min()].any():
+        raise UsageError(
+            "No request can ever be served: each is out of reach, or needs more than num_slots, "
+            f"which is {network.num_slots}."
+        )

@@ -1,0 +1,1 @@
+"""Gymnasium environments, which step in Python and not in compiled code."""

@@ -1,0 +1,101 @@
+"""Batches of Gymnasium environments that step together on the host."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+
+from vibe_rl.env.host.reader import Reader, checked_reset
+from vibe_rl.errors import UsageError
+from vibe_rl.spaces.layout import each_array
+
+
+class PoolStep(NamedTuple):
+    obs: Any  # What to act on next, packed with its mask.
+    next_obs: Any  # What the action led to. It differs from `obs` at an episode's end.
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    endings: dict[int, dict[str, float]]  # Numeric info of each environment whose episode ended.
+    resetting: np.ndarray | None = None  # Environments that spent the call on a reset.
+
+
+class Pool(Protocol):
+    num_envs: int
+    reader: Reader
+
+    def reset(self, seeds: list[int]) -> Any: ...
+
+    def step(self, actions: np.ndarray) -> PoolStep: ...
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    """Environments in this process. It leaves out the info merging that slows `SyncVectorEnv`."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], reader: Reader) -> None:
+        self._envs, self.reader = envs, reader
+        self.num_envs = len(envs)
+
+    def reset(self, seeds: list[int]) -> Any:
+        batch = self.reader.blank(self.num_envs)
+        for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            obs, info = checked_reset(env.reset(seed=seed))
+            self.reader.layout.check(obs)
+            self.reader.write(batch, index, obs, info, env)
+        return batch
+
+    def step(self, actions: np.ndarray) -> PoolStep:
+        count, write, plain = self.num_envs, self.reader.write, self.reader.plain
+        obs = next_obs = self.reader.blank(count)
+        reward = np.empty(count)
+        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
+        endings, starts = {}, {}
+        discrete = type(self.reader.action_space) is gymnasium.spaces.Discrete
+        members = actions.tolist() if discrete else [actions[i, ...] for i in range(count)]
+        for index, env in enumerate(self._envs):
+            result = env.step(members[index])
+            if len(result) != 5:
+                raise UsageError(
+                    "The environment's step must return (observation, reward, terminated, "
+                    f"truncated, info), but returns {len(result)} values."
+                )
+            seen, gain, stopped, cut, info = result
+            # Copies the observation before any reset, as an environment may reuse its array.
+            if plain and not info:  # The common case, where even a call shows in the rate.
+                next_obs[index] = seen
+            else:
+                write(next_obs, index, seen, info, env, stopped)
+            reward[index] = gain.item() if type(gain) is np.ndarray else gain
+            if stopped or cut:
+                terminated[index], truncated[index] = bool(stopped), bool(cut)
+                endings[index] = numeric_info(info)
+                starts[index] = env.reset()
+        if starts:
+            obs = each_array(np.copy, next_obs)
+            for index, (seen, info) in starts.items():
+                write(obs, index, seen, info, self._envs[index])
+        return PoolStep(obs, next_obs, reward, terminated, truncated, endings)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def numeric_info(info: Mapping[Any, Any]) -> dict[str, float]:
+    """The entries of `info` that are single finite numbers."""
+    return {
+        str(name): float(value)
+        for name, value in info.items()
+        if _is_number(value) and math.isfinite(value)
+    }
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape == () and value.dtype.kind in "biuf"
+    return isinstance(value, numbers.Real)

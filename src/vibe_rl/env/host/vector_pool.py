@@ -1,0 +1,203 @@
+"""A Gymnasium `VectorEnv` as a pool, in any autoreset mode, and pools of subprocesses."""
+
+import functools
+import logging
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from vibe_rl.env.host.pools import PoolStep, numeric_info
+from vibe_rl.env.host.reader import Reader, asked_mask, checked_reset
+from vibe_rl.spaces.layout import Layout, each_array, unpacked
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, choices
+
+log = logging.getLogger("vibe_rl")
+
+
+class VectorPool:
+    def __init__(self, envs: VectorEnv, reader: Reader) -> None:
+        self._envs, self.reader = envs, reader
+        self.num_envs = envs.num_envs
+        # Sync and async envs may share one `metadata` dict, so their own attribute comes first.
+        mode = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        if self._mode is AutoresetMode.NEXT_STEP and type(envs) in (SyncVectorEnv, AsyncVectorEnv):
+            # These two can reset single environments on request, which wastes no step.
+            self._mode = AutoresetMode.DISABLED
+        elif self._mode is AutoresetMode.NEXT_STEP and self.num_envs > 1:
+            log.warning(
+                "This vector environment resets in the next step, so it takes some steps that are "
+                "neither used nor counted. A factory, or same-step autoreset, wastes none."
+            )
+        self._resetting: np.ndarray | None = None
+
+    def reset(self, seeds: list[int]) -> Any:
+        one_each = isinstance(self._envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        seed: Any = seeds if one_each else seeds[0]
+        obs, info = checked_reset(self._envs.reset(seed=seed))
+        self.reader.layout.check(obs, batch_axes=1)
+        self._resetting = None
+        return self._read(obs, info, range(self.num_envs))
+
+    def step(self, actions: np.ndarray) -> PoolStep:
+        result, reward, terminated, truncated, info = self._envs.step(actions)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        done = terminated | truncated
+        resetting, self._resetting = self._resetting, None
+        ended = np.flatnonzero(done).tolist()
+        renewed = self._mode is AutoresetMode.SAME_STEP
+        obs = next_obs = self._read(result, info, np.flatnonzero(~terminated | renewed).tolist())
+        if ended and renewed:
+            next_obs = each_array(np.copy, obs)
+            last, info = info["final_obs"], info.get("final_info", {})
+            for index in ended:
+                mask = _entry(info, MASK_KEY, index)
+                own = {} if mask is None else {MASK_KEY: mask}
+                self.reader.write(next_obs, index, last[index], own, None, terminated[index])
+        elif ended and self._mode is AutoresetMode.DISABLED:
+            obs = self._read(*self._envs.reset(options={"reset_mask": done}), ended)
+            if self.reader.source is not None:  # The reset's info is silent about the others.
+                obs.mask[~done] = next_obs.mask[~done]
+        elif ended:
+            self._resetting = done
+        endings = {index: _info_of(info, index) for index in ended}
+        reward = np.array(reward, np.float64)
+        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, resetting)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _read(self, obs: Any, info: dict[str, Any], indices: Iterable[int]) -> Any:
+        """A copy of the observations, with the masks of the environments at `indices`."""
+        reader = self.reader
+        batch = reader.blank(self.num_envs)
+        for column, values in zip(unpacked(batch).parts, reader.layout.pick(obs), strict=True):
+            column[:] = values
+        if reader.source is None:
+            reader.refuse_late_mask(info)
+            return batch
+        given = {MASK_KEY: reader.mask_in(obs)} if reader.source == "obs" else info
+        ask = None
+        for index in indices:
+            mask = _entry(given, MASK_KEY, index)
+            if mask is None and reader.source == "method":
+                ask = ask or _mask_asker(self._envs)
+                mask = ask(index)
+            reader.write_mask(batch, index, mask)
+        return batch
+
+
+def has_mask_method(envs: VectorEnv) -> bool:
+    if any(hasattr(layer, MASK_METHOD) for layer in (envs, envs.unwrapped)):
+        return True
+    inner = envs.unwrapped
+    return isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
+        inner.call("has_wrapper_attr", MASK_METHOD)
+    )
+
+
+def _mask_asker(envs: Any) -> Callable[[int], Any]:
+    """Gives one environment's mask. Only a `SyncVectorEnv` can be asked about that one alone."""
+    for layer in (envs, envs.unwrapped):
+        if hasattr(layer, MASK_METHOD):
+            return getattr(layer, MASK_METHOD)().__getitem__
+    if isinstance(envs.unwrapped, SyncVectorEnv):
+        return lambda index: asked_mask(envs.unwrapped.envs[index])
+    return envs.unwrapped.call(MASK_METHOD).__getitem__
+
+
+class SubprocessPool(VectorPool):
+    """One process for each environment. They are spawned: a fork of JAX's threads deadlocks."""
+
+    def __init__(self, factory: Callable[[], gymnasium.Env], count: int, reader: Reader) -> None:
+        parent = multiprocessing.current_process().pid
+        builders = [functools.partial(_worker_env, factory, reader, parent)]
+        mode = AutoresetMode.SAME_STEP
+        self._workers = AsyncVectorEnv(builders * count, context="spawn", autoreset_mode=mode)
+        self._busy = False
+        layout = Layout(self._workers.single_observation_space, ["parts"])
+        super().__init__(
+            self._workers, Reader(layout, reader.action_space, reader.source and "obs")
+        )
+
+    def step(self, actions: np.ndarray) -> PoolStep:
+        self._busy = True
+        step = super().step(actions)
+        self._busy = False
+        return step
+
+    def close(self) -> None:
+        if not self._busy:
+            self._workers.close()
+            return
+        # A step failed or hangs, so the workers may never answer.
+        for process in self._workers.processes:
+            process.kill()
+            process.join()
+        self._workers.closed = True
+
+
+class _Packing(gymnasium.Wrapper):
+    """Sends only what the agent sees, its mask, and the numbers in an episode's last info.
+
+    Those are all floats, because a vector info takes the first value's dtype.
+    """
+
+    def __init__(self, env: gymnasium.Env, reader: Reader) -> None:
+        super().__init__(env)
+        self._reader = reader
+        sent: dict[str, Any] = {"parts": spaces.Tuple(part.space for part in reader.layout.parts)}
+        if reader.source is not None:
+            sent[MASK_KEY] = spaces.MultiBinary(sum(choices(reader.action_space)))
+        self.observation_space = spaces.Dict(sent)
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = checked_reset(self.env.reset(**options))
+        self._reader.layout.check(obs)
+        return self._packed(obs, info, False), {}
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs = self._packed(obs, info, terminated)
+        numbers = numeric_info(info) if terminated or truncated else {}
+        return obs, reward, terminated, truncated, numbers
+
+    def _packed(self, obs: Any, info: Any, terminal: bool) -> dict[str, Any]:
+        batch = self._reader.blank(1)
+        self._reader.write(batch, 0, obs, info, self.env, terminal)
+        parts, mask = unpacked(each_array(lambda x: x[0], batch))
+        return {"parts": parts} | ({} if mask is None else {MASK_KEY: mask})
+
+
+def _worker_env(factory: Callable[[], Any], reader: Reader, parent: int | None) -> gymnasium.Env:
+    if multiprocessing.current_process().pid != parent:
+        # Ctrl-C and schedulers signal every process. Workers carry on until the run has saved.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return _Packing(factory(), reader)
+
+
+def _entry(batched: Any, name: str, index: int) -> Any:
+    """One environment's value in a batched observation or info, or None if it gave none."""
+    if name not in batched or (f"_{name}" in batched and not batched[f"_{name}"][index]):
+        return None
+    values = batched[name]
+    return [part[index] for part in values] if isinstance(values, tuple) else values[index]
+
+
+def _info_of(info: dict[str, Any], index: int) -> dict[str, float]:
+    """One environment's part of a vector info, in which `_name` says who has `name`."""
+    return numeric_info(
+        {
+            name: values[index]
+            for name, values in info.items()
+            if isinstance(values, np.ndarray) and values.ndim and not str(name).startswith("_")
+            if f"_{name}" not in info or info[f"_{name}"][index]
+        }
+    )

@@ -1,0 +1,1 @@
+"""The two collectors, which play environments and call the agent's update."""

@@ -1,0 +1,264 @@
+"""The collector for Gymnasium environments: a Python loop around `act` and `update`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.env.host.pools import Pool
+from vibe_rl.runner.collect.collector import (
+    clock_at,
+    counter,
+    faults,
+    first_fault,
+    increment,
+    info_key,
+    iteration_keys,
+    learned,
+)
+from vibe_rl.runner.collect.host_actor import HostActor, Leaves
+from vibe_rl.runner.compile.programs import agent_identity, shared
+from vibe_rl.runner.distributed.placement import Placement
+from vibe_rl.runner.report import Fault, Report
+from vibe_rl.seeding import Stream, stream_key, stream_seeds
+from vibe_rl.sharding import unsplit
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.layout import each_array
+from vibe_rl.types import AgentState, PyTree, RunState, Transition
+
+Ending = tuple[int, dict[str, float]]
+
+
+class _Compiled:
+    """State crosses into compiled code as flat lists, which are quicker to pass than a pytree."""
+
+    def __init__(self, agent: Agent, placement: Placement, own: slice) -> None:
+        self._placement = placement
+        self._batch = agent.rollout_steps * agent.task.num_envs
+        self._agent_tree = jax.tree.structure(agent)
+        init = jax.jit(lambda agent, key: self._held(agent.init(key)))
+        with placement.tracing():
+            shapes = init.eval_shape(agent, jax.ShapeDtypeStruct((2,), np.uint32))
+        self.init = placement.running(init)
+        self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
+        self.actor = HostActor(agent, shapes.policy, own)
+        self.update = placement.running(jax.jit(self._update_flat, donate_argnums=(0, 1)))
+        cut = jax.jit(lambda agent, state: self._held(agent.cut_episodes(state)), donate_argnums=1)
+        self.cut_episodes = placement.running(cut)
+
+    def _held(self, state: AgentState) -> AgentState:
+        return self._placement.held(RunState(state, None)).agent
+
+    def unflatten(self, policy: Leaves, learner: Leaves) -> AgentState:
+        return AgentState(
+            jax.tree.unflatten(self._policy_tree, policy),
+            jax.tree.unflatten(self._learner_tree, learner),
+        )
+
+    def _update_flat(
+        self,
+        policy: Leaves,
+        learner: Leaves,
+        rollout: Transition,
+        now: jax.Array,
+        floats: jax.Array,
+        key: jax.Array,
+        iterations: jax.Array,
+    ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, dict[tuple[str, ...], jax.Array]]:
+        """Also returns the next iteration's count and key, which saves two calls."""
+        agent = jax.tree.unflatten(self._agent_tree, list(floats))
+        state, metrics = learned(
+            agent,
+            self.unflatten(policy, learner),
+            rollout,
+            iteration_keys(key, now)[1],
+            clock_at(now, self._batch, iterations),
+        )
+        names = tuple(sorted(metrics))
+        row = {names: jax.numpy.array([metrics[name] for name in names], np.float32)}
+        now = increment(now, jax.numpy.int32(1))
+        policy, learner = map(jax.tree.leaves, self._held(state))
+        now, key, row = unsplit((now, iteration_keys(key, now)[0], row))
+        return policy, learner, now, key, row
+
+
+@jax.jit
+def _first_key(key: jax.Array, now: jax.Array) -> jax.Array:
+    return iteration_keys(key, now)[0]
+
+
+class HostCollector:
+    """Each process steps its own environments and acts on one device. All devices update."""
+
+    max_iterations = 2**13
+    _obs: PyTree
+    _memory: np.ndarray | None
+    _returns: np.ndarray  # Of the unfinished episodes.
+    _lengths: np.ndarray
+
+    def __init__(
+        self,
+        pool: Pool,
+        agent: Agent,
+        *,
+        seed: int,
+        iterations: int,
+        placement: Placement | None = None,
+    ) -> None:
+        self._placement = placement = placement or Placement()
+        first = placement.group.rank * pool.num_envs
+        self._own = own = slice(first, first + pool.num_envs)
+        self._pool, self._agent, self._seed = pool, agent, seed
+        self._decode = ActionDecoder(agent.task.action_space)
+        self._for_device = agent.task.layout.for_device
+        self._steps = agent.rollout_steps
+        self._batch = self._steps * agent.task.num_envs
+        self._key = stream_key(seed, Stream.TRAIN)
+        self._settings = placement.put((self._key, np.float32(iterations)))
+        self.tune(agent)
+        self._compiled = shared(
+            ("host", agent_identity(agent), placement.identity),
+            lambda: _Compiled(agent, placement, own),
+        )
+        self._restart(0)
+
+    def prepare(self) -> None:
+        pass  # Its programs take their shapes from the first rollout.
+
+    def initial_state(self) -> RunState:
+        key = self._placement.put(stream_key(self._seed, Stream.AGENT))
+        return RunState(self._compiled.init(self._agent, key), None)
+
+    def resume(self, state: RunState, iteration: int) -> RunState:
+        self._restart(iteration)
+        if self._placement.mesh is None:
+            return RunState(self._placement.put(self._agent.cut_episodes(state.agent)), None)
+        self._placement.group.barrier()  # A process whose reset failed says so here.
+        return RunState(self._compiled.cut_episodes(self._agent, state.agent), None)
+
+    def tune(self, agent: Agent) -> None:
+        self._floats = self._placement.put(np.array(jax.tree.leaves(agent), np.float32))
+
+    def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
+        policy, learner = map(jax.tree.leaves, state.agent)
+        now = self._placement.put(counter(iteration))
+        key = _first_key(self._key, now)
+        rows, endings, fault = [], [], None
+        local, alone = self._placement.local, self._placement.group.size == 1
+        for index in range(count):
+            rollout, ended = self.collect(local(policy), key)
+            fault = first_fault(faults(rollout, np))
+            if not alone:
+                rollout, ended, fault = self._joined(rollout, ended, fault)
+            endings += [(index * self._batch + step, values) for step, values in ended]
+            if fault:
+                fault = index * self._batch + fault[0], fault[1]
+                break
+            policy, learner, now, key, row = self._compiled.update(
+                policy, learner, rollout, now, self._floats, *self._settings
+            )
+            rows.append(row)
+            if self._placement.mesh is not None:  # As in the first turn, or both would recompile.
+                now, key = np.asarray(now), np.asarray(key)  # type: ignore[assignment]
+
+        table = np.array([np.asarray(*row.values()) for row in rows], np.float32)
+        metrics = dict(zip(*rows[0], table.T, strict=True)) if rows else {}
+        names = dict.fromkeys(name for _, values in endings for name in values)
+        episodes = {
+            name: np.array([values.get(name, np.nan) for _, values in endings]) for name in names
+        }
+        steps = np.array([step for step, _ in endings], np.int64)
+        state = RunState(self._compiled.unflatten(policy, learner), None)
+        named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
+        named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
+        return state, Report(metrics, steps, named, fault)
+
+    def collect(self, policy: Leaves, key: jax.Array) -> tuple[Transition, list[Ending]]:
+        """One rollout [T, N], and the episodes that ended in it."""
+        count, steps = self._pool.num_envs, self._steps
+        rows: list[tuple[Any, ...]] = []
+        endings: list[Ending] = []
+        skipped: dict[int, np.ndarray] = {}
+        skips, length = np.zeros(count, int), steps
+        act = self._compiled.actor.for_rollout(policy, self._floats, key)
+        while len(rows) < length:
+            obs, memory = self._for_device(self._obs), self._memory
+            action, kept = act(memory, obs)
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
+                # No environment ever receives it. The caller finds the fault in this last row.
+                never = np.zeros(count, bool)
+                rows.append((obs, action, np.zeros(count), obs, never, never, memory))
+                return self._stacked(rows), endings
+            new = self._pool.step(self._decode(action))
+            self._obs = new.obs
+            self._returns += new.reward
+            self._lengths += 1
+            if new.resetting is not None:
+                self._returns[new.resetting] = self._lengths[new.resetting] = 0
+                skipped[len(rows)] = new.resetting
+                skips += new.resetting
+                length = steps + skips.max()
+            if kept is not None:
+                fresh = (
+                    new.terminated | new.truncated | (new.resetting is not None and new.resetting)
+                )
+                self._memory = np.where(fresh[:, None], np.float32(0), kept)
+            rows.append(
+                (obs, action, new.reward, new.next_obs, new.terminated, new.truncated, memory)
+            )
+            for env, info in new.endings.items():
+                values = {f"info:{name}": value for name, value in info.items()}
+                totals = {
+                    "episode_return": self._returns[env],
+                    "episode_length": self._lengths[env],
+                }
+                endings.append((min(len(rows), steps) * count, totals | values))
+                self._returns[env] = self._lengths[env] = 0
+        rollout = self._stacked(rows)
+        return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
+
+    def _joined(
+        self, rollout: Transition, ended: list[Ending], fault: tuple[int, Fault] | None
+    ) -> tuple[Transition, list[Ending], tuple[int, Fault] | None]:
+        """The rollout of all processes side by side, with steps counted over all of them."""
+        group = self._placement.group
+        plain = [(step, {k: float(v) for k, v in values.items()}) for step, values in ended]
+        found = group.all_gather((plain, fault))
+        ended = [(step * group.size, values) for some, _ in found for step, values in some]
+        ended.sort(key=lambda ending: ending[0])
+        if bad := [fault for _, fault in found if fault]:
+            return rollout, ended, (min(bad)[0] * group.size, Fault(min(bad)[1]))
+        parts = group.all_gather_arrays(rollout)
+        return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts), ended, None
+
+    def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
+        obs, action, reward, next_obs, *flags, memory = zip(*rows, strict=True)
+        obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
+        stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
+        stacked += (self._for_device(next_obs), *map(np.array, flags))
+        return Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]
+
+    def _restart(self, iteration: int) -> None:
+        count = self._pool.num_envs
+        total = self._agent.task.num_envs
+        seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)
+        self._obs = self._pool.reset(seeds[self._own])
+        self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
+        self._memory = self._agent.blank_memory(count)
+
+
+def _without_resets(rollout: Transition, skipped: dict[int, np.ndarray], steps: int) -> Transition:
+    """Each environment's first `steps` real transitions.
+
+    A vector environment that resets in the next step cannot be held still, so while the others
+    catch up, some environments run ahead. Their surplus is left out, which cuts their episodes.
+    """
+    is_reset = np.zeros(rollout.reward.shape, bool)
+    for row, resetting in skipped.items():
+        is_reset[row] = resetting
+    rows = np.argsort(is_reset, axis=0, kind="stable")[:steps]
+    envs = np.arange(rows.shape[1])
+    kept: Any = jax.tree.map(lambda column: column[rows, envs], rollout)
+    kept.truncated[-1] |= ((~is_reset).sum(axis=0) > steps) & ~kept.terminated[-1]
+    return kept

@@ -1,0 +1,117 @@
+"""The ways in which a user can hand over an environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from vibe_rl.env.base import is_jax_env, missing_methods
+from vibe_rl.env.host.pools import LocalPool, Pool
+from vibe_rl.env.host.reader import MaskSource, Reader, checked_reset, mask_source
+from vibe_rl.env.host.vector_pool import SubprocessPool, VectorPool, has_mask_method
+from vibe_rl.env.wrappers import AutoResetWrapper
+from vibe_rl.errors import UsageError
+from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.layout import Layout
+from vibe_rl.spaces.masks import MASK_METHOD
+
+
+class HostEnv:
+    """A Gymnasium environment or vector of them, and the factory that can make more, if any.
+
+    `close` closes what the factory made. An instance from the user stays open.
+    """
+
+    def __init__(
+        self,
+        first: gymnasium.Env | VectorEnv,
+        factory: Callable[..., Any] | None,
+        keys: Sequence[str],
+    ) -> None:
+        self.first, self.factory = first, factory
+        self._first_in_use = False
+        self._opened: list[Any] = [] if factory is None else [first]
+        prefix = "single_" if isinstance(first, VectorEnv) else ""
+        self.observation_space = getattr(first, f"{prefix}observation_space")
+        self.action_space = getattr(first, f"{prefix}action_space")
+        try:
+            self.layout = Layout(self.observation_space, keys)
+            check_action_space(self.action_space)
+            self.reader = Reader(self.layout, self.action_space, self._mask_source())
+        except BaseException:
+            self.close()
+            raise
+        self.masked = self.reader.source is not None
+        self._first_pool = self._pool_of(first)
+        self.time_limit: int | None = getattr(first.spec, "max_episode_steps", None)
+        # The number of environments, where the caller has no say in it.
+        free = factory is not None and isinstance(first, gymnasium.Env)
+        self.fixed_count = None if free else self._first_pool.num_envs
+
+    def pool(self, count: int, *, subprocesses: bool = False) -> Pool:
+        """`count` new environments, or `fixed_count`. Without a factory, always the same ones."""
+        if self.factory is None:
+            return self._first_pool
+        pool: Pool
+        if subprocesses and self.fixed_count is None:
+            pool = SubprocessPool(self.factory, count, self.reader)
+        elif self.fixed_count is None:
+            reused = [] if self._first_in_use else [self.first]
+            envs: list[Any] = [*reused, *(self.factory() for _ in range(count - len(reused)))]
+            if any(env is self.first for env in envs[len(reused) :]):
+                raise UsageError(
+                    "The factory returns the same environment each time. Make it build a new one, "
+                    "or pass the environment itself."
+                )
+            if reused:
+                self._opened.remove(self.first)
+            pool, self._first_in_use = LocalPool(envs, self.reader), True
+        elif self._first_in_use:
+            pool = self._pool_of(self.factory())
+        else:
+            self._first_in_use = True
+            return self._first_pool
+        self._opened.append(pool)
+        return pool
+
+    def close(self) -> None:
+        while self._opened:
+            self._opened.pop().close()
+
+    def _pool_of(self, env: gymnasium.Env | VectorEnv) -> Pool:
+        if isinstance(env, VectorEnv):
+            return VectorPool(env, self.reader)
+        return LocalPool([env], self.reader)
+
+    def _mask_source(self) -> MaskSource | None:
+        env = self.first
+
+        def has_method() -> bool:
+            vector = isinstance(env, VectorEnv)
+            return has_mask_method(env) if vector else env.has_wrapper_attr(MASK_METHOD)  # type: ignore[arg-type,union-attr]
+
+        def first_info() -> Any:
+            return checked_reset(env.reset(seed=0))[1]
+
+        return mask_source(self.observation_space, self.action_space, first_info, has_method)
+
+
+def open_env(env: Any, params: Any = None, keys: Sequence[str] = ()) -> JaxEnv | HostEnv:
+    """Take a JAX environment, a Gymnasium environment or vector, or a factory of any of them.
+
+    `keys` are the parts of the observation to keep. Without any, all are kept.
+    """
+    env = env.env if type(env) is AutoResetWrapper else env
+    factory = None
+    if callable(env) and not is_jax_env(env) and not isinstance(env, gymnasium.Env | VectorEnv):
+        factory, env = env, env()
+    if is_jax_env(env):
+        return JaxEnv(env, params, keys)
+    if isinstance(env, gymnasium.Env | VectorEnv):
+        return HostEnv(env, factory, keys)
+    raise UsageError(
+        f"The environment is a {type(env).__name__}, which is not a gymnasium.Env or VectorEnv, "
+        f"and lacks a JAX environment's {', '.join(missing_methods(env))}."
+    )

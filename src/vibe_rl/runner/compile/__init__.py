@@ -1,0 +1,1 @@
+"""Sharing and profiling compiled programs."""

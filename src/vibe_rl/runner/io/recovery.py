@@ -1,0 +1,152 @@
+"""What a run's checkpoint holds, and how a run finds the one to continue from."""
+
+import dataclasses
+import json
+import logging
+from typing import Any, NamedTuple
+
+import jax
+
+from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError
+from vibe_rl.errors import UsageError
+from vibe_rl.runner.io.aggregator import Window
+from vibe_rl.runner.plan import Plan
+from vibe_rl.types import PyTree, RunState
+
+log = logging.getLogger("vibe_rl")
+
+FORMAT_VERSION = 1
+# The other runner fields leave the path of training alone, or are the budget.
+_FIXED_RUNNER_FIELDS = ("seed", "buffer_size", "warmup_steps", "num_envs", "frame_stack")
+
+
+@dataclasses.dataclass
+class Position:
+    """The host's part of a run's state. It is stored as the checkpoint's JSON metadata."""
+
+    iteration: int = 0
+    evaluation: dict[str, float] | None = None  # The latest one.
+    evaluation_info: dict[str, float] = dataclasses.field(default_factory=dict)
+    evaluated_step: int | None = None
+    best_return: float | None = None
+    best_step: int | None = None
+    window: Window = dataclasses.field(default_factory=Window)
+    logged_step: int = -1  # The step of the log's last row.
+    log_bytes: int | None = 0  # None if the run keeps no log.
+    elapsed: float = 0.0
+    changes: dict[str, float] = dataclasses.field(default_factory=dict)  # By callbacks.
+
+
+class Snapshot(NamedTuple):
+    """The arrays in a checkpoint. Field names along each leaf's path are part of the format."""
+
+    run: RunState
+    best_policy: PyTree
+
+
+def metadata(plan: Plan, position: Position) -> dict[str, Any]:
+    return {
+        "run_format_version": FORMAT_VERSION,
+        "config": plan.record(),
+        "batch": plan.batch,
+        "num_envs": plan.agent.task.num_envs,
+        "asked_num_envs": plan.asked_num_envs,
+        "position": dataclasses.asdict(position),
+    }
+
+
+def restore(
+    manager: CheckpointManager | None, plan: Plan, like: Snapshot
+) -> tuple[Snapshot, Position]:
+    """Load the latest whole checkpoint. Only process 0 has a `manager`, and it tells the rest."""
+    placement, group = plan.placement, plan.placement.group
+    snapshot, position = like._replace(run=placement.template(like.run)), Position()
+    if manager is not None:
+        snapshot, position = _latest(manager, plan, snapshot)
+    if group.size == 1:
+        return snapshot, position
+    position = _from_json(group.on_primary(lambda: dataclasses.asdict(position)))
+    best = jax.tree.map(group.broadcast, snapshot.best_policy)
+    return Snapshot(placement.scattered(snapshot.run, like.run), best), position
+
+
+def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Snapshot, Position]:
+    """Nothing on disk changes unless one is found."""
+    damaged = {}
+    for step in reversed(manager.all_steps()):
+        try:
+            position = _position(manager.metadata(step), plan, manager)
+            snapshot = manager.restore(step, like)
+        except DamagedCheckpointError as error:
+            damaged[step] = error
+            continue
+        for bad, problem in damaged.items():
+            kept = manager.set_aside(bad)
+            log.warning("%s Falling back to step %d; it is kept as %s.", problem, step, kept.name)
+        if position.best_step in manager.all_steps():
+            manager.mark_best(position.best_step)
+        return snapshot, position
+    raise UsageError(
+        f"No checkpoint can be read. {next(iter(damaged.values()))} "
+        "Restore one from a copy, or train again with runner.overwrite."
+    )
+
+
+def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
+    """Refuse to continue a run under settings that would make it another run."""
+    before, after = _identity(saved), _identity(current)
+    if _devices(saved) != _devices(current):  # It counts for one device. The total has its check.
+        before.pop("runner.num_envs", None)
+    changes = [
+        f"{name} was {json.dumps(value)} and is now {json.dumps(after.get(name))}"
+        for name, value in before.items()
+        if after.get(name) != value
+    ]
+    if changes:
+        shown = changes[:1] if before["algorithm"] != after["algorithm"] else changes[:3]
+        raise UsageError(
+            f"Cannot resume {place} with a changed config: {'; '.join(shown)}. "
+            "Change it back, or start a new run."
+        )
+
+
+def _devices(record: dict[str, Any]) -> int:
+    return record.get("runner", {}).get("num_devices") or 1
+
+
+def _from_json(fields: dict[str, Any]) -> Position:
+    return dataclasses.replace(Position(**fields), window=Window(**fields["window"]))
+
+
+def _identity(record: dict[str, Any]) -> dict[str, Any]:
+    runner = {"frame_stack": 1, **record.get("runner", {})}  # Older runs lack it.
+    fields = {
+        **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
+        **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
+        **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
+    }
+    return json.loads(json.dumps(fields))  # So that a tuple equals the list it was saved as.
+
+
+def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> Position:
+    place, version = manager.directory, saved.get("run_format_version")
+    if version is None:
+        raise UsageError(f"The checkpoints in {place} are not a training run's. Use another place.")
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"The checkpoints in {place} have run format version {version}, which is newer than "
+            f"{FORMAT_VERSION}. Upgrade vibe-rl."
+        )
+    check_unchanged(saved["config"], plan.record(), place)
+    if saved["batch"] != plan.batch:
+        raise UsageError(
+            f"Cannot resume {place} with another number of environments: a rollout had "
+            f"{saved['batch']} steps, and now has {plan.batch}."
+        )
+    position = _from_json(saved["position"])
+    if position.iteration > plan.iterations:
+        raise UsageError(
+            f"runner.total_timesteps is {plan.runner.total_timesteps}, but the run has already "
+            f"taken {position.iteration * plan.batch} steps. Raise it to extend the run."
+        )
+    return position

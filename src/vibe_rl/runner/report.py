@@ -1,0 +1,43 @@
+"""What a chunk of training tells the host."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Row = dict[str, Any]  # Of the log.
+
+
+class Fault(enum.IntEnum):
+    """Where a NaN or an infinity first appeared."""
+
+    NONE = 0
+    OBSERVATION = 1
+    ACTION = 2
+    REWARD = 3
+
+
+class Report(NamedTuple):
+    """What happened in a chunk, on the host. Steps count from the start of the chunk."""
+
+    metrics: dict[str, np.ndarray]  # One value for each iteration.
+    episode_steps: np.ndarray  # When each episode ended, in order.
+    episodes: dict[str, np.ndarray]  # Return, length and info of each; NaN where one has none.
+    fault: tuple[int, Fault] | None
+
+    def head(self, iterations: int, batch: int) -> "Report":
+        """The report of the first `iterations` alone."""
+        kept = self.episode_steps <= iterations * batch
+        metrics = {name: values[:iterations] for name, values in self.metrics.items()}
+        episodes = {name: values[kept] for name, values in self.episodes.items()}
+        return Report(metrics, self.episode_steps[kept], episodes, None)
+
+
+# Told of every chunk: the step that it reached, its report and the rows that it added to the log.
+Observer = Callable[[int, Report, list[Row]], None]
+
+
+def short(value: float) -> float:
+    """Rounded to the seven digits that float32 holds."""
+    return float(f"{value:.7g}")
