@@ -97,7 +97,7 @@ def chunk(seed: int) -> bool:
     config = PRESETS["cartpole_ppo"][1]
     usual = jax.default_device(jax.devices()[0])  # As in a worker's thread, with all the cores.
     with usual, planned(make(config.env_id), config.algo, config.runner) as plan:
-        collector, options = plan.collector, compiler_options(plan.agent)
+        collector, options = plan.collector, compiler_options(small=True, replays=False)
         state, (agent, key, iterations) = collector.initial_state(), collector._settings
 
     def loop(state: Any, key: jax.Array) -> Any:

@@ -19,6 +19,11 @@ class Transition(NamedTuple):
     truncated: jax.Array  # The episode was cut short, and `next_obs` keeps its value.
     memory: jax.Array | None = None  # What an agent with memory held before it saw `obs`.
 
+    @property
+    def ended(self) -> jax.Array:
+        """Whether the episode ended with this step, in either way."""
+        return self.terminated | self.truncated
+
 
 class AgentState(NamedTuple):
     """All that an agent holds, as pytrees of arrays."""
@@ -34,6 +39,17 @@ class RunState(NamedTuple):
 
     agent: AgentState
     envs: PyTree  # None for Gymnasium environments, whose state is out of reach.
+
+
+class Cost(NamedTuple):
+    """The size of an agent's gradient step. The runner chooses how to use the CPU by it."""
+
+    batch_size: int
+    """The samples in one gradient step."""
+    weights: int
+    """The multiplications that its largest network takes for one sample."""
+    width: int
+    """The most numbers that any layer holds for one sample."""
 
 
 class Clock(NamedTuple):

@@ -53,8 +53,9 @@ def test_ppo_bootstraps_from_the_final_observation(terminated, wanted):
     agent, state = build("ppo", gamma=0.9)
     policy = state.policy._replace(network=state.policy.network._replace(critic=linear([10])))
     steps = rollout(agent, 0, 1, terminated, truncated=True)  # V(reset) = 0 and V(final) = 10
-    samples = jax.jit(type(agent).samples)(agent, policy, steps)
-    np.testing.assert_allclose(samples.value + samples.advantage, wanted, rtol=1e-6)
+    samples, next_value = jax.jit(type(agent).samples)(agent, policy, steps)
+    advantage = agent.advantages(steps, samples.value, next_value)
+    np.testing.assert_allclose(samples.value + advantage, wanted, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("terminated", "wanted"), [(False, 10), (True, 1)])

@@ -13,7 +13,9 @@ from vibe_rl.types import Transition
 
 STEPS, ENVS, CAPACITY = 2, 3, 24
 add, cut = jax.jit(FrameReplay.add), jax.jit(FrameReplay.cut_episodes)
-sample = jax.jit(lambda replay, seed: replay.sample(jax.random.PRNGKey(seed), 6000, 3, 0.5))
+sample = jax.jit(
+    lambda replay, seed: replay.get(replay.draw(jax.random.PRNGKey(seed), 6000), 3, 0.5)
+)
 
 
 @jax.jit

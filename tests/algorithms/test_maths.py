@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from vibe_rl.accel.bootstrap import next_values
 from vibe_rl.algorithms import losses
-from vibe_rl.algorithms.base import in_pieces
 from vibe_rl.algorithms.common.minibatches import minibatch_indices
-from vibe_rl.algorithms.replay.ring import Replay
+from vibe_rl.algorithms.replay.ring import RingReplay
+from vibe_rl.trees import in_pieces
 from vibe_rl.types import Transition
 
 shuffle = jax.jit(minibatch_indices, static_argnums=(1, 2, 3))
@@ -78,10 +78,11 @@ def test_any_two_samples_share_a_minibatch_as_often_as_chance_says():
 @given(st.integers(1, 5), st.integers(0, 7), st.integers(1, 9))
 def test_replay_holds_the_latest_items_and_samples_only_them(batch, spare, adds):
     capacity = batch + spare
-    replay, add = Replay.create((jnp.int32(0), jnp.int32(0)), capacity), jax.jit(Replay.add)
-    for numbers in np.arange(1, batch * adds + 1, dtype=np.int32).reshape(adds, batch):
-        replay = add(replay, (numbers, -numbers))
-    first, second = jax.jit(Replay.sample, static_argnums=2)(replay, jax.random.key(0), 400)
+    item = Transition(*[jnp.int32(0)] * 6)
+    replay, add = RingReplay.create(item, capacity, batch), jax.jit(RingReplay.add)
+    for numbers in np.arange(1, batch * adds + 1, dtype=np.int32).reshape(adds, 1, batch):
+        replay = add(replay, Transition(numbers, -numbers, *[numbers] * 4))
+    first, second = replay.get(replay.draw(jax.random.key(0), 400), 1, 1.0)[0][:2]
     assert set(first.tolist()) == set(range(1, batch * adds + 1)[-capacity:])
     assert (first == -second).all()
 
@@ -94,10 +95,10 @@ def test_n_step_targets_stop_at_endings_and_at_the_newest_step():
 
     @jax.jit
     def sample(steps):
-        replay = Replay.create(jax.tree.map(lambda x: x[0], steps), 9)
+        replay = RingReplay.create(jax.tree.map(lambda x: x[0], steps), 9, 2)
         for start in range(0, 10, 2):
-            replay = replay.add(jax.tree.map(lambda x, at=start: x[at : at + 2], steps))
-        return losses.n_step(*replay.sample_sequences(jax.random.key(0), 200, 3, 2), 0.5)
+            replay = replay.add(jax.tree.map(lambda x, at=start: x[None, at : at + 2], steps))
+        return replay.get(replay.draw(jax.random.key(0), 200), 3, 0.5)
 
     batch, discount = sample(steps)
     columns = (batch.action, batch.reward, batch.next_obs, batch.terminated, discount)

@@ -7,12 +7,13 @@ import pytest
 from gymnasium.spaces import Box
 from scipy.special import expit, softmax
 
-from vibe_rl.nn.cnn import by_patches, native, new_cnn
+from vibe_rl.accel.conv import by_patches, native
+from vibe_rl.nn.cnn import make_cnn
 from vibe_rl.nn.distributions import MultiCategorical
 from vibe_rl.nn.dueling import Dueling
 from vibe_rl.nn.encoders import Images, image_encoder
-from vibe_rl.nn.gru import new_gru
-from vibe_rl.nn.optimizer import optimizer_init, optimizer_step, rmsprop
+from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.optimizers import named_optimizer
 
 KEY = jax.random.PRNGKey(0)
 
@@ -37,7 +38,7 @@ def test_patches_give_xlas_convolution_and_its_gradients(kernel, stride):
 def test_no_pixel_goes_unseen():
     @jax.jit
     def influence(image):
-        cnn = jax.tree.map(jnp.abs, new_cnn(image.shape[1:], (2, 2, 2), 2, key=KEY))
+        cnn = jax.tree.map(jnp.abs, make_cnn(image.shape[1:], (2, 2, 2), 2, key=KEY))
         return jax.grad(lambda x: cnn(x).sum())(image)
 
     assert (influence(jnp.ones((1, 41, 50, 1))) > 0).all()
@@ -46,7 +47,7 @@ def test_no_pixel_goes_unseen():
 @pytest.mark.parametrize("shape", [(8, 8, 1), (210, 160, 3), (36, 500, 2), (17, 35, 4)])
 def test_any_image_fits_any_depth(shape):
     def features():
-        return new_cnn(shape, (4,) * 6, 7, key=KEY)(jnp.zeros((2, *shape)))
+        return make_cnn(shape, (4,) * 6, 7, key=KEY)(jnp.zeros((2, *shape)))
 
     assert jax.eval_shape(features).shape == (2, 7)
 
@@ -63,7 +64,7 @@ def test_channels_first_and_last_give_the_same_features():
 
 
 def test_the_gru_follows_its_equations_and_forgets_at_an_episodes_end():
-    gru = jax.device_get(jax.jit(lambda: new_gru(2, 3, key=KEY))())
+    gru = jax.device_get(jax.jit(lambda: make_gru(2, 3, key=KEY))())
     x, ended, memory, wanted = normal(4, 2), np.array([False, True, False, False]), np.ones(3), []
     for row, over in zip(x, ended, strict=True):
         new = (row @ gru.input.weight + gru.input.bias).reshape(3, 3)
@@ -91,7 +92,7 @@ def test_several_choices_are_independent(counts):
         few, many = (
             MultiCategorical(jnp.tile(logits[None], (n, 1)), counts) for n in (len(actions), 9000)
         )
-        drawn = many.sample(jax.random.gumbel(KEY, many.logits.shape))
+        drawn = many.from_noise(jax.random.gumbel(KEY, many.logits.shape))
         return few.log_prob(actions), few.entropy(), drawn[:, 0] * counts[1] + drawn[:, 1]
 
     log_prob, entropy, drawn = results()
@@ -101,7 +102,7 @@ def test_several_choices_are_independent(counts):
 
 
 def test_rmsprops_first_step_is_ten_times_the_learning_rate():
-    params, rule = jnp.zeros(2), rmsprop()
+    params, optimizer = jnp.zeros(2), named_optimizer("rmsprop", 0.01, eps=1e-5)
     grads = jnp.array([3.0, -0.5])
-    moved, _ = optimizer_step(rule, params, grads, optimizer_init(rule, params), lr=0.01)
+    moved, _ = optimizer.update(grads, optimizer.init(params), params)
     np.testing.assert_allclose(moved, [-0.1, 0.1], rtol=1e-3)

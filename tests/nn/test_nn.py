@@ -6,12 +6,12 @@ import numpy as np
 import optax
 import pytest
 
+from vibe_rl.accel.loops import in_rounds, running_sums
 from vibe_rl.accel.matmul import matmul
-from vibe_rl.accel.scans import in_rounds, running_sums
 from vibe_rl.accel.tanh import tanh
-from vibe_rl.nn.distributions import Categorical, Gaussian, squash
+from vibe_rl.nn.distributions import Categorical, Gaussian, SquashedGaussian
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
-from vibe_rl.nn.optimizer import adam, adam_init, optimizer_step
+from vibe_rl.nn.optimizers import named_optimizer
 
 RNG = np.random.default_rng(0)
 
@@ -21,9 +21,9 @@ def test_categorical():
     assert distribution.log_prob(jnp.array([1]))[0] == pytest.approx(math.log(0.75))
     assert distribution.entropy()[0] == pytest.approx(0.5623351)
     many = Categorical(jnp.tile(distribution.logits, (20_000, 1)))
-    assert many.sample(jax.random.gumbel(jax.random.key(0), (20_000, 2))).mean() == pytest.approx(
-        0.75, abs=0.01
-    )
+    assert many.from_noise(
+        jax.random.gumbel(jax.random.key(0), (20_000, 2))
+    ).mean() == pytest.approx(0.75, abs=0.01)
 
 
 def test_gaussian():
@@ -35,9 +35,9 @@ def test_gaussian():
 
 def test_the_squashed_density_integrates_to_one_and_stays_finite():
     noise = jnp.linspace(-6, 6, 4001)[:, None]
-    action, log_prob = squash(Gaussian(noise * 0 + 0.3, noise * 0 - 0.5), noise)
+    action, log_prob = SquashedGaussian(noise * 0 + 0.3, noise * 0 - 0.5).with_log_prob(noise)
     assert np.trapezoid(np.exp(log_prob), action[:, 0]) == pytest.approx(1, abs=1e-3)
-    assert np.isfinite(squash(Gaussian(noise * 0 + 50, noise * 0), noise)[1]).all()
+    assert np.isfinite(SquashedGaussian(noise * 0 + 50, noise * 0).with_log_prob(noise)[1]).all()
 
 
 def test_tanh_is_as_exact_as_float32_allows():
@@ -72,10 +72,12 @@ def test_adam_matches_optax_whether_flat_or_not(size):
 
     ours = theirs = draw()
     reference = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(0.1, eps=1e-3))
-    state, their_state = adam_init(ours), reference.init(theirs)
+    optimizer = named_optimizer("adam", 0.1, eps=1e-3, max_grad_norm=0.5)
+    state, their_state = optimizer.init(ours), reference.init(theirs)
     for scale in (1.0, 1e-4, 3.0):
         grads = optax.tree.scale(scale, draw())
-        ours, state = optimizer_step(adam(1e-3), ours, grads, state, lr=0.1, max_grad_norm=0.5)
+        updates, state = optimizer.update(grads, state, ours)
+        ours = optax.apply_updates(ours, updates)
         updates, their_state = reference.update(grads, their_state)
         theirs = optax.apply_updates(theirs, updates)
     for name in ours:

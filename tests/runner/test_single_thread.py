@@ -41,8 +41,7 @@ def test_only_small_work_gets_the_lone_thread():
 @on_cpu
 def test_a_small_run_has_no_split_kernels_on_the_usual_device_either():
     """They may round differently, and a seed in a worker's thread must equal one trained alone."""
-    with planned(make("CartPole-v1"), small("ppo"), runner()) as plan:
-        program = jax.jit(jnp.exp, compiler_options=compiler_options(plan.agent))
+    program = jax.jit(jnp.exp, compiler_options=compiler_options(small=True, replays=False))
     text = program.lower(np.zeros((1024, 1024), np.float32)).compile().as_text()
     assert 'outer_dimension_partitions":["' not in text
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.base import take_rows
+from vibe_rl.accel.switch import tuned_for_cpu
+from vibe_rl.trees import take_rows
 from vibe_rl.types import PyTree
 
 
@@ -19,7 +20,7 @@ def next_values(
     """
     count, num_envs = len(values), truncated.shape[1]
     room = num_envs + count // 16
-    if jax.default_backend() != "cpu" or 2 * room > count:
+    if not tuned_for_cpu() or 2 * room > count:
         return critic(after)
     needed = truncated.at[-1].set(True).ravel()
 

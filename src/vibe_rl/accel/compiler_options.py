@@ -4,26 +4,26 @@ import functools
 
 import jax
 
-from vibe_rl.accel.single_thread import is_small, threads_are_chosen
-from vibe_rl.algorithms.base import Agent
-from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
+from vibe_rl.accel.single_thread import threads_are_chosen
+from vibe_rl.accel.switch import is_plain
 
 
-def compiler_options(agent: Agent) -> dict[str, str] | None:
+def compiler_options(*, small: bool, replays: bool) -> dict[str, str] | None:
     """They do not depend on the thread or on the run's progress, so a resume gets the same."""
-    user_layers = agent.task.encoder is not None
+    if is_plain():
+        return None
     if jax.default_backend() == "gpu":
         # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
         kinds = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"
         options = {"xla_gpu_enable_command_buffer": kinds}
-    elif jax.default_backend() == "cpu" and is_small(agent):
+    elif small:
         # This schedule reuses buffers, which chains small kernels and keeps them on one thread.
         options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
         if not threads_are_chosen():
             # Kernels that are split for threads may round differently. Without them, a run in a
-            # worker's thread has the same bits as one on the lone thread.
+            # worker's thread has the same bits as one on the single-thread device.
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    elif jax.default_backend() == "cpu" and isinstance(agent, OffPolicyAgent) and not user_layers:
+    elif jax.default_backend() == "cpu" and replays:
         # A replay batch's sums are too short to repay the library's threads. It keeps the products.
         options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from vibe_rl.accel.jaxprs import CALLS, needed
-from vibe_rl.accel.matmul import plain_products
+from vibe_rl.accel.switch import plain_jax
 from vibe_rl.types import PyTree
 
 # Beyond any of these, compiled code is faster.
@@ -51,7 +51,7 @@ class NumpyFunction:
     """`function(fixed, *args)`. What depends on `fixed` alone is worked out once, by `bind`."""
 
     def __init__(self, function: Callable[..., PyTree], fixed: PyTree, *args: PyTree) -> None:
-        with plain_products():
+        with plain_jax():
             jaxpr, results = jax.make_jaxpr(function, return_shape=True)(fixed, *args)
         self._fixed = len(jax.tree.leaves(fixed))
         self._arguments = slice(self._fixed, len(jaxpr.in_avals))

@@ -1,36 +1,18 @@
 """The matrix product of a layer, in the forms that XLA runs fastest on a CPU."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
-
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.accel.switch import tuned_for_cpu
 from vibe_rl.sharding import split_rows
 
 # With a side this narrow, calling the matrix library costs more than the work.
 _NARROW = 4
-_plain = contextvars.ContextVar("plain", default=False)
-
-
-@contextlib.contextmanager
-def plain_products() -> Iterator[None]:
-    """Trace layers as plain products, convolutions and tanh, which other runtimes recognise."""
-    token = _plain.set(True)
-    try:
-        yield
-    finally:
-        _plain.reset(token)
-
-
-def for_cpu() -> bool:
-    return jax.default_backend() == "cpu" and not _plain.get()
 
 
 def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
     """`x @ weight`, for [B, inputs] and [inputs, outputs]."""
-    return split_rows((_product if for_cpu() else jnp.matmul)(split_rows(x), weight))
+    return split_rows((_product if tuned_for_cpu() else jnp.matmul)(split_rows(x), weight))
 
 
 def _by_shape(x: jax.Array, weight: jax.Array) -> jax.Array:

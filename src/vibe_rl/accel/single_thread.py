@@ -6,15 +6,14 @@ run gets a CPU client of its own, and the process's usual one stays as it is.
 """
 
 import functools
-import operator
 import os
 import threading
 from typing import Any
 
 import jax
 
-from vibe_rl.algorithms.base import Agent
-from vibe_rl.spaces.features import flat_size
+from vibe_rl.accel.switch import tuned_for_cpu
+from vibe_rl.types import Cost
 
 _THREADS = "PJRT_NPROC"
 # Measured on two cores: up to here, one thread is at least as fast as both.
@@ -22,26 +21,16 @@ _MAX_MULTIPLICATIONS = 2**22
 _MAX_ENVS = 32
 # XLA shares a longer sum between threads, and it then rounds differently than on one.
 _MAX_SUMMED = 2**15
-_GRU_GATES = 3
 
 
-def is_small(agent: Agent) -> bool:
+def is_small(cost: Cost | None, num_envs: int, rollout_inputs: int) -> bool:
     """Whether a run is too small to gain from threads, and gives the same bits with or without."""
-    config, task = agent.config, agent.task
-    if task.encoder is not None or not type(agent).__module__.startswith("vibe_rl."):
-        return False  # What the user's own code costs is unknown.
-    rows, atoms = (
-        agent.min_budget // getattr(config, "n_minibatches", 1),
-        getattr(agent, "atoms", 1),
-    )
-    outputs = flat_size(task.action_space) * atoms
-    widths = [agent.num_features + agent.memory_size, *getattr(config, "hidden_sizes", ()), outputs]
-    multiplications = rows * sum(map(operator.mul, widths, widths[1:]))
+    if cost is None or not tuned_for_cpu():
+        return False
     # Gradients are summed over a minibatch, and the normaliser's statistics over a rollout.
-    widest = max(*widths, atoms * atoms, _GRU_GATES * agent.memory_size)
-    summed = max(rows * widest, agent.min_budget * agent.num_features)
-    few = task.num_envs <= _MAX_ENVS
-    return few and multiplications <= _MAX_MULTIPLICATIONS and summed <= _MAX_SUMMED
+    summed = max(cost.batch_size * cost.width, rollout_inputs)
+    light = cost.batch_size * cost.weights <= _MAX_MULTIPLICATIONS
+    return light and num_envs <= _MAX_ENVS and summed <= _MAX_SUMMED
 
 
 def threads_are_chosen() -> bool:

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.accel.matmul import for_cpu
+from vibe_rl.accel.switch import tuned_for_cpu
 
 # tanh(x) = x P(x²) / Q(x²), highest power first: a minimax fit of the relative error on [0, 8].
 # In float32 that error is 3e-7, as XLA's own is, and the result stays below 1.
@@ -15,7 +15,7 @@ _LIMIT = 8.0
 
 
 def tanh(x: jax.Array) -> jax.Array:
-    return _rational(x) if for_cpu() and x.dtype == jnp.float32 else jnp.tanh(x)
+    return _rational(x) if tuned_for_cpu() and x.dtype == jnp.float32 else jnp.tanh(x)
 
 
 @jax.custom_jvp

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -16,7 +15,7 @@ from vibe_rl.options import Options, field_types, option
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
-from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,6 +108,11 @@ class Agent(eqx.Module):
         """The floats that the agent carries from step to step. An episode starts with zeros."""
         return 0
 
+    @property
+    def update_cost(self) -> Cost | None:
+        """The size of a gradient step. Where it is known to be small, a run keeps to one thread."""
+        return None
+
     def check(self) -> None:
         """Raise `UsageError` if the config does not suit the task."""
 
@@ -159,23 +163,3 @@ class Agent(eqx.Module):
         """The allowed options [B, A], or None if there is no mask. No choice is left empty."""
         mask = unpacked(obs).mask
         return None if mask is None else never_empty(mask, self.task.action_space, jnp)
-
-
-def merge_time(rollout: PyTree) -> PyTree:
-    """[T, N, ...] as [T * N, ...]."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
-
-
-def in_pieces(function: Callable[[PyTree], PyTree], batch: PyTree, size: int) -> PyTree:
-    """`function(batch)`, worked out `size` rows at a time to bound the memory that it takes."""
-    count = len(jax.tree.leaves(batch)[0])
-    if count <= size:
-        return function(batch)
-    pieces = -(-count // size)
-    rows = jnp.minimum(jnp.arange(pieces * -(-count // pieces)), count - 1).reshape(pieces, -1)
-    results = jax.lax.map(lambda some: function(take_rows(batch, some)), rows)
-    return jax.tree.map(lambda x: x[:count], merge_time(results))
-
-
-def take_rows(tree: PyTree, rows: jax.Array) -> PyTree:
-    return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), tree)

@@ -10,22 +10,24 @@ from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms.common.off_policy import (
     MAX_COUNT,
-    Batch,
     OffPolicy,
     OffPolicyAgent,
     OffPolicyConfig,
+    OffPolicyLearner,
+    ReplayBatch,
 )
+from vibe_rl.algorithms.common.updates import gradient_step, repeat
 from vibe_rl.algorithms.losses import td_target
 from vibe_rl.nn.distributions import any_allowed, best, pick
-from vibe_rl.nn.dueling import new_dueling
-from vibe_rl.nn.encoders import with_encoder
+from vibe_rl.nn.dueling import make_dueling
+from vibe_rl.nn.encoders import Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
-from vibe_rl.nn.optimizer import adam_init, adam_step
+from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
-from vibe_rl.schedule import Decay, decayed, linear_schedule
-from vibe_rl.types import AgentState, Clock, Metrics, PyTree
+from vibe_rl.schedule import decayed, linear_schedule
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
 
-__all__ = ["DQNConfig"]
+__all__ = ["DQN", "DQNConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,10 +35,8 @@ class DQNConfig(OffPolicyConfig):
     """DQN's hyperparameters."""
 
     hidden_sizes: tuple[int, ...] = option((128, 128), "Widths of the hidden layers", at_least=1)
-    lr: float = option(1e-3, "Adam's learning rate", at_least=0)
-    lr_schedule: Decay = option("constant", "With linear, lr falls to 0 over the budget")
+    lr: float = option(1e-3, "The learning rate", at_least=0)
     max_grad_norm: float | None = option(10.0, "Largest global gradient norm", above=0)
-    batch_size: int = option(64, "Transitions in a gradient step", at_least=1)
     huber_delta: float | None = option(
         1.0, "Errors above this count linearly; with none, all are squared", above=0
     )
@@ -51,14 +51,15 @@ class DQNConfig(OffPolicyConfig):
 
 
 class DQNTraining(NamedTuple):
-    optimizer: PyTree
+    optimizer: PyTree  # Its state. The field's name is part of the checkpoint format.
     target: PyTree
     target_age: jax.Array  # Environment steps since a copy last came due.
 
 
 class DQN(OffPolicyAgent):
+    """Learns action values from replay, against a target network, and acts epsilon-greedily."""
+
     config: DQNConfig
-    losses: ClassVar[tuple[str, ...]] = ("loss", "q_mean")
     gauges: ClassVar[tuple[str, ...]] = ("epsilon",)
     actions: ClassVar[str] = "Discrete"
 
@@ -71,32 +72,36 @@ class DQN(OffPolicyAgent):
         """The network's outputs for each action."""
         return 1
 
-    def q_values(self, outputs: jax.Array) -> jax.Array:
-        """The network's outputs [B, A * atoms] as action values [B, A]."""
-        return outputs
-
-    def errors(
-        self, outputs: jax.Array, next_outputs: jax.Array, next_action: jax.Array, batch: Batch
-    ) -> jax.Array:
-        """Each sample's loss, given the target network's outputs and the action to value."""
-        next_value = pick(next_outputs, next_action)
-        wanted = td_target(batch.reward, next_value, batch.terminated, batch.discount)
-        q, delta = pick(outputs, batch.action), self.config.huber_delta
-        return (
-            optax.l2_loss(q, wanted) if delta is None else optax.huber_loss(q, wanted, delta=delta)
-        )
-
-    def init_networks(self, key: jax.Array) -> tuple[PyTree, DQNTraining]:
+    def make_network(self, key: jax.Array) -> PyTree:
+        """From [B, encoded_size] to [B, actions * atoms]. `init` puts any encoder in front."""
         config, outputs = self.config, int(self.task.action_space.n) * self.atoms
         sizes = [self.encoded_size, *config.hidden_sizes]
-        head: PyTree
         if config.dueling:
-            head = new_dueling(sizes, outputs, self.atoms, config.activation, key=key)
-        else:
-            head = uniform_mlp([*sizes, outputs], config.activation, key=key)
-        network = with_encoder(self.new_encoder(key), head)
-        target = jax.tree.map(jnp.copy, network)
-        return network, DQNTraining(adam_init(network), target, jnp.int32(0))
+            return make_dueling(sizes, outputs, self.atoms, config.activation, key=key)
+        return uniform_mlp([*sizes, outputs], config.activation, key=key)
+
+    def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
+        """The optimiser, for the learning rate that the schedule gives now."""
+        return named_optimizer("adam", lr, max_grad_norm=self.config.max_grad_norm)
+
+    def init(self, key: jax.Array) -> AgentState:
+        network = with_encoder(self.make_encoder(key), self.make_network(key))
+        opt_state = self.make_optimizer(self.config.lr).init(network)
+        training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), jnp.int32(0))
+        policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))
+        return AgentState(policy, OffPolicyLearner(training, self.make_replay(), jnp.int32(0)))
+
+    def q_values(self, network: PyTree, inputs: Inputs) -> jax.Array:
+        """The value of each action, [B, actions]."""
+        return network(inputs)
+
+    def epsilon(self, step: jax.Array) -> jax.Array:
+        """The chance of a random action after `step` environment steps."""
+        config = self.config
+        decay = linear_schedule(
+            config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps
+        )
+        return jnp.where(self.warming_up(step), 1.0, decay(step))
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.uniform(key, (*shape, 2), jnp.float32)
@@ -104,7 +109,7 @@ class DQN(OffPolicyAgent):
     def act(
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, None]:
-        q = self.q_values(policy.network(self.inputs(policy.normalizer, obs)))
+        q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
         mask = self.action_mask(obs)
         if noise is None:
             return best(q, mask), None
@@ -115,43 +120,59 @@ class DQN(OffPolicyAgent):
             random = any_allowed(mask, die)
         return jnp.where(coin < policy.epsilon, random, best(q, mask)), None
 
-    def exploration(self, step: jax.Array) -> jax.Array:
-        config = self.config
-        start, end = config.epsilon_start, config.epsilon_end
-        return linear_schedule(start, end, config.epsilon_decay_steps)(step)
+    def next_action(self, network: PyTree, target_network: PyTree, batch: ReplayBatch) -> jax.Array:
+        """The action that a target values. With `double_q`, the online network chooses it.
 
-    def learn(
-        self,
-        network: PyTree,
-        training: DQNTraining,
-        batch: Batch,
-        key: jax.Array,
-        clock: Clock,
-        starts_burst: jax.Array,
-    ) -> tuple[PyTree, DQNTraining, jax.Array]:
-        config = self.config
-        # The remainder carries over, so the period holds on average whatever `train_freq` is.
-        age = training.target_age + jnp.where(starts_burst, config.train_freq, 0)
-        due = age >= config.target_update_freq
-        target = jax.tree.map(lambda new, old: jnp.where(due, new, old), network, training.target)
+        That is double Q-learning (van Hasselt et al. 2016), which overestimates less.
+        """
+        chooser = network if self.config.double_q else target_network
+        return best(self.q_values(chooser, batch.next_inputs), batch.next_mask)
 
-        next_outputs = target(batch.next_inputs)
-        # Double Q-learning (van Hasselt et al. 2016): one network chooses, and the other values.
-        chooser = network(batch.next_inputs) if config.double_q else next_outputs
-        next_action = best(self.q_values(chooser), batch.next_mask)
+    def targets(self, network: PyTree, target_network: PyTree, batch: ReplayBatch) -> jax.Array:
+        """What the values of the batch's actions should be. No gradient flows through them."""
+        next_action = self.next_action(network, target_network, batch)
+        next_value = pick(self.q_values(target_network, batch.next_inputs), next_action)
+        return td_target(batch.reward, next_value, batch.terminated, batch.discount)
 
-        def loss(network: PyTree) -> tuple[jax.Array, jax.Array]:
-            outputs = network(batch.inputs)
-            errors = self.errors(outputs, next_outputs, next_action, batch)
-            q = pick(self.q_values(outputs), batch.action)
-            return errors.mean(), jnp.stack([errors, q]).mean(axis=1)
-
-        grads, metrics = jax.grad(loss, has_aux=True)(network)
-        lr = decayed(config.lr, config.lr_schedule, clock.progress)
-        network, optimizer = adam_step(
-            network, grads, training.optimizer, lr=lr, max_grad_norm=config.max_grad_norm
+    def loss(
+        self, network: PyTree, batch: ReplayBatch, targets: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The number to minimise, and metrics. A metric that is an array is logged as its mean."""
+        q = pick(self.q_values(network, batch.inputs), batch.action)
+        delta = self.config.huber_delta
+        loss = (
+            optax.l2_loss(q, targets)
+            if delta is None
+            else optax.huber_loss(q, targets, delta=delta)
         )
-        return network, DQNTraining(optimizer, target, age % config.target_update_freq), metrics
+        return loss.mean(), {"q_mean": q}
 
-    def read_gauges(self, state: AgentState) -> Metrics:
-        return {"epsilon": state.policy.epsilon}
+    def update(
+        self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
+    ) -> tuple[AgentState, Metrics]:
+        config = self.config
+        state, steps_due = self.store(state, rollout, clock)
+        optimizer = self.make_optimizer(decayed(config.lr, config.lr_schedule, clock.progress))
+
+        def step(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
+            network, (opt_state, target_network, age) = state.policy.network, state.learner.training
+            # The remainder carries over, so the period holds on average whatever `train_freq` is.
+            age += jnp.where(index % config.gradient_steps == 0, config.train_freq, 0)
+            copies, age = age >= config.target_update_freq, age % config.target_update_freq
+            target_network = optax.tree.where(copies, network, target_network)
+
+            batch = self.sample(state, jax.random.fold_in(key, index), clock)
+            targets = self.targets(network, target_network, batch)
+            network, opt_state, loss, metrics = gradient_step(
+                optimizer, opt_state, self.loss, network, batch, targets
+            )
+            training = DQNTraining(opt_state, target_network, age)
+            return self.next_state(state, network, training), {"loss": loss, **metrics}
+
+        state, metrics = repeat(step, state, steps_due)
+        policy = state.policy._replace(epsilon=self.epsilon(clock.step))
+        return state._replace(policy=policy), {**metrics, "epsilon": policy.epsilon}
+
+    @property
+    def update_cost(self) -> Cost | None:
+        return self.cost_of(self.min_budget, self.make_network)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vibe_rl.accel.scans import running_sums
+from vibe_rl.accel.loops import running_sums
 from vibe_rl.types import Transition
 
 
@@ -20,7 +20,7 @@ def n_step(steps: Transition, written: jax.Array, gamma: float) -> tuple[Transit
 
     A sequence stops early at its episode's end, or at the last step that has been `written`.
     """
-    ended = (steps.terminated | steps.truncated).astype(jnp.int32)
+    ended = steps.ended.astype(jnp.int32)
     used = written & (jnp.cumsum(ended, axis=0) == ended)
     discounts = gamma ** jnp.arange(len(used), dtype=jnp.float32)[:, None]
     count = used.sum(axis=0)
@@ -37,6 +37,13 @@ def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:
     `decay` is gamma times lambda (Schulman et al. 2016). Both kinds of ending stop the sum.
     """
     return running_sums(errors, jnp.where(ended, 0.0, decay), reverse=True)
+
+
+def standardize(advantage: jax.Array) -> jax.Array:
+    """Advantages with mean 0 and deviation 1. A single one stays as it is."""
+    if len(advantage) == 1:
+        return advantage
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
 
 
 def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array) -> jax.Array:

@@ -1,7 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,59 +8,121 @@ import optax
 
 from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.common.minibatches import minibatch_indices
-from vibe_rl.algorithms.common.on_policy import ActorCritic, OnPolicyAgent, OnPolicyConfig, Samples
+from vibe_rl.algorithms.common.on_policy import OnPolicyAgent, OnPolicyConfig, RolloutBatch
+from vibe_rl.algorithms.common.updates import gradient_step, repeat
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.optimizer import adam, optimizer_step
+from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
+from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay, decayed
-from vibe_rl.types import Clock, Metrics, PyTree
+from vibe_rl.trees import merge_time
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
 
-__all__ = ["PPOConfig"]
-
-_METRICS = (
-    "total_loss",
-    "actor_loss",
-    "critic_loss",
-    "entropy",
-    "approx_kl",
-    "old_approx_kl",
-    "clip_fraction",
-)
+__all__ = ["PPO", "PPOConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPOConfig(OnPolicyConfig):
     """PPO's hyperparameters."""
 
-    lr: float = option(2.5e-4, "Adam's learning rate", at_least=0)
+    lr: float = option(2.5e-4, "The learning rate", at_least=0)
     gae_lambda: float = option(0.95, "Lambda of the advantage estimate", at_least=0, at_most=1)
     clip_eps: float = option(0.2, "How far the probability ratio may move from 1", above=0)
-    clip_schedule: Decay = option("constant", "With linear, clip_eps falls to 0 over the budget")
+    clip_schedule: Decay = option("constant", "How clip_eps falls to 0 over the budget")
     clip_vf: float | None = option(None, "How far a value may move in one update", above=0)
     target_kl: float | None = option(
         None, "End an update at a minibatch whose approx_kl is above 1.5 times this", above=0
     )
     ent_coef: float = option(0.01, "Weight of the entropy bonus", at_least=0)
-    n_steps: int = option(128, "Steps of each environment in a rollout", at_least=1)
     n_minibatches: int = option(4, "Minibatches in an epoch", at_least=1)
     n_epochs: int = option(4, "Passes over each rollout", at_least=1, at_most=10_000)
     normalize_advantage: bool = option(True, "Standardise advantages in each minibatch")
 
 
-class _Descent(NamedTuple):
-    network: ActorCritic
-    optimizer: PyTree
-    steps: jax.Array
-    totals: jax.Array  # The sum of each of `_METRICS` over the steps.
-    stopped: jax.Array
-
-
 class PPO(OnPolicyAgent):
+    """Several epochs of minibatches on each rollout, with a clipped objective."""
+
     config: PPOConfig
 
+    def make_network(self, key: jax.Array) -> ActorCritic:
+        """An actor and a critic. `init` adds any encoder, GRU and deviation of Box actions."""
+        config = self.config
+        sizes = [self.encoded_size + self.memory_size, *config.hidden_sizes]
+        return make_actor_critic(
+            sizes, self.num_outputs, config.activation, shared=config.shared_backbone, key=key
+        )
+
+    def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
+        """The optimiser, for the learning rate that the schedule gives now."""
+        return named_optimizer("adam", lr, eps=1e-5, max_grad_norm=self.config.max_grad_norm)
+
+    def init(self, key: jax.Array) -> AgentState:
+        network = self.completed(self.make_network(key), key)
+        return self.initial_state(network, self.make_optimizer(self.config.lr).init(network))
+
+    def advantages(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:
+        """Generalised advantage estimates [T * N], from the values of `obs` and `next_obs`."""
+        gamma, flat = self.config.gamma, merge_time(rollout)
+        errors = losses.td_target(flat.reward, next_value, flat.terminated, gamma) - value
+        decay = gamma * self.config.gae_lambda
+        return losses.gae(errors.reshape(rollout.reward.shape), rollout.ended, decay).ravel()
+
+    def loss(self, network: ActorCritic, batch: RolloutBatch) -> tuple[jax.Array, Metrics]:
+        """The number to minimise, and metrics. A metric that is an array is logged as its mean."""
+        config = self.config
+        distribution, value = self.evaluate(network, batch)
+        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+        ratio = jnp.exp(log_ratio)
+        advantage = batch.advantage
+        if config.normalize_advantage:
+            advantage = losses.standardize(advantage)
+        clip = decayed(config.clip_eps, config.clip_schedule, batch.clock.progress)
+
+        actor_loss = losses.clipped_policy_loss(ratio, advantage, clip)
+        critic_loss = losses.value_loss(value, batch.value, batch.returns, config.clip_vf)
+        entropy = distribution.entropy()
+        loss = actor_loss + config.vf_coef * critic_loss - config.ent_coef * entropy
+        return loss.mean(), {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "entropy": entropy,
+            "approx_kl": ratio - 1.0 - log_ratio,
+            "old_approx_kl": -log_ratio,
+            "clip_fraction": jnp.abs(ratio - 1.0) > clip,
+        }
+
+    def update(
+        self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
+    ) -> tuple[AgentState, Metrics]:
+        config = self.config
+        state, rollout = self.scale_rewards(state, rollout)
+        samples, next_value = self.samples(state.policy, rollout)
+        samples = samples._replace(advantage=self.advantages(rollout, samples.value, next_value))
+
+        lr = decayed(config.lr, config.lr_schedule, clock.progress)
+        optimizer = self.make_optimizer(lr)
+        minibatches = min(config.n_minibatches, self.num_units)  # A sequence is never split.
+        order = minibatch_indices(key, self.num_units, minibatches, config.n_epochs)
+
+        def step(carry: PyTree, index: jax.Array) -> tuple[PyTree, Metrics]:
+            network, opt_state = carry
+            batch = self.minibatch(samples, order[index] if minibatches > 1 else None, clock)
+            network, opt_state, loss, metrics = gradient_step(
+                optimizer, opt_state, self.loss, network, batch
+            )
+            return (network, opt_state), {"total_loss": loss, **metrics}
+
+        limit = config.target_kl
+        stop = None if limit is None else lambda metrics: metrics["approx_kl"] > 1.5 * limit
+        start = state.policy.network, state.learner.optimizer
+        (network, opt_state), metrics = repeat(step, start, len(order), stop)
+        metrics["explained_variance"] = losses.explained_variance(samples.value, samples.returns)
+        return self.next_state(state, network, opt_state, rollout), {**metrics, "lr": lr}
+
     @property
-    def rule(self) -> optax.GradientTransformation:
-        return adam(eps=1e-5)
+    def update_cost(self) -> Cost | None:
+        batch_size = self.min_budget // self.config.n_minibatches
+        return self.cost_of(batch_size, lambda key: self.completed(self.make_network(key), key))
 
     def check(self) -> None:
         if self.config.n_minibatches > self.min_budget:
@@ -69,63 +130,3 @@ class PPO(OnPolicyAgent):
                 f"algo.n_minibatches is {self.config.n_minibatches}, but a rollout holds only "
                 f"{self.min_budget} steps. Lower it, or raise algo.n_steps or algo.num_envs."
             )
-
-    def learn(
-        self,
-        network: ActorCritic,
-        optimizer: PyTree,
-        samples: Samples,
-        lr: jax.Array,
-        key: jax.Array,
-        clock: Clock,
-    ) -> tuple[ActorCritic, PyTree, Metrics]:
-        config = self.config
-        clip = decayed(config.clip_eps, config.clip_schedule, clock.progress)
-        minibatches = min(config.n_minibatches, self.units)  # A sequence is never split.
-        order = minibatch_indices(key, self.units, minibatches, config.n_epochs)
-
-        def descend(old: _Descent) -> _Descent:
-            batch = self.minibatch(samples, order[old.steps] if minibatches > 1 else None)
-            grads, metrics = jax.grad(self.loss, has_aux=True)(old.network, batch, clip)
-            network, optimizer = optimizer_step(
-                self.rule, old.network, grads, old.optimizer,
-                lr=lr, max_grad_norm=config.max_grad_norm,
-            )  # fmt: skip
-            new = _Descent(network, optimizer, old.steps + 1, old.totals + metrics, old.stopped)
-            if config.target_kl is None:
-                return new
-            # The first minibatch meets the policy that collected it: its KL is rounding error.
-            stop = (metrics[_METRICS.index("approx_kl")] > 1.5 * config.target_kl) & (old.steps > 0)
-            kept = old._replace(stopped=stop)
-            return jax.tree.map(lambda a, b: jnp.where(stop, a, b), kept, new)
-
-        totals = jnp.zeros(len(_METRICS), jnp.float32)
-        start = _Descent(network, optimizer, jnp.int32(0), totals, jnp.bool(False))
-        if config.target_kl is None:  # A GPU runs a loop of known length without asking the host.
-            end = jax.lax.fori_loop(0, len(order), lambda _, old: descend(old), start)
-        else:
-            end = jax.lax.while_loop(lambda d: (d.steps < len(order)) & ~d.stopped, descend, start)
-        metrics = dict(zip(_METRICS, end.totals / end.steps, strict=True))
-        metrics["explained_variance"] = losses.explained_variance(
-            samples.value, samples.value + samples.advantage
-        )
-        return end.network, end.optimizer, {**metrics, "updates": end.steps}
-
-    def loss(
-        self, network: ActorCritic, batch: Samples, clip: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """The total loss, and the values of `_METRICS`."""
-        config = self.config
-        distribution, value = self.evaluate(network, batch)
-        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
-        ratio = jnp.exp(log_ratio)
-        actor = losses.clipped_policy_loss(ratio, self.advantages(batch), clip)
-        critic = losses.value_loss(
-            value, batch.value, batch.value + batch.advantage, config.clip_vf
-        )
-        entropy = distribution.entropy()
-        total = actor + config.vf_coef * critic - config.ent_coef * entropy
-        approx_kl = ratio - 1.0 - log_ratio
-        clipped = jnp.abs(ratio - 1.0) > clip
-        metrics = jnp.stack([total, actor, critic, entropy, approx_kl, -log_ratio, clipped])
-        return total.mean(), metrics.mean(axis=1)

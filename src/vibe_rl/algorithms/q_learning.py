@@ -29,6 +29,10 @@ class QLearning(TabularAgent):
     config: QLearningConfig
     gauges: ClassVar[tuple[str, ...]] = ("epsilon",)
 
+    @property
+    def initial_value(self) -> float:
+        return self.config.initial_value
+
     def learn(
         self, table: Table, step: Step, visits: jax.Array, clock: Clock
     ) -> tuple[jax.Array, jax.Array]:

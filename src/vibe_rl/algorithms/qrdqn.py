@@ -3,14 +3,18 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 
-from vibe_rl.algorithms.common.off_policy import Batch
+from vibe_rl.algorithms.common.off_policy import (
+    ReplayBatch,
+)
 from vibe_rl.algorithms.dqn import DQN, DQNConfig
 from vibe_rl.algorithms.losses import quantile_loss, td_target
+from vibe_rl.nn.distributions import pick
+from vibe_rl.nn.encoders import Inputs
 from vibe_rl.options import option
+from vibe_rl.types import Cost, Metrics, PyTree
 
-__all__ = ["QRDQNConfig"]
+__all__ = ["QRDQN", "QRDQNConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,26 +28,37 @@ class QRDQNConfig(DQNConfig):
 
 
 class QRDQN(DQN):
+    """DQN whose network gives `n_quantiles` quantiles of each action's return."""
+
     config: QRDQNConfig
 
     @property
     def atoms(self) -> int:
         return self.config.n_quantiles
 
-    def q_values(self, outputs: jax.Array) -> jax.Array:
-        return outputs.reshape(len(outputs), -1, self.atoms).mean(axis=2)
+    def quantiles(self, network: PyTree, inputs: Inputs) -> jax.Array:
+        """The quantiles of each action's return, [B, actions, n_quantiles]."""
+        outputs = network(inputs)
+        return outputs.reshape(len(outputs), -1, self.atoms)
 
-    def errors(
-        self, outputs: jax.Array, next_outputs: jax.Array, next_action: jax.Array, batch: Batch
-    ) -> jax.Array:
+    def q_values(self, network: PyTree, inputs: Inputs) -> jax.Array:
+        return self.quantiles(network, inputs).mean(axis=2)
+
+    def targets(self, network: PyTree, target_network: PyTree, batch: ReplayBatch) -> jax.Array:
+        """Samples [B, n_quantiles] of the return that each of the batch's actions should have."""
+        next_action = self.next_action(network, target_network, batch)
+        next_values = pick(self.quantiles(target_network, batch.next_inputs), next_action)
         reward, terminated = batch.reward[:, None], batch.terminated[:, None]
-        later = self._quantiles(next_outputs, next_action)
-        wanted = td_target(reward, later, terminated, jnp.reshape(batch.discount, (-1, 1)))
-        estimates = self._quantiles(outputs, batch.action)
-        return quantile_loss(estimates, wanted, self.config.huber_delta)
+        return td_target(reward, next_values, terminated, batch.discount[:, None])
 
-    def _quantiles(self, outputs: jax.Array, action: jax.Array) -> jax.Array:
-        """[B, n_quantiles] of one action each."""
-        outputs = outputs.reshape(len(outputs), -1, self.atoms)
-        chosen = action[:, None, None] == jnp.arange(outputs.shape[1])[None, :, None]
-        return jnp.where(chosen, outputs, 0.0).sum(axis=1)
+    def loss(
+        self, network: PyTree, batch: ReplayBatch, targets: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        quantiles = pick(self.quantiles(network, batch.inputs), batch.action)
+        loss = quantile_loss(quantiles, targets, self.config.huber_delta)
+        return loss.mean(), {"q_mean": quantiles.mean(axis=1)}
+
+    @property
+    def update_cost(self) -> Cost | None:
+        cost = super().update_cost  # The loss compares every quantile with every target.
+        return cost and cost._replace(width=max(cost.width, self.atoms**2))

@@ -8,18 +8,25 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Box
 
-from vibe_rl.algorithms.common.off_policy import Batch, OffPolicy, OffPolicyAgent, OffPolicyConfig
+from vibe_rl.algorithms.common.off_policy import (
+    OffPolicy,
+    OffPolicyAgent,
+    OffPolicyConfig,
+    OffPolicyLearner,
+    ReplayBatch,
+)
+from vibe_rl.algorithms.common.updates import gradient_step, repeat
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.nn.distributions import Gaussian, squash
+from vibe_rl.nn.distributions import SquashedGaussian
 from vibe_rl.nn.encoders import Encoded, Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
-from vibe_rl.nn.optimizer import adam_init, adam_step
+from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
-from vibe_rl.schedule import Decay, decayed
+from vibe_rl.schedule import decayed
 from vibe_rl.spaces.actions import action_size, bounded
-from vibe_rl.types import AgentState, Clock, Metrics, PyTree
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
 
-__all__ = ["SACConfig"]
+__all__ = ["SAC", "SACConfig"]
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -32,7 +39,6 @@ class SACConfig(OffPolicyConfig):
     actor_lr: float = option(3e-4, "The actor's learning rate", at_least=0)
     critic_lr: float = option(3e-4, "The critics' learning rate", at_least=0)
     alpha_lr: float = option(3e-4, "The temperature's learning rate", at_least=0)
-    lr_schedule: Decay = option("constant", "With linear, all three fall to 0 over the budget")
     batch_size: int = option(256, "Transitions in a gradient step", at_least=1)
     tau: float = option(0.005, "How far the targets move in a gradient step", above=0, at_most=1)
     init_alpha: float = option(1.0, "First temperature", above=0)
@@ -44,27 +50,15 @@ class SACTraining(NamedTuple):
     critics: PyTree  # A pair of MLPs, behind one encoder if the actor has one.
     targets: PyTree
     log_alpha: jax.Array
-    actor_optimizer: PyTree
+    actor_optimizer: PyTree  # Its state, as below. These names are part of the checkpoint format.
     critic_optimizer: PyTree
     alpha_optimizer: PyTree
 
 
-def _gaussian(actor: PyTree, inputs: Inputs) -> Gaussian:
-    mean, log_std = jnp.split(actor(inputs), 2, axis=1)
-    return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
-
-
-def _q_values(critics: PyTree, inputs: Inputs, action: jax.Array) -> jax.Array:
-    """[2, B]"""
-    if isinstance(critics, Encoded):
-        critics, inputs = critics.head, critics.encoder(inputs)  # type: ignore[arg-type]
-    x = jnp.concatenate([inputs, action], axis=1)  # type: ignore[list-item]
-    return jnp.stack([critic(x)[:, 0] for critic in critics])
-
-
 class SAC(OffPolicyAgent):
+    """Learns a stochastic actor from replay, for the most reward and entropy together."""
+
     config: SACConfig
-    losses: ClassVar[tuple[str, ...]] = ("actor_loss", "critic_loss", "entropy", "q_mean")
     gauges: ClassVar[tuple[str, ...]] = ("alpha",)
     actions: ClassVar[str] = "bounded Box"
 
@@ -72,80 +66,141 @@ class SAC(OffPolicyAgent):
     def accepts(cls, action_space: Any) -> bool:
         return isinstance(action_space, Box) and bool(bounded(action_space).all())
 
-    def init_networks(self, key: jax.Array) -> tuple[PyTree, SACTraining]:
-        hidden, activation = self.config.hidden_sizes, self.config.activation
-        inputs, actions = self.encoded_size, action_size(self.task.action_space)
-        actor_key, *keys = jax.random.split(key, 3)
-        actor = uniform_mlp([inputs, *hidden, 2 * actions], activation, key=actor_key)
-        one, two = (uniform_mlp([inputs + actions, *hidden, 1], activation, key=k) for k in keys)
-        actor = with_encoder(self.new_encoder(actor_key), actor)
-        critics = with_encoder(self.new_encoder(keys[0]), (one, two))
-        log_alpha = jnp.log(jnp.asarray(self.config.init_alpha, jnp.float32))
-        optimizers = adam_init(actor), adam_init(critics), adam_init(log_alpha)
-        return actor, SACTraining(critics, jax.tree.map(jnp.copy, critics), log_alpha, *optimizers)
+    @property
+    def action_size(self) -> int:
+        """The entries of one action."""
+        return action_size(self.task.action_space)
+
+    def make_actor(self, key: jax.Array) -> PyTree:
+        """From [B, encoded_size] to [B, 2 * action_size]: the means, then the log deviations."""
+        sizes = [self.encoded_size, *self.config.hidden_sizes, 2 * self.action_size]
+        return uniform_mlp(sizes, self.config.activation, key=key)
+
+    def make_critic(self, key: jax.Array) -> PyTree:
+        """One of the two critics, from [B, encoded_size + action_size] to [B, 1]."""
+        sizes = [self.encoded_size + self.action_size, *self.config.hidden_sizes, 1]
+        return uniform_mlp(sizes, self.config.activation, key=key)
+
+    def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
+        """The optimiser of the actor or of the critics, for its current learning rate."""
+        return named_optimizer("adam", lr)
+
+    def init(self, key: jax.Array) -> AgentState:
+        config, (actor_key, *keys) = self.config, jax.random.split(key, 3)
+        actor = with_encoder(self.make_encoder(actor_key), self.make_actor(actor_key))
+        critics = with_encoder(self.make_encoder(keys[0]), tuple(map(self.make_critic, keys)))
+        log_alpha = jnp.log(jnp.asarray(config.init_alpha, jnp.float32))
+        training = SACTraining(
+            critics,
+            jax.tree.map(jnp.copy, critics),
+            log_alpha,
+            self.make_optimizer(config.actor_lr).init(actor),
+            self.make_optimizer(config.critic_lr).init(critics),
+            named_optimizer("adam", config.alpha_lr).init(log_alpha),
+        )
+        epsilon = jnp.float32(self.warming_up(jnp.float32(0)))
+        policy = OffPolicy(actor, self.make_normalizer(), epsilon)
+        return AgentState(policy, OffPolicyLearner(training, self.make_replay(), jnp.int32(0)))
+
+    def distribution(self, actor: PyTree, inputs: Inputs) -> SquashedGaussian:
+        """The actor's distribution over actions in (-1, 1)."""
+        mean, log_std = jnp.split(actor(inputs), 2, axis=1)
+        return SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
+
+    def q_values(self, critics: PyTree, inputs: Any, action: jax.Array) -> jax.Array:
+        """Each critic's value of `action`, [2, B]."""
+        if isinstance(critics, Encoded):
+            critics, inputs = critics.head, critics.encoder(inputs)
+        x = jnp.concatenate([inputs, action], axis=1)
+        return jnp.stack([critic(x)[:, 0] for critic in critics])
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        return jax.random.normal(key, (*shape, action_size(self.task.action_space)), jnp.float32)
+        return jax.random.normal(key, (*shape, self.action_size), jnp.float32)
 
     def act(
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, None]:
-        gaussian = _gaussian(policy.network, self.inputs(policy.normalizer, obs))
+        distribution = self.distribution(policy.network, self.inputs(policy.normalizer, obs))
         if noise is None:
-            return jnp.tanh(gaussian.mode()), None
+            return distribution.mode(), None
         # Epsilon is 1 in the warm-up and 0 after it. The normal's own CDF makes the noise uniform.
         uniform = jax.lax.erf(noise * 0.5**0.5)
-        return jnp.where(policy.epsilon > 0, uniform, jnp.tanh(gaussian.sample(noise))), None
+        return jnp.where(policy.epsilon > 0, uniform, distribution.from_noise(noise)), None
 
-    def learn(
+    def targets(
         self,
-        network: PyTree,
-        training: SACTraining,
-        batch: Batch,
-        key: jax.Array,
-        clock: Clock,
-        starts_burst: jax.Array,
-    ) -> tuple[PyTree, SACTraining, jax.Array]:
-        config, alpha = self.config, jnp.exp(training.log_alpha)
+        actor: PyTree,
+        target_critics: PyTree,
+        batch: ReplayBatch,
+        alpha: jax.Array,
+        noise: jax.Array,
+    ) -> jax.Array:
+        """r + gamma (min Q(s', a') - alpha log pi(a' | s')), for the a' that `noise` gives."""
+        action, log_prob = self.distribution(actor, batch.next_inputs).with_log_prob(noise)
+        next_q = self.q_values(target_critics, batch.next_inputs, action).min(axis=0)
+        return td_target(batch.reward, next_q - alpha * log_prob, batch.terminated, batch.discount)
+
+    def critic_loss(
+        self, critics: PyTree, batch: ReplayBatch, targets: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The critics' mean squared error, and metrics."""
+        q = self.q_values(critics, batch.inputs, batch.action)
+        return jnp.mean((q - targets[None]) ** 2), {"q_mean": q}
+
+    def actor_loss(
+        self, actor: PyTree, batch: ReplayBatch, critics: PyTree, alpha: jax.Array, noise: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The mean of alpha log pi(a | s) - min Q(s, a), and metrics. `entropy` tunes alpha."""
+        action, log_prob = self.distribution(actor, batch.inputs).with_log_prob(noise)
+        q = self.q_values(critics, batch.inputs, action).min(axis=0)
+        return jnp.mean(alpha * log_prob - q), {"entropy": -log_prob.mean()}
+
+    def update(
+        self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
+    ) -> tuple[AgentState, Metrics]:
+        config = self.config
+        state, steps_due = self.store(state, rollout, clock)
         share = decayed(1.0, config.lr_schedule, clock.progress)
-        noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
-
-        next_action, next_log_prob = squash(_gaussian(network, batch.next_inputs), next_noise)
-        next_q = _q_values(training.targets, batch.next_inputs, next_action).min(axis=0)
-        next_value = next_q - alpha * next_log_prob
-        wanted = td_target(batch.reward, next_value, batch.terminated, batch.discount)
-
-        def critic_loss(critics: PyTree) -> tuple[jax.Array, jax.Array]:
-            q = _q_values(critics, batch.inputs, batch.action)
-            return jnp.mean((q - wanted[None]) ** 2), q.mean()
-
-        (critic, q_mean), grads = jax.value_and_grad(critic_loss, has_aux=True)(training.critics)
-        critics, critic_optimizer = adam_step(
-            training.critics, grads, training.critic_optimizer, lr=share * config.critic_lr
+        actor_optimizer = self.make_optimizer(share * config.actor_lr)
+        critic_optimizer = self.make_optimizer(share * config.critic_lr)
+        alpha_optimizer = named_optimizer("adam", share * config.alpha_lr)
+        target_entropy = (
+            -self.action_size if config.target_entropy is None else config.target_entropy
         )
 
-        def actor_loss(actor: PyTree) -> tuple[jax.Array, jax.Array]:
-            action, log_prob = squash(_gaussian(actor, batch.inputs), noise)
-            q = _q_values(critics, batch.inputs, action).min(axis=0)
-            return jnp.mean(alpha * log_prob - q), -log_prob.mean()
-
-        (actor, entropy), grads = jax.value_and_grad(actor_loss, has_aux=True)(network)
-        network, actor_optimizer = adam_step(
-            network, grads, training.actor_optimizer, lr=share * config.actor_lr
-        )
-
-        log_alpha, alpha_optimizer = training.log_alpha, training.alpha_optimizer
-        if config.autotune_alpha:
-            goal = -noise.shape[1] if config.target_entropy is None else config.target_entropy
-            # The gradient of log_alpha * (entropy - goal): too little entropy raises alpha.
-            log_alpha, alpha_optimizer = adam_step(
-                log_alpha, entropy - goal, alpha_optimizer, lr=share * config.alpha_lr
+        def step(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
+            actor = state.policy.network
+            critics, target_critics, log_alpha, actor_state, critic_state, alpha_state = (
+                state.learner.training
             )
+            batch = self.sample(state, jax.random.fold_in(key, index), clock)
+            noise, next_noise = self.noise(batch.key, (2, config.batch_size))
+            alpha = jnp.exp(log_alpha)
 
-        targets = optax.incremental_update(critics, training.targets, config.tau)
-        optimizers = actor_optimizer, critic_optimizer, alpha_optimizer
-        training = SACTraining(critics, targets, log_alpha, *optimizers)
-        return network, training, jnp.stack([actor, critic, entropy, q_mean])
+            targets = self.targets(actor, target_critics, batch, alpha, next_noise)
+            critics, critic_state, critic_loss, critic_metrics = gradient_step(
+                critic_optimizer, critic_state, self.critic_loss, critics, batch, targets
+            )
+            actor, actor_state, actor_loss, actor_metrics = gradient_step(
+                actor_optimizer, actor_state, self.actor_loss, actor, batch, critics, alpha, noise
+            )
+            if config.autotune_alpha:
+                # The gradient of log_alpha (entropy - target): too little entropy raises alpha.
+                gradient = jnp.mean(actor_metrics["entropy"]) - target_entropy
+                change, alpha_state = alpha_optimizer.update(gradient, alpha_state, log_alpha)
+                log_alpha += change
 
-    def read_gauges(self, state: AgentState) -> Metrics:
-        return {"alpha": jnp.exp(state.learner.training.log_alpha)}
+            target_critics = optax.incremental_update(critics, target_critics, config.tau)
+            opt_states = actor_state, critic_state, alpha_state
+            training = SACTraining(critics, target_critics, log_alpha, *opt_states)
+            metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss}
+            return self.next_state(state, actor, training), metrics | critic_metrics | actor_metrics
+
+        state, metrics = repeat(step, state, steps_due)
+        policy = state.policy._replace(epsilon=jnp.float32(self.warming_up(clock.step)))
+        metrics["alpha"] = jnp.exp(state.learner.training.log_alpha)
+        return state._replace(policy=policy), metrics
+
+    @property
+    def update_cost(self) -> Cost | None:
+        return self.cost_of(self.min_budget, self.make_actor, self.make_critic)

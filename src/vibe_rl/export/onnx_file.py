@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from vibe_rl.accel.matmul import plain_products
+from vibe_rl.accel.switch import plain_jax
 from vibe_rl.errors import UsageError
 from vibe_rl.export.graph import Graph, Tensor
 from vibe_rl.export.inputs import ACTION, NEXT_MEMORY, Inputs
@@ -67,7 +67,7 @@ def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
     def act(weights: PyTree, row: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
         return agent.act(weights, *inputs.for_agent(row), None)
 
-    with plain_products():
+    with plain_jax():
         action, memory = translate(graph, act, jax.tree.map(np.asarray, weights), row)
     # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
     with jax.enable_x64(space.dtype != np.float32):

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.accel.matmul import for_cpu, matmul
+from vibe_rl.accel.conv import conv2d
 from vibe_rl.nn.mlp import MLP, orthogonal_mlp
 
 # (Kernel, stride) of the first layers for sides from `_LARGE` up, after Mnih et al. 2015.
@@ -22,32 +22,7 @@ class Conv(eqx.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         # Zeros fill the last stride, so that no row or column goes unseen.
         x = jnp.pad(x, [(0, 0), *((0, -side % self.stride) for side in x.shape[1:3]), (0, 0)])
-        convolve = by_patches if for_cpu() else native
-        return convolve(x, self.weight, self.stride) + self.bias[None, None, None]
-
-
-def native(x: jax.Array, weight: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        x, weight, (stride, stride), "VALID", dimension_numbers=layout
-    )
-
-
-def by_patches(x: jax.Array, weight: jax.Array, stride: int) -> jax.Array:
-    """The convolution as one matrix product. On a CPU, XLA's own trains over ten times slower."""
-
-    def tiles(grid: jax.Array) -> jax.Array:
-        """[B, H, W, C] with each square of one stride folded into the channels."""
-        count, height, width = grid.shape[0], grid.shape[1] // stride, grid.shape[2] // stride
-        grid = grid.reshape(count, height, stride, width, stride, -1).swapaxes(2, 3)
-        return grid.reshape(count, height, width, -1)
-
-    x, span = tiles(x), len(weight) // stride
-    height, width = x.shape[1] - span + 1, x.shape[2] - span + 1
-    shifted = [x[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
-    patches = jnp.concatenate(shifted, axis=3).reshape(len(x) * height * width, -1)
-    matrix = tiles(weight[None]).reshape(-1, weight.shape[3])
-    return matmul(patches, matrix).reshape(len(x), height, width, -1)
+        return conv2d(x, self.weight, self.stride) + self.bias[None, None, None]
 
 
 class CNN(eqx.Module):
@@ -62,7 +37,9 @@ class CNN(eqx.Module):
         return self.dense(x.reshape(len(x), -1))
 
 
-def new_cnn(shape: Sequence[int], channels: Sequence[int], features: int, *, key: jax.Array) -> CNN:
+def make_cnn(
+    shape: Sequence[int], channels: Sequence[int], features: int, *, key: jax.Array
+) -> CNN:
     """For images [H, W, C]. Kernels shrink to fit, and strides bring small images to about 8x8."""
     *sides, depth = shape
     large, convs = min(sides) >= _LARGE, []

@@ -33,13 +33,13 @@ def any_allowed(mask: jax.Array, uniform: jax.Array) -> jax.Array:
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:
     """`values[b, index[b]]`. A one-hot sum fuses, where a gather's gradient is a slow scatter."""
     chosen = index[:, None] == jnp.arange(values.shape[1])[None]
-    return jnp.where(chosen, values, 0.0).sum(axis=1)
+    return jnp.where(jnp.expand_dims(chosen, range(2, values.ndim)), values, 0.0).sum(axis=1)
 
 
 class Categorical(NamedTuple):
     logits: jax.Array
 
-    def sample(self, gumbel: jax.Array) -> jax.Array:
+    def from_noise(self, gumbel: jax.Array) -> jax.Array:
         return jnp.argmax(self.logits + gumbel, axis=1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
@@ -59,7 +59,7 @@ class MultiCategorical(NamedTuple):
     logits: jax.Array
     counts: tuple[int, ...]
 
-    def sample(self, gumbel: jax.Array) -> jax.Array:
+    def from_noise(self, gumbel: jax.Array) -> jax.Array:
         return self._replace(logits=self.logits + gumbel).mode()
 
     def mode(self) -> jax.Array:
@@ -88,7 +88,7 @@ class Gaussian(NamedTuple):
     mean: jax.Array
     log_std: jax.Array
 
-    def sample(self, normal: jax.Array) -> jax.Array:
+    def from_noise(self, normal: jax.Array) -> jax.Array:
         return self.mean + jnp.exp(self.log_std) * normal
 
     def mode(self) -> jax.Array:
@@ -102,16 +102,28 @@ class Gaussian(NamedTuple):
         return (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum(axis=1)
 
 
+class SquashedGaussian(NamedTuple):
+    """tanh(u) for a normal u, so that every entry is within (-1, 1)."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def from_noise(self, normal: jax.Array) -> jax.Array:
+        return self.with_log_prob(normal)[0]
+
+    def mode(self) -> jax.Array:
+        return jnp.tanh(self.mean)
+
+    def with_log_prob(self, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The action that standard normal noise gives, and its log-density. Both have gradients.
+
+        The change of variables subtracts log(1 - tanh(u)²) (Haarnoja et al. 2018, appendix C),
+        written as 2 (log 2 - u - softplus(-2u)) so that it stays finite where tanh saturates.
+        """
+        u = Gaussian(*self).from_noise(normal)
+        log_density = -0.5 * normal**2 - self.log_std - _HALF_LOG_TWO_PI
+        log_slope = 2.0 * (math.log(2.0) - u - jax.nn.softplus(-2.0 * u))
+        return jnp.tanh(u), (log_density - log_slope).sum(axis=1)
+
+
 Distribution = Categorical | MultiCategorical | Gaussian
-
-
-def squash(gaussian: Gaussian, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The action tanh(mean + std * noise), and its log-density.
-
-    The change of variables subtracts log(1 - tanh(u)²) (Haarnoja et al. 2018, appendix C), written
-    as 2 (log 2 - u - softplus(-2u)) so that it stays finite where tanh saturates.
-    """
-    u = gaussian.sample(noise)
-    log_density = -0.5 * noise**2 - gaussian.log_std - _HALF_LOG_TWO_PI
-    log_slope = 2.0 * (math.log(2.0) - u - jax.nn.softplus(-2.0 * u))
-    return jnp.tanh(u), (log_density - log_slope).sum(axis=1)

@@ -20,7 +20,7 @@ class Dueling(eqx.Module):
         return (value + advantage - advantage.mean(axis=1, keepdims=True)).reshape(len(x), -1)
 
 
-def new_dueling(
+def make_dueling(
     sizes: Sequence[int], outputs: int, atoms: int, activation: Activation, *, key: jax.Array
 ) -> Dueling:
     """`sizes` are the inputs and the hidden layers. Each stream has its own last hidden layer."""

@@ -12,9 +12,10 @@ import numpy as np
 from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.cnn import CNN, new_cnn
+from vibe_rl.nn.cnn import CNN, make_cnn
 from vibe_rl.spaces.features import flat_features, flat_size, image_axes, pixel_max, scaled
 from vibe_rl.spaces.layout import Layout, unpacked
+from vibe_rl.trees import by_name
 from vibe_rl.types import PyTree
 
 HOW_TO_PASS = "Supply its class: encoder=... in Python, or --encoder MODULE:CLASS."
@@ -85,7 +86,7 @@ def image_encoder(
         assert axes is not None
         height, width = (space.shape[axis] for axis in axes)
         shape = height, width, flat_size(space) // (height * width)
-        cnns.append(new_cnn(shape, channels, features, key=jax.random.fold_in(key, index)))
+        cnns.append(make_cnn(shape, channels, features, key=jax.random.fold_in(key, index)))
         formats.append((axes, pixel_max(space)))
     return ImageEncoder(tuple(cnns), tuple(formats))
 
@@ -170,12 +171,6 @@ class Encoded(NamedTuple):
 
 def with_encoder(encoder: Encoder | None, head: PyTree) -> PyTree:
     return head if encoder is None else Encoded(encoder, head)
-
-
-def by_name(tree: PyTree) -> dict[str, Any]:
-    """The leaves under their dotted paths, as a policy file names them."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
 def _input_shape(space: Any) -> tuple[int, ...]:

@@ -36,7 +36,7 @@ class GRU(eqx.Module):
         return candidate + jax.nn.sigmoid(keep + old_keep) * (memory - candidate)
 
 
-def new_gru(inputs: int, size: int, *, key: jax.Array) -> GRU:
+def make_gru(inputs: int, size: int, *, key: jax.Array) -> GRU:
     weights = jax.random.normal(key, (inputs + size, 3 * size), jnp.float32)
     bias = jnp.zeros(3 * size, jnp.float32).at[size : 2 * size].set(_KEEP_BIAS)
     return GRU(Dense(weights[:inputs] * inputs**-0.5, bias), weights[inputs:] * size**-0.5)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.accel.scans import episode_sums
+from vibe_rl.accel.loops import episode_sums
 
 CLIP = 10.0
 _EPSILON = 1e-8

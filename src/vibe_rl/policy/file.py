@@ -22,12 +22,13 @@ from vibe_rl.algorithms.registry import algorithm_named, algorithm_of, check_pai
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec, by_name
+from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec
 from vibe_rl.options import convert, field_types
 from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.records import layout_to_json, space_from_json, space_to_json
+from vibe_rl.trees import by_name
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")

@@ -11,15 +11,19 @@ import psutil
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import MAX_COUNT
+from vibe_rl.algorithms.replay.base import replay_in
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.distributed.placement import Placement
-from vibe_rl.types import PyTree
+from vibe_rl.types import AgentState, PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> None:
-    """The estimate is a lower bound, so a run that is refused could not have worked."""
+def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> AgentState:
+    """Return the shapes of the agent's state, if it fits.
+
+    The estimate is a lower bound, so a run that is refused could not have worked.
+    """
     # Simulated devices share their machine's memory.
     holders = placement.group.size if jax.default_backend() == "cpu" else placement.devices
     task, limit = agent.task, holders * memory_limit()
@@ -47,7 +51,7 @@ def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> None:
         "the number of environments or the size of a batch",
     )
     state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32))
-    if not hasattr(state.learner, "replay"):
+    if replay_in(state) is None:
         check(_bytes(state), "The agent", "the size of its network or table")
     else:
         what = f"Replay with runner.buffer_size {task.buffer_size:,}"
@@ -56,6 +60,7 @@ def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> None:
             check(2 * _bytes(state), f"{what}, and the copy that a checkpoint takes,", "it")
         if task.buffer_size > MAX_COUNT:
             raise UsageError(f"runner.buffer_size is {task.buffer_size:,}; the most is 2**30.")
+    return state
 
 
 def memory_limit() -> int:

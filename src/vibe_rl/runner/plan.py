@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 
+from vibe_rl.accel.compiler_options import compiler_options
 from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
 from vibe_rl.algorithms.common.neural import NeuralAgent
-from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.registry import algorithm_of, check_pairing
-from vibe_rl.algorithms.replay.ring import Replay
+from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
@@ -125,12 +125,11 @@ def planned(
         check_same_spaces(source, eval_source, "eval_env", "the training environment")
         agent = _agent(source, algo, runner, encoder, placement)
         iterations = _iterations(agent, runner)
-        if placement.mesh is None and is_small(agent):
-            placement = Placement(None, group, single_thread_device())
-        check_memory(agent, placement, saving=saving)
+        replay = replay_in(check_memory(agent, placement, saving=saving))
+        placement, options = _tuned(agent, placement, replay)
         explain_reading(agent)  # After the refusals, which should stand alone.
-        _explain_devices(agent, runner, placement)
-        if isinstance(agent, OffPolicyAgent) and runner.total_timesteps < runner.warmup_steps:
+        _explain_devices(agent, runner, placement, replay)
+        if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
                 "after runner.warmup_steps, which is %d.",
@@ -146,7 +145,7 @@ def planned(
         collector: Collector
         common: Any = {"seed": runner.seed, "iterations": iterations, "placement": placement}
         if isinstance(source, JaxEnv):
-            collector = CompiledCollector(source, agent, **common)
+            collector = CompiledCollector(source, agent, compiler_options=options, **common)
         else:
             own = agent.task.num_envs // group.size
             pool = source.pool(own, subprocesses=runner.subprocess_envs)
@@ -189,7 +188,22 @@ def check_agreement(plan: Plan, **more: Any) -> None:
                 )
 
 
-def _explain_devices(agent: Agent, runner: RunnerConfig, placement: Placement) -> None:
+def _tuned(
+    agent: Agent, placement: Placement, replay: Replay | None
+) -> tuple[Placement, dict[str, str] | None]:
+    """The placement and the compiler's options that suit the cost that the agent declares."""
+    if placement.mesh is not None:
+        return placement, None
+    cost = agent.update_cost
+    small = is_small(cost, agent.task.num_envs, agent.min_budget * agent.num_features)
+    if small:
+        placement = Placement(None, placement.group, single_thread_device())
+    return placement, compiler_options(small=small, replays=cost is not None and replay is not None)
+
+
+def _explain_devices(
+    agent: Agent, runner: RunnerConfig, placement: Placement, replay: Replay | None
+) -> None:
     count = placement.devices
     if count == 1:
         if runner.num_devices is None and (seen := jax.local_device_count()) > 1:
@@ -197,17 +211,15 @@ def _explain_devices(agent: Agent, runner: RunnerConfig, placement: Placement) -
         return
     each = agent.task.num_envs // count
     log.info("Using %d devices, with %d environment(s) on each.", count, each)
-    if runner.buffer_size % count and isinstance(agent, OffPolicyAgent):
-        state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), "uint32"))
-        if isinstance(state.learner.replay, Replay):
-            # Not a refusal: a run must resume on any devices that divide its environments.
-            log.warning(
-                "Each device holds all of replay, as %d cannot share runner.buffer_size %d evenly. "
-                "They could share %s.",
-                count,
-                runner.buffer_size,
-                one_of(nearest_multiples(runner.buffer_size, count)),
-            )
+    if replay is not None and replay.capacity % count:
+        # Not a refusal: a run must resume on any devices that divide its environments.
+        log.warning(
+            "Each device holds all of replay, as %d cannot share runner.buffer_size %d evenly. "
+            "They could share %s.",
+            count,
+            runner.buffer_size,
+            one_of(nearest_multiples(runner.buffer_size, count)),
+        )
 
 
 def _agent(

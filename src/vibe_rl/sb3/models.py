@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from vibe_rl.nn.encoders import by_name
 from vibe_rl.options import convert
 from vibe_rl.policy.policy import parts_of
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.model import Model
 from vibe_rl.sb3.session import REPLAY, Session
+from vibe_rl.trees import by_name
 
 log = logging.getLogger("vibe_rl")
 

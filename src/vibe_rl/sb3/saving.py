@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.encoders import by_name
 from vibe_rl.policy.file import read_policy
 from vibe_rl.policy.policy import Parts
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.session import REPLAY, Session
+from vibe_rl.trees import by_name
 
 if TYPE_CHECKING:
     from vibe_rl.sb3.model import Model

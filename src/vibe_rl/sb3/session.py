@@ -13,13 +13,13 @@ from vibe_rl.algorithms.registry import algorithm_named
 from vibe_rl.configs.overrides import override
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import Interrupted, UsageError
-from vibe_rl.nn.encoders import by_name
 from vibe_rl.runner.callbacks import changed
 from vibe_rl.runner.driver import extend
 from vibe_rl.runner.plan import planned
 from vibe_rl.runner.report import Report
 from vibe_rl.sb3.archive import Arrays
 from vibe_rl.sb3.bridge import Bridge
+from vibe_rl.trees import by_name
 from vibe_rl.types import AgentState, RunState
 
 REPLAY = "learner.replay."

@@ -1,19 +1,29 @@
 """What the agents with networks share: inputs, their statistics, and the encoder."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.nn.encoders import Channels, Encoder, Inputs, UserEncoder, image_encoder
+from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.options import option
-from vibe_rl.types import PyTree
+from vibe_rl.schedule import Decay
+from vibe_rl.types import Cost, PyTree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NeuralConfig(AlgorithmConfig):
+    hidden_sizes: tuple[int, ...] = option((64, 64), "Widths of the hidden layers", at_least=1)
+    activation: Activation = option("relu", "Activation of the hidden layers")
+    gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
+    lr_schedule: Decay = option("constant", "With linear, learning rates fall to 0 over the budget")
     normalize_obs: bool = option(False, "Standardise Box observations by running statistics")
     cnn_channels: tuple[int, ...] = option(
         (16, 32, 32), "Channels of an image's convolutions; with none, it is flattened", at_least=1
@@ -22,6 +32,8 @@ class NeuralConfig(AlgorithmConfig):
 
 
 class NeuralAgent(Agent):
+    config: NeuralConfig
+
     @property
     def channels(self) -> Channels:
         return Channels.of(self.task.layout, images=bool(self.config.cnn_channels))
@@ -33,7 +45,7 @@ class NeuralAgent(Agent):
             return self.task.encoder.features
         return self.channels.vector_size + sum(self.channels.is_image) * self.config.cnn_features
 
-    def new_encoder(self, key: jax.Array) -> Encoder | None:
+    def make_encoder(self, key: jax.Array) -> Encoder | None:
         config, spec = self.config, self.task.encoder
         key = jax.random.fold_in(key, 2**31)  # Apart from the keys of the caller's own layers.
         if spec is not None:
@@ -42,9 +54,9 @@ class NeuralAgent(Agent):
             return image_encoder(images, config.cnn_channels, config.cnn_features, key=key)
         return None
 
-    def new_normalizer(self) -> RunningMoments | None:
-        wanted = self.config.normalize_obs and self.channels.continuous.any()
-        return RunningMoments.create((self.channels.vector_size,)) if wanted else None
+    def make_normalizer(self) -> RunningMoments | None:
+        needed = self.config.normalize_obs and self.channels.continuous.any()
+        return RunningMoments.create((self.channels.vector_size,)) if needed else None
 
     def inputs(self, normalizer: RunningMoments | None, obs: PyTree) -> Inputs:
         """Raw observations [B, ...] as network inputs."""
@@ -61,3 +73,15 @@ class NeuralAgent(Agent):
         if normalizer is None:
             return None
         return normalizer.update(self.channels.split(obs).vector)  # type: ignore[arg-type]
+
+    def cost_of(self, batch_size: int, *builders: Callable[[jax.Array], PyTree]) -> Cost | None:
+        """The cost of the networks that `builders` make from a key, read off their weights."""
+        if self.task.encoder is not None:
+            return None  # It may do any amount of work with few weights.
+        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        built = [eqx.filter_eval_shape(build, key) for build in builders]
+        networks = jax.tree.leaves(built, is_leaf=lambda x: isinstance(x, eqx.Module))
+        shapes = [[np.shape(x) for x in jax.tree.leaves(network)] for network in networks]
+        weights = max(sum(math.prod(x) for x in own if len(x) > 1) for own in shapes)
+        sides = (side for own in shapes for shape in own for side in shape)
+        return Cost(batch_size, weights, max([self.num_features, *sides]))

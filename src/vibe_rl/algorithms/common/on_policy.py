@@ -1,31 +1,27 @@
-"""What PPO and A2C share: the actor-critic, its memory, and a rollout's advantages."""
+"""What PPO and A2C share: acting with an actor-critic, and turning a rollout into samples."""
 
-import abc
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from gymnasium.spaces import Box, Discrete
 
 from vibe_rl.accel.bootstrap import next_values
-from vibe_rl.algorithms import losses
-from vibe_rl.algorithms.base import in_pieces, merge_time, take_rows
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
+from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
-from vibe_rl.nn.encoders import Encoder, Inputs
-from vibe_rl.nn.gru import GRU, new_gru
-from vibe_rl.nn.mlp import MLP, Activation, orthogonal_mlp
+from vibe_rl.nn.encoders import Inputs
+from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
-from vibe_rl.nn.optimizer import optimizer_init
 from vibe_rl.options import option
-from vibe_rl.schedule import Decay, decayed
 from vibe_rl.spaces.actions import action_size
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import choices
-from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
+from vibe_rl.trees import in_pieces, merge_time, take_rows
+from vibe_rl.types import AgentState, Clock, PyTree, Transition
 
 # A CNN takes some thirty times its input in working memory, so a rollout passes through in pieces.
 _PIXELS_AT_ONCE = 2**22
@@ -33,44 +29,19 @@ _PIXELS_AT_ONCE = 2**22
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(NeuralConfig):
-    hidden_sizes: tuple[int, ...] = option((64, 64), "Widths of the hidden layers", at_least=1)
     activation: Activation = option("tanh", "Activation of the hidden layers")
     shared_backbone: bool = option(False, "Let actor and critic share the hidden layers")
     recurrent: bool = option(False, "Remember earlier steps of the episode, with a GRU")
     memory_size: int = option(64, "Width of the GRU", at_least=1, at_most=2**14)
     sequence_length: int = option(32, "Steps through which the GRU's gradient flows", at_least=1)
-    lr_schedule: Decay = option("constant", "With linear, lr falls to 0 over the budget")
     max_grad_norm: float | None = option(0.5, "Largest global gradient norm", above=0)
-    gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
     vf_coef: float = option(0.5, "Weight of the critic's loss", at_least=0)
     log_std_init: float = option(
         0.0, "First log deviation of Box actions, whose range is [-1, 1]", at_least=-20, at_most=5
     )
     num_envs: int = option(1, "Environments in total", at_least=1)
+    n_steps: int = option(128, "Steps of each environment in a rollout", at_least=1)
     normalize_reward: bool = option(False, "Scale rewards by the spread of the return")
-
-
-class ActorCritic(NamedTuple):
-    backbone: MLP | None
-    actor: MLP
-    critic: MLP
-    log_std: jax.Array | None  # Only for Box actions.
-    encoder: Encoder | None = None
-    core: GRU | None = None
-
-    def __call__(
-        self, inputs: Any, memory: Any = None, ended: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-        """The actor's output, the value and the next memory. XLA drops what a caller ignores.
-
-        With `ended` [L, B], the inputs are sequences [L * B, ...] that start from `memory`.
-        """
-        x = inputs if self.encoder is None else self.encoder(inputs)
-        if self.core is not None:
-            memory = self.core(x, memory) if ended is None else self.core.unroll(x, memory, ended)
-            x = jnp.concatenate([x, memory], axis=1)  # The present need not pass through the GRU.
-        x = x if self.backbone is None else self.backbone(x)
-        return self.actor(x), self.critic(x)[:, 0], memory
 
 
 class OnPolicy(NamedTuple):
@@ -79,42 +50,39 @@ class OnPolicy(NamedTuple):
 
 
 class OnPolicyLearner(NamedTuple):
-    optimizer: PyTree
+    optimizer: PyTree  # Its state. The field's name is part of the checkpoint format.
     reward_scaler: RewardScaler | None
 
 
-class Samples(NamedTuple):
-    """Steps [B]. The last two fields are None without memory; see `minibatch` for their shapes."""
+class RolloutBatch(NamedTuple):
+    """Steps [B] of a rollout, as the losses of PPO and A2C get them."""
 
     inputs: Inputs
+    """The observations as network inputs, normalised as they were when the agent acted."""
     mask: jax.Array | None
     action: jax.Array
     log_prob: jax.Array
+    """Of the action, under the policy that took it."""
     value: jax.Array
+    """The critic's estimate before this update."""
     advantage: jax.Array
-    memory: jax.Array | None
-    ended: jax.Array | None
+    memory: jax.Array | None = None
+    """With a GRU, the steps are S sequences [L * S], and this is each one's first memory."""
+    ended: jax.Array | None = None
+    """With a GRU, where episodes end within the sequences, [L, S]."""
+    clock: Any = None
+    """The run's `Clock`, for schedules."""
+
+    @property
+    def returns(self) -> jax.Array:
+        """The critic's targets."""
+        return self.value + self.advantage
 
 
 class OnPolicyAgent(NeuralAgent):
+    config: OnPolicyConfig
     gauges: ClassVar[tuple[str, ...]] = ("lr",)
     actions: ClassVar[str] = "Discrete, MultiDiscrete, MultiBinary or Box"
-
-    @property
-    @abc.abstractmethod
-    def rule(self) -> optax.GradientTransformation: ...
-
-    @abc.abstractmethod
-    def learn(
-        self,
-        network: ActorCritic,
-        optimizer: PyTree,
-        samples: Samples,
-        lr: jax.Array,
-        key: jax.Array,
-        clock: Clock,
-    ) -> tuple[ActorCritic, PyTree, Metrics]:
-        """Improve the network on one rollout's samples."""
 
     @property
     def rollout_steps(self) -> int:
@@ -124,67 +92,52 @@ class OnPolicyAgent(NeuralAgent):
     def memory_size(self) -> int:
         return self.config.memory_size if self.config.recurrent else 0
 
-    def init(self, key: jax.Array) -> AgentState:
-        config, activation = self.config, self.config.activation
-        keys = jax.random.split(key, 3)
-        sizes = [self.encoded_size + self.memory_size, *config.hidden_sizes]
-        backbone = core = None
-        if config.shared_backbone:
-            backbone = orthogonal_mlp(sizes, activation, output_gain=None, key=keys[0])
-            sizes = sizes[-1:]
-        if config.recurrent:
-            core_key = jax.random.fold_in(keys[0], 2**30)
-            core = new_gru(self.encoded_size, self.memory_size, key=core_key)
-        outputs, continuous = self._outputs, isinstance(self.task.action_space, Box)
-        network = ActorCritic(
-            backbone,
-            actor=orthogonal_mlp([*sizes, outputs], activation, output_gain=0.01, key=keys[1]),
-            critic=orthogonal_mlp([*sizes, 1], activation, output_gain=1.0, key=keys[2]),
-            log_std=jnp.full(outputs, config.log_std_init, jnp.float32) if continuous else None,
-            encoder=self.new_encoder(keys[0]),
-            core=core,
-        )
-        scaler = RewardScaler.create(self.task.num_envs) if config.normalize_reward else None
-        learner = OnPolicyLearner(optimizer_init(self.rule, network), scaler)
-        return AgentState(OnPolicy(network, self.new_normalizer()), learner)
+    @property
+    def num_outputs(self) -> int:
+        """The actor's outputs: a logit for each option, or a mean for each entry of a Box."""
+        return sum(choices(self.task.action_space)) or action_size(self.task.action_space)
+
+    def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
+        """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
+        key = jax.random.split(key, 3)[0]
+        parts: dict[str, Any] = {"encoder": self.make_encoder(key)}
+        if self.memory_size:
+            core_key = jax.random.fold_in(key, 2**30)
+            parts["core"] = make_gru(self.encoded_size, self.memory_size, key=core_key)
+        if isinstance(self.task.action_space, Box):
+            parts["log_std"] = jnp.full(self.num_outputs, self.config.log_std_init, jnp.float32)
+        return network._replace(**{k: x for k, x in parts.items() if getattr(network, k) is None})
+
+    def initial_state(self, network: ActorCritic, opt_state: PyTree) -> AgentState:
+        """A state with no statistics yet."""
+        scaler = RewardScaler.create(self.task.num_envs) if self.config.normalize_reward else None
+        policy = OnPolicy(network, self.make_normalizer())
+        return AgentState(policy, OnPolicyLearner(opt_state, scaler))
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         draw = jax.random.normal if isinstance(self.task.action_space, Box) else jax.random.gumbel
-        return draw(key, (*shape, self._outputs), jnp.float32)
+        return draw(key, (*shape, self.num_outputs), jnp.float32)
 
     def act(
         self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, jax.Array | None]:
         out, _, memory = policy.network(self.inputs(policy.normalizer, obs), memory)
         distribution = self._distribution(policy.network, out, self.action_mask(obs))
-        return distribution.mode() if noise is None else distribution.sample(noise), memory
+        return distribution.mode() if noise is None else distribution.from_noise(noise), memory
 
-    def update(
-        self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
-    ) -> tuple[AgentState, Metrics]:
-        config, policy, scaler = self.config, state.policy, state.learner.reward_scaler
-        if scaler is not None:
-            ended = rollout.terminated | rollout.truncated
-            scaler, reward = scaler.scale(rollout.reward, ended, config.gamma)
-            rollout = rollout._replace(reward=reward)
-        lr = decayed(config.lr, config.lr_schedule, clock.progress)
-        network, optimizer, metrics = self.learn(
-            policy.network, state.learner.optimizer, self.samples(policy, rollout), lr, key, clock
-        )
-        # The statistics move last, so the update sees the inputs on which the rollout acted.
-        normalizer = self.observe(policy.normalizer, merge_time(rollout.obs))
-        state = AgentState(OnPolicy(network, normalizer), OnPolicyLearner(optimizer, scaler))
-        return state, {**metrics, "lr": lr}
+    def scale_rewards(
+        self, state: AgentState, rollout: Transition
+    ) -> tuple[AgentState, Transition]:
+        """Apply `normalize_reward`, and move its statistics."""
+        if (scaler := state.learner.reward_scaler) is None:
+            return state, rollout
+        scaler, reward = scaler.scale(rollout.reward, rollout.ended, self.config.gamma)
+        learner = state.learner._replace(reward_scaler=scaler)
+        return state._replace(learner=learner), rollout._replace(reward=reward)
 
-    def cut_episodes(self, state: AgentState) -> AgentState:
-        scaler = state.learner.reward_scaler
-        if scaler is not None:
-            scaler = scaler._replace(returns=jnp.zeros_like(scaler.returns))
-        return state._replace(learner=state.learner._replace(reward_scaler=scaler))
-
-    def samples(self, policy: OnPolicy, rollout: Transition) -> Samples:
-        """The rollout, flattened, with its probabilities and values worked out in one batch."""
-        config, flat, network = self.config, merge_time(rollout), policy.network
+    def samples(self, policy: OnPolicy, rollout: Transition) -> tuple[RolloutBatch, jax.Array]:
+        """The rollout as steps [T * N] with no advantages yet, and the value of each `next_obs`."""
+        flat, network = merge_time(rollout), policy.network
         inputs, mask = self.inputs(policy.normalizer, flat.obs), self.action_mask(flat.obs)
         pixels = sum(map(flat_size, self.channels.spaces(image=True)))
         piece = max(1, _PIXELS_AT_ONCE // pixels) if pixels else self.min_budget
@@ -199,43 +152,49 @@ class OnPolicyAgent(NeuralAgent):
             (flat.next_obs, next_memory),
             rollout.truncated,
         )
-        errors = losses.td_target(flat.reward, next_value, flat.terminated, config.gamma) - value
-        ended = rollout.terminated | rollout.truncated
-        advantage = losses.gae(errors.reshape(ended.shape), ended, config.gamma * config.gae_lambda)
         log_prob = self._distribution(network, out, mask).log_prob(flat.action)
-        remembered = (flat.memory, ended.ravel()) if config.recurrent else (None, None)
-        return Samples(inputs, mask, flat.action, log_prob, value, advantage.ravel(), *remembered)
+        batch = RolloutBatch(inputs, mask, flat.action, log_prob, value, jnp.zeros_like(value))
+        if self.memory_size:
+            batch = batch._replace(memory=flat.memory, ended=flat.ended)
+        return batch, next_value
 
     @property
-    def units(self) -> int:
+    def num_units(self) -> int:
         """What minibatches are made of: a rollout's steps or, with memory, its sequences."""
-        return len(self._sequence_starts) if self.config.recurrent else self.min_budget
+        return len(self._sequence_starts) if self.memory_size else self.min_budget
 
-    def minibatch(self, samples: Samples, chosen: jax.Array | None) -> Samples:
-        """Some of the units, or all. Sequences have their first `memory` [S] and `ended` [L, S]."""
-        if not self.config.recurrent:
-            return samples if chosen is None else take_rows(samples, chosen)
+    def minibatch(
+        self, samples: RolloutBatch, chosen: jax.Array | None, clock: Clock
+    ) -> RolloutBatch:
+        """The `chosen` units, or all."""
+        if not self.memory_size:
+            batch = samples if chosen is None else take_rows(samples, chosen)
+            return batch._replace(clock=clock)
         starts = jnp.asarray(self._sequence_starts)
         starts = starts if chosen is None else starts[chosen]
         rows = starts[None] + self.task.num_envs * jnp.arange(self._sequence_length)[:, None]
         batch = take_rows(samples._replace(memory=None, ended=None), rows.ravel())
         memory, ended = take_rows(samples.memory, starts), take_rows(samples.ended, rows)
-        return batch._replace(memory=memory, ended=ended)
+        return batch._replace(memory=memory, ended=ended, clock=clock)
 
-    def evaluate(self, network: ActorCritic, batch: Samples) -> tuple[Distribution, jax.Array]:
+    def evaluate(self, network: ActorCritic, batch: RolloutBatch) -> tuple[Distribution, jax.Array]:
         """A minibatch's action distribution and values under `network`."""
         out, value, _ = network(batch.inputs, batch.memory, batch.ended)
         return self._distribution(network, out, batch.mask), value
 
-    def advantages(self, batch: Samples) -> jax.Array:
-        advantage = batch.advantage
-        if self.config.normalize_advantage and len(advantage) > 1:
-            return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        return advantage
+    def next_state(
+        self, state: AgentState, network: ActorCritic, opt_state: PyTree, rollout: Transition
+    ) -> AgentState:
+        """The state after an update. Statistics move last, so it saw the inputs as acted on."""
+        normalizer = self.observe(state.policy.normalizer, merge_time(rollout.obs))
+        learner = state.learner._replace(optimizer=opt_state)
+        return AgentState(OnPolicy(network, normalizer), learner)
 
-    @property
-    def _outputs(self) -> int:
-        return sum(choices(self.task.action_space)) or action_size(self.task.action_space)
+    def cut_episodes(self, state: AgentState) -> AgentState:
+        scaler = state.learner.reward_scaler
+        if scaler is not None:
+            scaler = scaler._replace(returns=jnp.zeros_like(scaler.returns))
+        return state._replace(learner=state.learner._replace(reward_scaler=scaler))
 
     @property
     def _sequence_length(self) -> int:

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from vibe_rl.algorithms.base import Agent, AlgorithmConfig, merge_time
+from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.algorithms.common.table_index import TableIndex
 from vibe_rl.nn.distributions import any_allowed, best, masked
 from vibe_rl.options import option
 from vibe_rl.schedule import linear_schedule
-from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
+from vibe_rl.trees import merge_time
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
 
 _MAX_VISITS = 2**31 - 2
 
@@ -54,6 +55,7 @@ class Step(NamedTuple):
 
 
 class TabularAgent(Agent):
+    config: TabularConfig
     actions: ClassVar[str] = "Discrete"
 
     @classmethod
@@ -81,12 +83,21 @@ class TabularAgent(Agent):
             limit=config.max_table_size,
         )
 
+    @property
+    def update_cost(self) -> Cost:
+        sizes = self.num_features, int(self.task.action_space.n)
+        return Cost(self.min_budget, sizes[0] * sizes[1], max(sizes))
+
+    @property
+    def initial_value(self) -> float:
+        return 0.0
+
     def check(self) -> None:
         _ = self.index
 
     def init(self, key: jax.Array) -> AgentState:
         shape = self.index.rows, int(self.task.action_space.n)
-        values = jnp.full(shape, getattr(self.config, "initial_value", 0.0), jnp.float32)
+        values = jnp.full(shape, self.initial_value, jnp.float32)
         table = Table(values, jnp.zeros(shape, jnp.int32), self._epsilon(jnp.float32(0)))
         return AgentState(table, None)
 

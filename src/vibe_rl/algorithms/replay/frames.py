@@ -1,19 +1,21 @@
 """Replay for large observations, such as images. It stores each of them once."""
 
+import dataclasses
 import math
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.base import merge_time, take_rows
-from vibe_rl.algorithms.losses import n_step
+from vibe_rl.algorithms import losses
+from vibe_rl.algorithms.replay.base import Replay
+from vibe_rl.trees import merge_time, take_rows
 from vibe_rl.types import PyTree, Transition
 
 _DRAWS = 12  # At least about half of the rows hold a step, so all of these miss one time in 4,096.
 
 
-class FrameReplay(NamedTuple):
+class FrameReplay(Replay):
     """Each environment has a ring of rows, in which a step's `next_obs` is the next row's `obs`.
 
     A truncated step's last observation takes a row to itself, and so does the newest `next_obs`.
@@ -34,14 +36,18 @@ class FrameReplay(NamedTuple):
         data = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item)
         return cls(data, jnp.zeros(size, bool), jnp.zeros(num_envs, jnp.int32), jnp.int32(0))
 
-    def add(self, rollout: Transition) -> "FrameReplay":
+    @property
+    def capacity(self) -> int:
+        return len(self.is_step)
+
+    def add(self, rollout: Transition) -> Self:
         extra = rollout.truncated & ~rollout.terminated
         taken = 1 + extra.astype(jnp.int32)
         ends = self.position[None] + jnp.cumsum(taken, axis=0)
         rows = self._index(ends - taken).ravel()
         # An index past the end writes nothing.
         kept = extra.at[-1].set(True)
-        after = jnp.where(kept, self._index(ends - taken + 1), len(self.is_step)).ravel()
+        after = jnp.where(kept, self._index(ends - taken + 1), self.capacity).ravel()
         flat = merge_time(rollout)
 
         def write(store: PyTree, at: jax.Array, new: PyTree) -> PyTree:
@@ -51,38 +57,46 @@ class FrameReplay(NamedTuple):
         data = data._replace(obs=write(data.obs, after, flat.next_obs))
         is_step = self.is_step.at[rows].set(True).at[after].set(False, mode="drop")
         filled = jnp.clip(ends.max(), self.filled, self._length)
-        return FrameReplay(data, is_step, ends[-1] % self._length, filled)
+        position = ends[-1] % self._length
+        return dataclasses.replace(
+            self, data=data, is_step=is_step, position=position, filled=filled
+        )
 
-    def sample(
-        self, key: jax.Array, count: int, length: int, gamma: float
-    ) -> tuple[Transition, jax.Array]:
-        """`count` transitions of up to `length` steps, and the discount of each `next_obs`."""
+    def draw(self, key: jax.Array, count: int) -> jax.Array:
         num_envs, size = len(self.position), len(self.is_step)
         draws = jax.random.randint(key, (_DRAWS, count), 0, self.filled * num_envs)
         first = draws[jnp.argmax(self.is_step[draws], axis=0), jnp.arange(count)]
         newest = self._index(self.position[None] - 1)[0, 0]
         newest = jnp.where(self.is_step[newest], newest, (newest - num_envs) % size)
-        first = jnp.where(self.is_step[first], first, newest)
+        return jnp.where(self.is_step[first], first, newest)
 
-        rows = (first[None] + num_envs * jnp.arange(length)[:, None]) % size
+    def get(self, indices: jax.Array, n_step: int, gamma: float) -> tuple[Transition, jax.Array]:
+        rows, written = self._following(indices, n_step)
         # Row numbers stand in for the observations, so that only two are fetched for each sample.
         steps = take_rows(self.data._replace(obs=None), rows)
-        steps = steps._replace(obs=rows, next_obs=(rows + num_envs) % size)
-        batch, discount = n_step(steps, jnp.cumsum(~self.is_step[rows], axis=0) == 0, gamma)
+        steps = steps._replace(obs=rows, next_obs=(rows + len(self.position)) % self.capacity)
+        batch, discount = losses.n_step(steps, written, gamma)
         obs, next_obs = (take_rows(self.data.obs, at) for at in (batch.obs, batch.next_obs))
         return batch._replace(obs=obs, next_obs=next_obs), discount
 
-    def cut_episodes(self) -> "FrameReplay":
+    def cut_episodes(self) -> Self:
         """Truncate each environment's newest step, and keep its last observation."""
         newest = self._index(self.position[None] - 1)[0]
         running = self.is_step[newest] & ~self.data.terminated[newest]
         truncated = self.data.truncated.at[newest].set(running)
         position = (self.position + running) % self._length
-        return self._replace(data=self.data._replace(truncated=truncated), position=position)
+        return dataclasses.replace(
+            self, data=self.data._replace(truncated=truncated), position=position
+        )
+
+    def _following(self, indices: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
+        """The rows [length, B] of each step and those that follow it, and which exist yet."""
+        rows = (indices[None] + len(self.position) * jnp.arange(length)[:, None]) % self.capacity
+        return rows, jnp.cumsum(~self.is_step[rows], axis=0) == 0
 
     @property
     def _length(self) -> int:
-        return len(self.is_step) // len(self.position)
+        return self.capacity // len(self.position)
 
     def _index(self, rows: jax.Array) -> jax.Array:
         """Where the rows [..., N] of each environment are."""

@@ -1,55 +1,64 @@
-"""A ring buffer of transitions that lives on the device."""
+"""The usual replay buffer: a ring of whole transitions."""
 
-from typing import NamedTuple, Self
+import dataclasses
+from typing import Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.algorithms.base import take_rows
-from vibe_rl.sharding import on_mesh
-from vibe_rl.types import PyTree
+from vibe_rl.accel.batching import write_ring
+from vibe_rl.algorithms import losses
+from vibe_rl.algorithms.replay.base import Replay
+from vibe_rl.trees import merge_time, take_rows
+from vibe_rl.types import Transition
 
 
-class Replay(NamedTuple):
-    """XLA writes the buffer in place as long as it is donated and never passes through a `cond`."""
+class RingReplay(Replay):
+    """Draws uniformly, with replacement. One environment's steps lie `num_envs` slots apart."""
 
-    data: PyTree  # Every leaf is [capacity, ...].
-    position: jax.Array  # Where the next item goes.
+    data: Transition
+    position: jax.Array
+    """The slot of the next step."""
     size: jax.Array
+    """The slots in use."""
+    num_envs: int = eqx.field(static=True)
 
     @classmethod
-    def create(cls, item: PyTree, capacity: int) -> Self:
-        """An empty buffer for items with the shapes and dtypes of `item`."""
+    def create(cls, item: Transition, capacity: int, num_envs: int = 1) -> Self:
+        """An empty buffer for steps with the shapes and dtypes of `item`."""
         data = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), item)
-        return cls(data, jnp.int32(0), jnp.int32(0))
+        return cls(data, jnp.int32(0), jnp.int32(0), num_envs)
 
-    def add(self, batch: PyTree) -> "Replay":
-        """Store a batch [B, ...] of at most `capacity` items over the oldest ones."""
-        capacity, count = (len(jax.tree.leaves(tree)[0]) for tree in (self.data, batch))
+    @property
+    def capacity(self) -> int:
+        return len(self.data.reward)
 
-        def write(store: jax.Array, new: jax.Array) -> jax.Array:
-            # If no batch wraps round, it is one block copy. But that would gather a split buffer.
-            if capacity % count == 0 and not on_mesh():
-                return jax.lax.dynamic_update_slice_in_dim(store, new, self.position, 0)
-            rows = (self.position + jnp.arange(count)) % capacity
-            return store.at[rows].set(new, unique_indices=True, mode="promise_in_bounds")
+    def add(self, rollout: Transition) -> Self:
+        flat, count = merge_time(rollout), rollout.reward.size
+        return dataclasses.replace(
+            self,
+            data=jax.tree.map(lambda x, new: write_ring(x, new, self.position), self.data, flat),
+            position=(self.position + count) % self.capacity,
+            size=jnp.minimum(self.size + count, self.capacity),
+        )
 
-        data = jax.tree.map(write, self.data, batch)
-        size = jnp.minimum(self.size + count, capacity)
-        return Replay(data, (self.position + count) % capacity, size)
+    def draw(self, key: jax.Array, count: int) -> jax.Array:
+        return jax.random.randint(key, (count,), 0, self.size)
 
-    def sample(self, key: jax.Array, count: int) -> PyTree:
-        """`count` items, drawn uniformly with replacement."""
-        rows = jax.random.randint(key, (count,), 0, self.size)
-        return take_rows(self.data, rows)
+    def get(self, indices: jax.Array, n_step: int, gamma: float) -> tuple[Transition, jax.Array]:
+        if n_step == 1:
+            return take_rows(self.data, indices), jnp.full(indices.shape, gamma, jnp.float32)
+        rows, written = self._following(indices, n_step)
+        return losses.n_step(take_rows(self.data, rows), written, gamma)
 
-    def sample_sequences(
-        self, key: jax.Array, count: int, length: int, stride: int
-    ) -> tuple[PyTree, jax.Array]:
-        """Items [length, count] that lie `stride` apart, and which of them are written yet."""
-        capacity = len(jax.tree.leaves(self.data)[0])
-        first = jax.random.randint(key, (1, count), 0, self.size)
-        offsets = stride * jnp.arange(length)[:, None]
-        rows = (first + offsets) % capacity
-        items = take_rows(self.data, rows)
-        return items, offsets <= (self.position - 1 - first) % capacity
+    def cut_episodes(self) -> Self:
+        newest = (self.position - 1 - jnp.arange(self.num_envs)) % self.capacity
+        truncated = self.data.truncated.at[newest].set(True)
+        return dataclasses.replace(self, data=self.data._replace(truncated=truncated))
+
+    def _following(self, indices: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
+        """The slots [length, B] of each step and those that follow it, and which exist yet."""
+        offsets = self.num_envs * jnp.arange(length)[:, None]
+        written = offsets <= (self.position - 1 - indices[None]) % self.capacity
+        return (indices[None] + offsets) % self.capacity, written

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vibe_rl.accel.compiler_options import compiler_options
-from vibe_rl.accel.scans import episode_sums
+from vibe_rl.accel.loops import episode_sums, rollout_unroll, where_rows
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.runner.collect.collector import (
     clock_at,
@@ -32,7 +31,6 @@ from vibe_rl.types import Metrics, PyTree, RunState, Transition
 _REPORT_STEPS = {"cpu": 2**18}
 _REPORT_STEPS_ELSEWHERE = 2**22
 _MAX_ITERATIONS = 2**13
-_UNROLL = 8  # On an accelerator, so that kernels fuse across steps.
 
 
 class EnvBatch(NamedTuple):
@@ -60,6 +58,7 @@ class CompiledCollector:
         seed: int,
         iterations: int,
         placement: Placement | None = None,
+        compiler_options: dict[str, str] | None = None,
     ) -> None:
         self._placement = placement = placement or Placement()
         self._env = env
@@ -75,9 +74,10 @@ class CompiledCollector:
         keys = [stream_key(seed, stream) for stream in (Stream.AGENT, Stream.RESET)]
         self._creating: tuple[Any, ...] = agent, *placement.put(keys)
         key = env.identity, agent_identity(agent), placement.identity
-        options = compiler_options(agent) if placement.mesh is None else None
         self._create = Program(self._first_state, *key)
-        self._chunk = Program(self._run_chunk, *key, donate_argnums=0, compiler_options=options)
+        self._chunk = Program(
+            self._run_chunk, *key, donate_argnums=0, compiler_options=compiler_options
+        )
 
     def prepare(self) -> None:
         if self._placement.mesh is not None:
@@ -144,7 +144,8 @@ class CompiledCollector:
             live, next_obs = (new.obs, new.state), new.final_obs
             done = new.terminated | new.truncated
             if next_obs is None:
-                live, next_obs = self._reset(env, done, live, keys[1]), new.obs
+                live = where_rows(done, lambda: jax.vmap(env.reset)(self._keys(keys[1])), live)
+                next_obs = new.obs
             kept = None if kept is None else jnp.where(done[:, None], 0.0, kept)
             transition = Transition(
                 obs, action, new.reward, next_obs, new.terminated, new.truncated, memory
@@ -152,10 +153,10 @@ class CompiledCollector:
             return (*live, kept), (transition, new.info)
 
         draws = noise, keys
-        unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
+        unroll = rollout_unroll()
         start = envs.obs, envs.state, envs.memory
         (obs, state, memory), (rollout, info) = jax.lax.scan(step, start, draws, unroll=unroll)
-        done = rollout.terminated | rollout.truncated
+        done = rollout.ended
         returns, open_return = episode_sums(rollout.reward, done, envs.episode_return)
         lengths, open_length = episode_sums(
             jnp.ones_like(done, jnp.int32), done, envs.episode_length
@@ -173,18 +174,6 @@ class CompiledCollector:
 
     def _keys(self, key: jax.Array) -> jax.Array:
         return self._placement.own_rows(jax.random.split(key, self._num_envs))
-
-    def _reset(self, env: JaxEnv, done: jax.Array, current: PyTree, key: jax.Array) -> PyTree:
-        def choose(fresh: jax.Array, old: jax.Array) -> jax.Array:
-            return jnp.where(done.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
-
-        def reset() -> PyTree:
-            fresh = jax.vmap(env.reset)(self._keys(key))
-            return jax.tree.map(choose, fresh, current)
-
-        if jax.default_backend() != "cpu":  # There, a branch costs a round trip to the host.
-            return reset()
-        return jax.lax.cond(done.any(), reset, lambda: current)
 
     def _run_chunk(
         self,

@@ -14,12 +14,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from vibe_rl.algorithms.replay.frames import FrameReplay
-from vibe_rl.algorithms.replay.ring import Replay
+from vibe_rl.algorithms.replay.base import is_replay
 from vibe_rl.checkpoint.leaves import is_key
 from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.sharding import DATA_AXES, data_sharding, fsdp_sharding, replicate_sharding
-from vibe_rl.types import PyTree, RunState
+from vibe_rl.types import PyTree, RunState, Transition
 
 # Devices that start two programs in different orders wait for each other for ever.
 _ONE_PROGRAM = threading.RLock()
@@ -64,11 +63,15 @@ class Placement:
             return jax.tree.map(lambda x: whole if x.shape[0] % mesh.size else split, tree)
 
         def place(part: Any) -> PyTree:
-            if _is_replay(part):
-                return jax.tree.map(lambda _: whole, part)._replace(data=rows(part.data))
-            return fsdp_sharding(part, mesh)
+            if not is_replay(part):
+                return fsdp_sharding(part, mesh)
+            return jax.tree.map(
+                lambda x: rows(x) if isinstance(x, Transition) else whole,
+                part,
+                is_leaf=lambda x: isinstance(x, Transition),
+            )
 
-        return RunState(jax.tree.map(place, state.agent, is_leaf=_is_replay), rows(state.envs))
+        return RunState(jax.tree.map(place, state.agent, is_leaf=is_replay), rows(state.envs))
 
     def running(self, program: Callable[..., Any]) -> Callable[..., Any]:
         """A compiled `program`, traced for the mesh and run on it."""
@@ -156,10 +159,6 @@ class Placement:
 @functools.lru_cache(maxsize=8)
 def _gathering(sharding: NamedSharding) -> Callable[..., Any]:
     return jax.jit(lambda tree: tree, out_shardings=sharding)
-
-
-def _is_replay(part: Any) -> bool:
-    return isinstance(part, Replay | FrameReplay)
 
 
 def _plain(leaf: Any) -> Any:

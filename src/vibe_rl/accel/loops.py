@@ -1,9 +1,34 @@
-"""Discounted running sums over a rollout's time axis."""
+"""Loops and branches over a rollout's time axis, which suit a CPU and a GPU in different forms."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.accel.switch import tuned_for_accelerator, tuned_for_cpu
+from vibe_rl.types import PyTree
+
 Pair = tuple[jax.Array, jax.Array]
+
+
+def rollout_unroll() -> int:
+    """The steps to unroll. On an accelerator, that lets kernels fuse across them."""
+    return 8 if tuned_for_accelerator() else 1
+
+
+def where_rows(rows: jax.Array, new: Callable[[], PyTree], old: PyTree) -> PyTree:
+    """`new()` in the flagged `rows`, and `old` in the others.
+
+    A CPU skips `new` if no row needs it. On an accelerator, a branch costs a trip to the host.
+    """
+
+    def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+        return jnp.where(rows.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+    def merged() -> PyTree:
+        return jax.tree.map(choose, new(), old)
+
+    return jax.lax.cond(rows.any(), merged, lambda: old) if tuned_for_cpu() else merged()
 
 
 def running_sums(
@@ -15,7 +40,7 @@ def running_sums(
     it takes log T rounds instead.
     """
     first = jnp.broadcast_to(jnp.asarray(first, values.dtype), values.shape[1:])
-    if jax.default_backend() != "cpu":
+    if tuned_for_accelerator():
         return in_rounds(values, weights, first, reverse)
 
     def step(total: jax.Array, row: Pair) -> Pair:

@@ -1,0 +1,60 @@
+"""The network of PPO and A2C."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vibe_rl.nn.gru import GRU
+from vibe_rl.nn.mlp import Activation, orthogonal_mlp
+from vibe_rl.types import PyTree
+
+
+class ActorCritic(NamedTuple):
+    """Inputs pass through `encoder`, `core` and `backbone`, where they exist, to the two heads."""
+
+    backbone: PyTree
+    """Hidden layers that the heads share, or None."""
+    actor: PyTree
+    """Gives logits, or the means of Box actions."""
+    critic: PyTree
+    """Gives values [B, 1]."""
+    log_std: jax.Array | None = None
+    """The log deviation of each entry of a Box action."""
+    encoder: PyTree = None
+    core: GRU | None = None
+
+    def __call__(
+        self, inputs: Any, memory: Any = None, ended: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+        """The actor's output, the value and the next memory. XLA drops what a caller ignores."""
+        x, memory = self.features(inputs, memory, ended)
+        return self.actor(x), self.critic(x)[:, 0], memory
+
+    def features(
+        self, inputs: Any, memory: Any = None, ended: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """What the heads read, and the next memory.
+
+        With `ended` [L, B], the inputs are sequences [L * B, ...] that start from `memory`.
+        """
+        x = inputs if self.encoder is None else self.encoder(inputs)
+        if self.core is not None:
+            memory = self.core(x, memory) if ended is None else self.core.unroll(x, memory, ended)
+            x = jnp.concatenate([x, memory], axis=1)  # A skip connection around the GRU.
+        return x if self.backbone is None else self.backbone(x), memory
+
+
+def make_actor_critic(
+    sizes: Sequence[int], outputs: int, activation: Activation, *, shared: bool, key: jax.Array
+) -> ActorCritic:
+    """Orthogonal MLPs. `sizes` are the inputs and the hidden layers, which may be `shared`."""
+    keys, backbone = jax.random.split(key, 3), None
+    if shared:
+        backbone = orthogonal_mlp(sizes, activation, output_gain=None, key=keys[0])
+        sizes = sizes[-1:]
+    # The small gain starts the policy close to uniform (Andrychowicz et al. 2021).
+    actor = orthogonal_mlp([*sizes, outputs], activation, output_gain=0.01, key=keys[1])
+    critic = orthogonal_mlp([*sizes, 1], activation, output_gain=1.0, key=keys[2])
+    return ActorCritic(backbone, actor, critic)
