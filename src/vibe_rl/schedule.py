@@ -11,7 +11,7 @@ from vibe_rl.errors import UsageError
 
 __all__ = ["linear_schedule"]
 
-Decay = Literal["constant", "linear"]
+Decay = Literal["constant", "linear", "cosine"]
 
 
 def linear_schedule(start: float, end: float, steps: int) -> Callable[[ArrayLike], jax.Array]:
@@ -28,5 +28,7 @@ def linear_schedule(start: float, end: float, steps: int) -> Callable[[ArrayLike
 
 
 def decayed(value: float, decay: Decay, progress: jax.Array) -> jax.Array:
-    """`value` once the share `progress` of the budget is spent. A linear decay ends at 0."""
+    """`value` once the share `progress` of the budget is spent. Either decay ends at 0."""
+    if decay == "cosine":
+        return value * 0.5 * (1.0 + jnp.cos(jnp.pi * progress))
     return jnp.asarray(value * (1.0 - progress) if decay == "linear" else value)

@@ -64,6 +64,7 @@ def train(
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    optimizer: Any = None,
     callbacks: Callback | Sequence[Callback] = (),
     overrides: Mapping[str, Any] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
@@ -80,12 +81,15 @@ def train(
             needs one for evaluations before the end.
         encoder: Turns one observation into a vector, in front of the algorithm's own layers. An
             Equinox module, or a class that is built as `encoder(observation_space, key=key)`.
+        optimizer: Any Optax optimiser, used just as it is. It takes the place of the settings for
+            the optimiser, the learning rate and gradient clipping.
         callbacks: Functions to call with a `LogPoint` at each log point.
         overrides: Settings to change, nested or dotted, as in `{"algo.lr": 1e-3}`.
         run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
         progress_bar: Draw a bar if standard error is a terminal.
     """
-    name, config = _configured(config, overrides or {}, env, run_dir, encoder=encoder is not None)
+    has = {"encoder": encoder is not None, "optimizer": optimizer is not None}
+    name, config = _configured(config, overrides or {}, env, run_dir, has)
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_id=env), None
         name = run_name(config)
@@ -94,7 +98,7 @@ def train(
             raise UsageError("env_kwargs need an environment's id, but env is an object.")
         config = dataclasses.replace(config, env_id="")
         name = run_name(config)
-    objects = {"env": env, "eval_env": eval_env, "encoder": encoder}
+    objects = {"env": env, "eval_env": eval_env, "encoder": encoder, "optimizer": optimizer}
     objects["callbacks"] = checked_callbacks(callbacks)
     return run_training(name, config, run_dir, **objects, bar=progress_bar)
 
@@ -104,8 +108,7 @@ def _configured(
     overrides: Mapping[str, Any],
     env: Any,
     run_dir: str | os.PathLike[str] | None,
-    *,
-    encoder: bool,
+    has: Mapping[str, bool],
 ) -> tuple[str, TrainConfig]:
     if isinstance(config, TrainConfig):
         # Any other is the caller's last word, and may come from `cli`, with its flags in it.
@@ -126,7 +129,7 @@ def _configured(
         # The environment chooses a Zoo file's section.
         env_id = env if isinstance(env, str) else getattr(getattr(env, "spec", None), "id", None)
         layers += [{"env_id": env_id}] if env_id else []
-    return resolve(preset, layers, run_dir, encoder=encoder)[:2]
+    return resolve(preset, layers, run_dir, **has)[:2]
 
 
 def run_training(
@@ -137,6 +140,7 @@ def run_training(
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    optimizer: Any = None,
     callbacks: Sequence[Callback] = (),
     observers: Sequence[Observer] = (),
     stop: threading.Event | None = None,
@@ -168,6 +172,7 @@ def run_training(
             saving=True,
             eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
             encoder=encoder,
+            optimizer=optimizer,
             env_id=config.env_id,
             env_kwargs=config.env_kwargs,
             group=group,

@@ -18,6 +18,7 @@ class Transition(NamedTuple):
     terminated: jax.Array  # Nothing follows, so the value of `next_obs` is 0.
     truncated: jax.Array  # The episode was cut short, and `next_obs` keeps its value.
     memory: jax.Array | None = None  # What an agent with memory held before it saw `obs`.
+    extras: dict[str, jax.Array] | None = None  # What `Agent.info_extras` names of the step's info.
 
     @property
     def ended(self) -> jax.Array:
@@ -39,6 +40,17 @@ class RunState(NamedTuple):
 
     agent: AgentState
     envs: PyTree  # None for Gymnasium environments, whose state is out of reach.
+
+
+class PolicyOutputs(NamedTuple):
+    """What a policy makes of observations [B], beyond its action. What it lacks is None."""
+
+    distribution: Any = None
+    """Of the actions that it samples, on the agent's scale: one of those in `vibe_rl.nn`."""
+    value: jax.Array | None = None
+    """[B]"""
+    q_values: jax.Array | None = None
+    """[B, actions]"""
 
 
 class Cost(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from vibe_rl.accel.jaxprs import CALLS, needed
-from vibe_rl.accel.switch import plain_jax
+from vibe_rl.accel.switch import is_plain, plain_jax
 from vibe_rl.types import PyTree
 
 # Beyond any of these, compiled code is faster.
@@ -127,6 +127,8 @@ class NumpyFunction:
 
 def in_numpy(function: Callable[..., PyTree], fixed: PyTree, *args: PyTree) -> NumpyFunction | None:
     """None for a function that is too large to gain, or that uses more than plain layers do."""
+    if is_plain():
+        return None
     try:
         return NumpyFunction(function, fixed, *args)
     except _UnsuitableError:

@@ -8,7 +8,7 @@ import optax
 
 from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent, OnPolicyConfig, RolloutBatch
-from vibe_rl.algorithms.common.updates import gradient_step
+from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
 from vibe_rl.nn.optimizers import OptimizerName, named_optimizer
 from vibe_rl.options import option
@@ -46,13 +46,18 @@ class A2C(OnPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
+        config = self.config
         return named_optimizer(
-            self.config.optimizer, lr, eps=1e-5, max_grad_norm=self.config.max_grad_norm
+            config.optimizer,
+            lr,
+            eps=1e-5,
+            weight_decay=config.weight_decay,
+            max_grad_norm=config.max_grad_norm,
         )
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)
-        return self.initial_state(network, self.make_optimizer(self.config.lr).init(network))
+        return self.initial_state(network, init_optimizer(self.optimizer(self.config.lr), network))
 
     def advantages(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:
         """Generalised advantage estimates [T * N], from the values of `obs` and `next_obs`."""
@@ -81,9 +86,9 @@ class A2C(OnPolicyAgent):
         samples, next_value = self.samples(state.policy, rollout)
         samples = samples._replace(advantage=self.advantages(rollout, samples.value, next_value))
         lr = decayed(self.config.lr, self.config.lr_schedule, clock.progress)
-        batch, opt_state = self.minibatch(samples, None, clock), state.learner.optimizer
+        batch, opt_state = self.minibatch(samples, None, key, clock), state.learner.optimizer
         network, opt_state, loss, metrics = gradient_step(
-            self.make_optimizer(lr), opt_state, self.loss, state.policy.network, batch
+            self.optimizer(lr), opt_state, self.loss, state.policy.network, batch, key=key
         )
         metrics = {"total_loss": loss, **jax.tree.map(jnp.mean, metrics), "lr": lr}
         return self.next_state(state, network, opt_state, rollout), metrics

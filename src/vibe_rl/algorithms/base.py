@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -57,6 +58,7 @@ class Task:
     masked: bool = False  # Whether the training environment gives action masks.
     obs_keys: tuple[str, ...] = ()
     encoder: EncoderSpec | None = None
+    optimizer: Any = None  # An Optax optimiser that takes the place of the algorithm's own.
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
         return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))
@@ -88,6 +90,9 @@ class Agent(eqx.Module):
     actions: ClassVar[str] = "its own choice of"
     """The actions that `accepts` takes, in words."""
 
+    info_extras: ClassVar[Mapping[str, tuple[int, ...]]] = {}
+    """The name and shape of each entry of `info` that rollouts carry, in float32, as `extras`."""
+
     @classmethod
     def accepts(cls, action_space: Any) -> bool:
         """Whether the algorithm can act in this space. If not, a run is refused."""
@@ -112,6 +117,11 @@ class Agent(eqx.Module):
     def update_cost(self) -> Cost | None:
         """The size of a gradient step. Where it is known to be small, a run keeps to one thread."""
         return None
+
+    @property
+    def unused_settings(self) -> tuple[str, ...]:
+        """The config's fields that have no effect on this task. A run warns of them."""
+        return ()
 
     def check(self) -> None:
         """Raise `UsageError` if the config does not suit the task."""

@@ -16,7 +16,7 @@ from vibe_rl.algorithms.common.off_policy import (
     OffPolicyLearner,
     ReplayBatch,
 )
-from vibe_rl.algorithms.common.updates import gradient_step, repeat
+from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.losses import td_target
 from vibe_rl.nn.distributions import any_allowed, best, pick
 from vibe_rl.nn.dueling import make_dueling
@@ -82,11 +82,17 @@ class DQN(OffPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        return named_optimizer("adam", lr, max_grad_norm=self.config.max_grad_norm)
+        config = self.config
+        return named_optimizer(
+            config.optimizer,
+            lr,
+            weight_decay=config.weight_decay,
+            max_grad_norm=config.max_grad_norm,
+        )
 
     def init(self, key: jax.Array) -> AgentState:
         network = with_encoder(self.make_encoder(key), self.make_network(key))
-        opt_state = self.make_optimizer(self.config.lr).init(network)
+        opt_state = init_optimizer(self.optimizer(self.config.lr), network)
         training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), jnp.int32(0))
         policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))
         return AgentState(policy, OffPolicyLearner(training, self.make_replay(), jnp.int32(0)))
@@ -145,14 +151,14 @@ class DQN(OffPolicyAgent):
             if delta is None
             else optax.huber_loss(q, targets, delta=delta)
         )
-        return loss.mean(), {"q_mean": q}
+        return batch.mean(loss), {"q_mean": q, "td_error": jnp.abs(q - targets)}
 
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
     ) -> tuple[AgentState, Metrics]:
         config = self.config
         state, steps_due = self.store(state, rollout, clock)
-        optimizer = self.make_optimizer(decayed(config.lr, config.lr_schedule, clock.progress))
+        optimizer = self.optimizer(decayed(config.lr, config.lr_schedule, clock.progress))
 
         def step(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
             network, (opt_state, target_network, age) = state.policy.network, state.learner.training
@@ -164,10 +170,11 @@ class DQN(OffPolicyAgent):
             batch = self.sample(state, jax.random.fold_in(key, index), clock)
             targets = self.targets(network, target_network, batch)
             network, opt_state, loss, metrics = gradient_step(
-                optimizer, opt_state, self.loss, network, batch, targets
+                optimizer, opt_state, self.loss, network, batch, targets, key=batch.key
             )
             training = DQNTraining(opt_state, target_network, age)
-            return self.next_state(state, network, training), {"loss": loss, **metrics}
+            state = self.next_state(state, network, training, batch, metrics)
+            return state, {"loss": loss, **metrics}
 
         state, metrics = repeat(step, state, steps_due)
         policy = state.policy._replace(epsilon=self.epsilon(clock.step))

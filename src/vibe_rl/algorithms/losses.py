@@ -7,6 +7,17 @@ import optax
 from vibe_rl.accel.loops import running_sums
 from vibe_rl.types import Transition
 
+__all__ = [
+    "clipped_policy_loss",
+    "explained_variance",
+    "gae",
+    "n_step",
+    "quantile_loss",
+    "standardize",
+    "td_target",
+    "value_loss",
+]
+
 
 def td_target(
     reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: float | jax.Array
@@ -15,19 +26,25 @@ def td_target(
     return reward + gamma * jnp.where(terminated, 0.0, next_value)
 
 
+def first_episode(ended: jax.Array) -> jax.Array:
+    """Which of the consecutive steps [n, B] are in the same episode as the first."""
+    endings = ended.astype(jnp.int32)
+    return jnp.cumsum(endings, axis=0) == endings
+
+
 def n_step(steps: Transition, written: jax.Array, gamma: float) -> tuple[Transition, jax.Array]:
     """Consecutive steps [n, B] as single transitions [B], with the discount of each `next_obs`.
 
     A sequence stops early at its episode's end, or at the last step that has been `written`.
+    The observation, action and extras are those of its first step.
     """
-    ended = steps.ended.astype(jnp.int32)
-    used = written & (jnp.cumsum(ended, axis=0) == ended)
+    used = written & first_episode(steps.ended)
     discounts = gamma ** jnp.arange(len(used), dtype=jnp.float32)[:, None]
     count = used.sum(axis=0)
     last = jax.tree.map(lambda x: x[count - 1, jnp.arange(len(count))], steps)
     reward = jnp.where(used, discounts * steps.reward, 0.0).sum(axis=0)
-    obs = jax.tree.map(lambda x: x[0], steps.obs)
-    merged = last._replace(obs=obs, action=steps.action[0], reward=reward)
+    first = jax.tree.map(lambda x: x[0], steps)
+    merged = last._replace(obs=first.obs, action=first.action, reward=reward, extras=first.extras)
     return merged, gamma ** count.astype(jnp.float32)
 
 

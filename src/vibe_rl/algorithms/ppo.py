@@ -9,7 +9,7 @@ import optax
 from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.common.minibatches import minibatch_indices
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent, OnPolicyConfig, RolloutBatch
-from vibe_rl.algorithms.common.updates import gradient_step, repeat
+from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
 from vibe_rl.nn.optimizers import named_optimizer
@@ -54,11 +54,18 @@ class PPO(OnPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        return named_optimizer("adam", lr, eps=1e-5, max_grad_norm=self.config.max_grad_norm)
+        config = self.config
+        return named_optimizer(
+            config.optimizer,
+            lr,
+            eps=1e-5,
+            weight_decay=config.weight_decay,
+            max_grad_norm=config.max_grad_norm,
+        )
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)
-        return self.initial_state(network, self.make_optimizer(self.config.lr).init(network))
+        return self.initial_state(network, init_optimizer(self.optimizer(self.config.lr), network))
 
     def advantages(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:
         """Generalised advantage estimates [T * N], from the values of `obs` and `next_obs`."""
@@ -100,15 +107,16 @@ class PPO(OnPolicyAgent):
         samples = samples._replace(advantage=self.advantages(rollout, samples.value, next_value))
 
         lr = decayed(config.lr, config.lr_schedule, clock.progress)
-        optimizer = self.make_optimizer(lr)
+        optimizer = self.optimizer(lr)
         minibatches = min(config.n_minibatches, self.num_units)  # A sequence is never split.
         order = minibatch_indices(key, self.num_units, minibatches, config.n_epochs)
 
         def step(carry: PyTree, index: jax.Array) -> tuple[PyTree, Metrics]:
             network, opt_state = carry
-            batch = self.minibatch(samples, order[index] if minibatches > 1 else None, clock)
+            chosen = order[index] if minibatches > 1 else None
+            batch = self.minibatch(samples, chosen, jax.random.fold_in(key, index), clock)
             network, opt_state, loss, metrics = gradient_step(
-                optimizer, opt_state, self.loss, network, batch
+                optimizer, opt_state, self.loss, network, batch, key=batch.key
             )
             return (network, opt_state), {"total_loss": loss, **metrics}
 

@@ -20,7 +20,7 @@ class QLearningConfig(EpsilonConfig):
     """Q-learning's hyperparameters."""
 
     lr: float = option(0.1, "How far a value moves towards its target", at_least=0, at_most=1)
-    lr_schedule: Decay = option("constant", "With linear, lr falls to 0 over the budget")
+    lr_schedule: Decay = option("constant", "How lr falls to 0 over the budget")
     gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
     initial_value: float = option(0.0, "Every value at the start; a high one drives exploration")
 

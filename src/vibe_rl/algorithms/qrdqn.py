@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 
 from vibe_rl.algorithms.common.off_policy import (
     ReplayBatch,
@@ -56,7 +57,8 @@ class QRDQN(DQN):
     ) -> tuple[jax.Array, Metrics]:
         quantiles = pick(self.quantiles(network, batch.inputs), batch.action)
         loss = quantile_loss(quantiles, targets, self.config.huber_delta)
-        return loss.mean(), {"q_mean": quantiles.mean(axis=1)}
+        q = quantiles.mean(axis=1)
+        return batch.mean(loss), {"q_mean": q, "td_error": jnp.abs(q - targets.mean(axis=1))}
 
     @property
     def update_cost(self) -> Cost | None:

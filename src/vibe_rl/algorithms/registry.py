@@ -1,5 +1,6 @@
 """The algorithms by name. A new algorithm is one module and one line here."""
 
+import dataclasses
 import inspect
 import re
 from typing import Any, NamedTuple
@@ -37,12 +38,17 @@ BUILT_IN = (
     Algorithm("ucb_bandit", UCBBanditConfig, UCBBandit, "Contextual bandit, by confidence bounds"),
 )
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+# A registered config's class carries its name, so that a copy of the class in another process, or
+# an instance from before a notebook ran its cell again, is never taken for its parent's.
+_NAME = "_registered_as"
 
 
 def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> None:
-    """Make an algorithm of your own known by `name`, with `config()` as its general preset.
+    """Make an algorithm of your own known by `name`, which also names its general preset.
 
-    Registering a name again replaces it, as running a notebook's cell twice requires.
+    A subclass of a built-in algorithm may keep that one's config class, and starts from its general
+    preset. Any other starts from `config()`. Registering a name again replaces it, as running a
+    notebook's cell twice requires.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UsageError(f"An algorithm's name has lower-case letters, digits and _, not {name!r}.")
@@ -58,7 +64,19 @@ def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> No
         raise UsageError(f"{agent.__name__} lacks {', '.join(lacking)}.")
     for other in ALGORITHMS.values():
         if other.config is config and other.name != name:
-            raise UsageError(f"{config.__name__} belongs to {other.name}. Make a subclass of it.")
+            if agent is other.agent or not issubclass(agent, other.agent):
+                raise UsageError(
+                    f"{config.__name__} belongs to {other.name}. Make a subclass of it."
+                )
+            # The class of a config is what chooses the algorithm, so this one needs its own.
+            twin = type(f"{agent.__name__}Config", (config,), {"__module__": agent.__module__})
+            config = dataclasses.dataclass(frozen=True, kw_only=True)(twin)
+    if (parent := built_in_parent(agent)) and not issubclass(config, parent.config):
+        raise UsageError(
+            f"{agent.__name__} is a {parent.agent.__name__}, so {config.__name__} must be a "
+            f"subclass of {parent.config.__name__}."
+        )
+    setattr(config, _NAME, name)
     summary = inspect.cleandoc(vars(agent).get("__doc__") or agent.__name__).splitlines()[0]
     ALGORITHMS[name] = Algorithm(name, config, agent, summary.rstrip("."))
 
@@ -75,10 +93,18 @@ def algorithm_named(name: object) -> Algorithm:
 def algorithm_of(config: object) -> Algorithm:
     by_config: dict[type, Algorithm] = {known.config: known for known in ALGORITHMS.values()}
     for kind in type(config).__mro__:
+        if _NAME in vars(kind):
+            return algorithm_named(vars(kind)[_NAME])
         if kind in by_config:
             return by_config[kind]
     names = ", ".join(kind.__name__ for kind in by_config)
     raise UsageError(f"algo must be one of {names}, but is a {type(config).__name__}.")
+
+
+def built_in_parent(agent: type[Agent]) -> Algorithm | None:
+    """The built-in algorithm that `agent` is, or is most nearly derived from."""
+    by_agent: dict[type, Algorithm] = {known.agent: known for known in BUILT_IN}
+    return next((by_agent[kind] for kind in agent.__mro__ if kind in by_agent), None)
 
 
 def check_pairing(algorithm: Algorithm, action_space: Any) -> None:

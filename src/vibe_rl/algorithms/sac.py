@@ -15,7 +15,7 @@ from vibe_rl.algorithms.common.off_policy import (
     OffPolicyLearner,
     ReplayBatch,
 )
-from vibe_rl.algorithms.common.updates import gradient_step, repeat
+from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.losses import td_target
 from vibe_rl.nn.distributions import SquashedGaussian
 from vibe_rl.nn.encoders import Encoded, Inputs, with_encoder
@@ -83,7 +83,7 @@ class SAC(OffPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser of the actor or of the critics, for its current learning rate."""
-        return named_optimizer("adam", lr)
+        return named_optimizer(self.config.optimizer, lr, weight_decay=self.config.weight_decay)
 
     def init(self, key: jax.Array) -> AgentState:
         config, (actor_key, *keys) = self.config, jax.random.split(key, 3)
@@ -94,8 +94,8 @@ class SAC(OffPolicyAgent):
             critics,
             jax.tree.map(jnp.copy, critics),
             log_alpha,
-            self.make_optimizer(config.actor_lr).init(actor),
-            self.make_optimizer(config.critic_lr).init(critics),
+            init_optimizer(self.optimizer(config.actor_lr), actor),
+            init_optimizer(self.optimizer(config.critic_lr), critics),
             named_optimizer("adam", config.alpha_lr).init(log_alpha),
         )
         epsilon = jnp.float32(self.warming_up(jnp.float32(0)))
@@ -145,7 +145,8 @@ class SAC(OffPolicyAgent):
     ) -> tuple[jax.Array, Metrics]:
         """The critics' mean squared error, and metrics."""
         q = self.q_values(critics, batch.inputs, batch.action)
-        return jnp.mean((q - targets[None]) ** 2), {"q_mean": q}
+        errors = q - targets[None]
+        return batch.mean(errors**2), {"q_mean": q, "td_error": jnp.abs(errors).mean(axis=0)}
 
     def actor_loss(
         self, actor: PyTree, batch: ReplayBatch, critics: PyTree, alpha: jax.Array, noise: jax.Array
@@ -161,8 +162,9 @@ class SAC(OffPolicyAgent):
         config = self.config
         state, steps_due = self.store(state, rollout, clock)
         share = decayed(1.0, config.lr_schedule, clock.progress)
-        actor_optimizer = self.make_optimizer(share * config.actor_lr)
-        critic_optimizer = self.make_optimizer(share * config.critic_lr)
+        actor_optimizer = self.optimizer(share * config.actor_lr)
+        critic_optimizer = self.optimizer(share * config.critic_lr)
+        # The temperature is no weight, so it keeps Adam and has no decay, whatever the settings.
         alpha_optimizer = named_optimizer("adam", share * config.alpha_lr)
         target_entropy = (
             -self.action_size if config.target_entropy is None else config.target_entropy
@@ -175,14 +177,29 @@ class SAC(OffPolicyAgent):
             )
             batch = self.sample(state, jax.random.fold_in(key, index), clock)
             noise, next_noise = self.noise(batch.key, (2, config.batch_size))
-            alpha = jnp.exp(log_alpha)
+            loss_key, actor_key = jax.random.split(jax.random.fold_in(batch.key, 2**30))
+            batch, alpha = batch._replace(key=loss_key), jnp.exp(log_alpha)
 
             targets = self.targets(actor, target_critics, batch, alpha, next_noise)
             critics, critic_state, critic_loss, critic_metrics = gradient_step(
-                critic_optimizer, critic_state, self.critic_loss, critics, batch, targets
+                critic_optimizer,
+                critic_state,
+                self.critic_loss,
+                critics,
+                batch,
+                targets,
+                key=batch.key,
             )
             actor, actor_state, actor_loss, actor_metrics = gradient_step(
-                actor_optimizer, actor_state, self.actor_loss, actor, batch, critics, alpha, noise
+                actor_optimizer,
+                actor_state,
+                self.actor_loss,
+                actor,
+                batch,
+                critics,
+                alpha,
+                noise,
+                key=actor_key,
             )
             if config.autotune_alpha:
                 # The gradient of log_alpha (entropy - target): too little entropy raises alpha.
@@ -194,12 +211,18 @@ class SAC(OffPolicyAgent):
             opt_states = actor_state, critic_state, alpha_state
             training = SACTraining(critics, target_critics, log_alpha, *opt_states)
             metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss}
-            return self.next_state(state, actor, training), metrics | critic_metrics | actor_metrics
+            metrics |= critic_metrics | actor_metrics
+            return self.next_state(state, actor, training, batch, metrics), metrics
 
         state, metrics = repeat(step, state, steps_due)
         policy = state.policy._replace(epsilon=jnp.float32(self.warming_up(clock.step)))
         metrics["alpha"] = jnp.exp(state.learner.training.log_alpha)
         return state._replace(policy=policy), metrics
+
+    @property
+    def unused_settings(self) -> tuple[str, ...]:
+        # The temperature's rate follows the schedule under any optimiser.
+        return tuple(name for name in super().unused_settings if name != "lr_schedule")
 
     @property
     def update_cost(self) -> Cost | None:

@@ -62,6 +62,7 @@ def parse_train(
     add = parser.add_argument
     add("preset", nargs="?", metavar="PRESET", help="where the settings start from")
     add("-h", "--help", action="store_true", help="after a preset, also lists its settings")
+    add("--algorithm", metavar="NAME", help="train a subclass of the preset's algorithm")
     add("--env-id", metavar="ID", help="a built-in or Gymnasium id, or module:Id")
     add_env_kwargs_flag(parser)
     add("--config", action="append", default=[], metavar="FILE",
@@ -78,10 +79,10 @@ def parse_train(
         raise _unknown_argument(unknown[0], parser)
     if known.preset is None and getattr(known, "ray", None) in all_presets():
         known.preset, known.ray = known.ray, True  # It is no address.
-    if known.env_id is not None:
-        settings["env_id"] = known.env_id
+    named = {"algorithm": known.algorithm, "env_id": known.env_id}
+    settings |= {key: value for key, value in named.items() if value is not None}
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
-    if known.help and not (known.preset or known.config):
+    if known.help and not (known.preset or known.config or known.algorithm):
         presets = (f"  {name:<23}{summary}" for name, (summary, _) in all_presets().items())
         _show_help(parser, "presets:\n" + "\n".join(presets))
     flags = Table("flag")

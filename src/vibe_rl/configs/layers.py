@@ -14,7 +14,10 @@ log = logging.getLogger("vibe_rl")
 
 SECTIONS = ("algo", "runner", "env_kwargs")
 # Keys that describe a file, or choose what its settings are laid over.
-HEADER = ("format_version", "library_version", "eval_env", "encoder", "preset", "algorithm")
+HEADER = (
+    *("format_version", "library_version", "eval_env", "encoder", "custom_optimizer"),
+    *("preset", "algorithm"),
+)
 NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 _PREFIX = "VIBE_RL_"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
-from vibe_rl.configs.presets import PRESETS, preset
+from vibe_rl.configs.presets import PRESETS, for_subclass, preset
 from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
@@ -41,10 +41,12 @@ def resolve(
     run_dir: RunPath = None,
     *,
     encoder: bool = False,
+    optimizer: bool = False,
 ) -> Resolved:
     """The config from the preset `name` and `sources`. Later ones win.
 
-    `encoder` says whether the caller has one, which a source may call for but never supplies.
+    `encoder` and `optimizer` say whether the caller has one. A source may call for either, but
+    never supplies it.
     """
     zoos = [source for source in sources if isinstance(source, Table) and is_zoo(source)]
     if len(zoos) > 1:
@@ -54,6 +56,11 @@ def resolve(
     header = _take_header(layers)
     if header.get("encoder") and not encoder:
         raise UsageError(f"The config is for the encoder {header['encoder']!r:.60}. {HOW_TO_PASS}")
+    if header.get("custom_optimizer") and not optimizer:
+        raise UsageError(
+            "The config is for an Optax optimiser of your own, which no file holds. Pass it to "
+            "vibe_rl.train as optimizer=..., with runner.resume set to continue a run."
+        )
     if zoo and name is None and not {"preset", "algorithm"} & header.keys():
         header.put("algorithm", algorithm_in_name(zoo), zoo.source)
     name, base, label = _start(name, header)
@@ -137,28 +144,31 @@ def _take_header(layers: Sequence[Table]) -> Table:
 
 def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, str]:
     """The preset's name if there is one, the config to lay settings over, and what to call it."""
-    wanted = None
+    requested = None
     if "algorithm" in header:
         with placed(header.places.get("algorithm")):
-            wanted = algorithm_named(header["algorithm"])
+            requested = algorithm_named(header["algorithm"])
     if name is None and header.get("preset") is not None:
         name = str(header["preset"]).lower()
         with placed(header.places.get("preset")):
             preset(name)
     if name is not None:
         base = preset(name)
-        if wanted not in (None, found := algorithm_of(base.algo)):
+        found = algorithm_of(base.algo)
+        if requested is None or requested == found:
+            return name, base, f"preset {name}"
+        if not issubclass(requested.agent, found.agent):
             with placed(header.places.get("algorithm")):
                 raise UsageError(
                     f"The config is for {header['algorithm']}, but {name} is {found.name}."
                 )
-        return name, base, f"preset {name}"
-    if wanted is None:
+        return None, for_subclass(base, requested), f"preset {name}"
+    if requested is None:
         raise UsageError("Name a preset, or an algorithm in the config. vibe-rl list shows them.")
     if "library_version" in header:
         # A run's own config.json: fields added since then keep their plain defaults.
-        return None, TrainConfig(algo=wanted.config()), "default"
-    return None, preset(wanted.name), f"preset {wanted.name}"
+        return None, TrainConfig(algo=requested.config()), "default"
+    return None, preset(requested.name), f"preset {requested.name}"
 
 
 def _with_zoo(

@@ -55,6 +55,7 @@ class Objects:
     eval_env: Any = None
     encoder: Any = None
     callbacks: Any = ()
+    optimizer: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "callbacks", checked_callbacks(self.callbacks))
@@ -132,6 +133,7 @@ def check(config: TrainConfig, objects: Objects, checkpoints: Path | None = None
         saving=True,
         eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
         encoder=objects.encoder,
+        optimizer=objects.optimizer,
         env_id=config.env_id,
         env_kwargs=config.env_kwargs,
         checkpoints=checkpoints if config.runner.resume else None,
@@ -169,6 +171,7 @@ def run_job(job: Job, stop: Any = None) -> RunResult:
                 env=job.objects.env,
                 eval_env=job.objects.eval_env,
                 encoder=job.objects.encoder,
+                optimizer=job.objects.optimizer,
                 callbacks=callbacks + [pause] * (pause_at is not None),
                 stop=stop,
                 quiet=True,

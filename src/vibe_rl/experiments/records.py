@@ -99,7 +99,7 @@ def new_parent(name: str, run_dir: RunPath, *, shared: bool = False) -> Iterator
 
 def how_to_resume(parent: RunDir, record: dict[str, Any]) -> str:
     """`record` is the config, in the form of config.json."""
-    if record["eval_env"] or not record["env_id"]:
+    if record["eval_env"] or record.get("custom_optimizer") or not record["env_id"]:
         return f"the same call, with runner.resume set and run_dir={str(parent)!r}"
     more = f" --encoder MODULE:{record['encoder']}" if record["encoder"] else ""
     return f"vibe-rl resume {shlex.quote(str(parent))}{more}"

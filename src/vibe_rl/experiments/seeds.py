@@ -35,6 +35,7 @@ def train_seeds(
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    optimizer: Any = None,
     callbacks: Callback | Sequence[Callback] = (),
     progress_bar: bool = False,
 ) -> list[RunResult]:
@@ -47,10 +48,10 @@ def train_seeds(
         config: A `TrainConfig`, or a preset's name.
         workers: How many runs train at once. The default is the number of cores.
         ray: True to run on a local instance of Ray, or the address of a cluster.
-        env, eval_env, encoder, callbacks: As for `vibe_rl.train`, except that a Gymnasium
-            environment must come as a factory. Each run gets a copy of the callbacks.
+        env, eval_env, encoder, optimizer, callbacks: As for `vibe_rl.train`, except that a
+            Gymnasium environment must come as a factory. Each run gets a copy of the callbacks.
     """
-    config, objects = Objects(env, eval_env, encoder, callbacks).applied(config)
+    config, objects = Objects(env, eval_env, encoder, callbacks, optimizer).applied(config)
     options = {"workers": workers, "ray": ray, "bar": progress_bar}
     return run_seeds(run_name(config), config, seeds, run_dir, objects, options)
 
@@ -63,13 +64,14 @@ def train_many(
     env: Any = None,
     eval_env: Any = None,
     encoder: Any = None,
+    optimizer: Any = None,
     callbacks: Callback | Sequence[Callback] = (),
     progress_bar: bool = False,
 ) -> list[RunResult]:
     """Train each config in the directory that is its key. The rest is as for `train_seeds`."""
     if not isinstance(configs, Mapping) or not 1 <= len(configs) <= MAX_RUNS:
         raise UsageError(f"configs is a dict of 1 to {MAX_RUNS:,} directories and their configs.")
-    given = Objects(env, eval_env, encoder, callbacks)
+    given = Objects(env, eval_env, encoder, callbacks, optimizer)
     jobs = []
     for place, config in configs.items():
         if not (isinstance(place, str | os.PathLike) and os.fspath(place)):

@@ -23,7 +23,11 @@ class ActorCritic(NamedTuple):
     log_std: jax.Array | None = None
     """The log deviation of each entry of a Box action."""
     encoder: PyTree = None
+    """Turns images, or whatever an encoder of your own reads, into a vector."""
     core: GRU | None = None
+    """The memory of a recurrent agent."""
+    auxiliary: PyTree = None
+    """Further layers of your own, which are trained and saved. Only your loss calls them."""
 
     def __call__(
         self, inputs: Any, memory: Any = None, ended: jax.Array | None = None

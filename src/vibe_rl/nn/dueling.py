@@ -9,6 +9,8 @@ from vibe_rl.nn.mlp import MLP, Activation, uniform_mlp
 
 
 class Dueling(eqx.Module):
+    """Maps [B, inputs] to [B, actions * atoms], as a value plus centred advantages."""
+
     trunk: MLP
     value: MLP  # To [B, atoms]
     advantage: MLP  # To [B, actions * atoms]

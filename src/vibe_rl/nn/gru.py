@@ -12,6 +12,8 @@ _KEEP_BIAS = 2.0
 
 
 class GRU(eqx.Module):
+    """A gated recurrent unit."""
+
     input: Dense  # To the reset gate, the update gate and the candidate, side by side.
     recurrent: jax.Array  # [H, 3 H]
 
@@ -37,6 +39,7 @@ class GRU(eqx.Module):
 
 
 def make_gru(inputs: int, size: int, *, key: jax.Array) -> GRU:
+    """A GRU whose memory holds `size` numbers."""
     weights = jax.random.normal(key, (inputs + size, 3 * size), jnp.float32)
     bias = jnp.zeros(3 * size, jnp.float32).at[size : 2 * size].set(_KEEP_BIAS)
     return GRU(Dense(weights[:inputs] * inputs**-0.5, bias), weights[inputs:] * size**-0.5)

@@ -18,6 +18,8 @@ _ACTIVATIONS = {"tanh": tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
 
 
 class Dense(eqx.Module):
+    """`x @ weight + bias`, for a batch [B, inputs]."""
+
     weight: jax.Array  # [inputs, outputs]
     bias: jax.Array  # [outputs]
 

@@ -9,7 +9,9 @@ import optax
 from vibe_rl.accel.batching import flattened, squared_norm
 from vibe_rl.types import PyTree
 
-OptimizerName = Literal["adam", "rmsprop"]
+OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd"]
+
+_ADAMW_DECAY = 0.01
 
 
 def named_optimizer(
@@ -17,19 +19,32 @@ def named_optimizer(
     lr: float | jax.Array,
     *,
     eps: float = 1e-8,
+    weight_decay: float | None = None,
     max_grad_norm: float | None = None,
 ) -> optax.GradientTransformation:
     """Clip the gradient to a global norm, and take a step as PyTorch's optimiser of that name does.
 
-    It is no `optax.chain`, because checkpoints hold the moments with no tuple around them.
+    So `adamw` decays the weights apart from the gradient, by 0.01 unless told otherwise, and the
+    others add the decay to the gradient. It is no `optax.chain`, because checkpoints hold the
+    moments with no tuple around them.
     """
-    rmsprop = optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False)
-    scaling = rmsprop if name == "rmsprop" else optax.scale_by_adam(eps=eps)
+    scaling = {
+        "adam": optax.scale_by_adam(eps=eps),
+        "adamw": optax.scale_by_adam(eps=eps),
+        "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
+        "sgd": optax.identity(),
+    }[name]
 
     def direction(grads: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         if max_grad_norm is not None:
             norm = jnp.sqrt(sum(map(squared_norm, jax.tree.leaves(grads))))
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
+        if name == "adamw":
+            updates, state = scaling.update(grads, state)
+            decay = _ADAMW_DECAY if weight_decay is None else weight_decay
+            return optax.tree.add_scale(updates, decay, params), state
+        if weight_decay is not None:
+            grads = optax.tree.add_scale(grads, weight_decay, params)
         return scaling.update(grads, state)
 
     inner = flattened(optax.GradientTransformation(scaling.init, direction))

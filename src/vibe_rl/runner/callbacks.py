@@ -58,6 +58,8 @@ class LogPoint:
         """Change float settings, such as `lr` or `ent_coef`, from now on. Nothing recompiles."""
         floats = [name for name, value in vars(self._agent.config).items() if type(value) is float]
         for name, value in settings.items():
+            if name in self._agent.unused_settings:
+                raise UsageError(f"A callback cannot set {name}: the run has its own optimizer.")
             if name not in floats or value is None:
                 raise UsageError(
                     f"A callback cannot set {name} to {value!r:.40}: only a float setting that has "

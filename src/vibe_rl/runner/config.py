@@ -32,6 +32,7 @@ class RunnerConfig(Options):
         1, "Latest observations that the agent sees at once", at_least=1, at_most=1000
     )
     subprocess_envs: bool = option(False, "Give each Gymnasium environment its own process")
+    plain_jax: bool = option(False, "Use no CPU or GPU trick; slower, and their reference")
     num_devices: int | None = option(
         None,
         "Devices to train on; with none, 1, or all where fsdp_devices or coordinator is set",

@@ -17,7 +17,8 @@ from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
-from vibe_rl.runner.compile.programs import Program, agent_identity, shared
+from vibe_rl.runner.compile.identity import agent_identity
+from vibe_rl.runner.compile.programs import Program, shared
 from vibe_rl.runner.report import short
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder

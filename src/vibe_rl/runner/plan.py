@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import optax
 
 from vibe_rl.accel.compiler_options import compiler_options
 from vibe_rl.accel.single_thread import is_small, single_thread_device
+from vibe_rl.accel.switch import plain_jax
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.registry import algorithm_of, check_pairing
@@ -35,6 +37,7 @@ from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.video import VideoRecorder
 from vibe_rl.sharding import nearest_multiples, one_of
+from vibe_rl.spaces.extras import check_shapes
 
 log = logging.getLogger("vibe_rl")
 
@@ -69,6 +72,7 @@ class Plan:
         return {
             "algorithm": algorithm_of(self.agent.config).name,
             "encoder": getattr(self.agent.task.encoder, "name", None),
+            **({} if self.agent.task.optimizer is None else {"custom_optimizer": True}),
             "env_id": self.env_id,
             "env_kwargs": self.env_kwargs,
             "algo": dataclasses.asdict(self.agent.config),
@@ -90,6 +94,7 @@ def planned(
     saving: bool = False,
     eval_env: Any = None,
     encoder: Any = None,
+    optimizer: Any = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
     group: ProcessGroup | None = None,
@@ -112,6 +117,8 @@ def planned(
         if wanted:
             require(extra, f"runner.{extra}")
     with contextlib.ExitStack() as stack:
+        if runner.plain_jax:
+            stack.enter_context(plain_jax())
 
         def opened(env: Any) -> JaxEnv | HostEnv:
             env, params = env if isinstance(env, tuple) else (env, None)
@@ -123,11 +130,14 @@ def planned(
         source = opened(env)
         eval_source = source if eval_env is None else opened(eval_env)
         check_same_spaces(source, eval_source, "eval_env", "the training environment")
-        agent = _agent(source, algo, runner, encoder, placement)
+        agent = _agent(source, algo, runner, encoder, optimizer, placement)
         iterations = _iterations(agent, runner)
         replay = replay_in(check_memory(agent, placement, saving=saving))
         placement, options = _tuned(agent, placement, replay)
         explain_reading(agent)  # After the refusals, which should stand alone.
+        if unused := agent.unused_settings:
+            names = ", ".join(f"algo.{name}" for name in unused)
+            log.warning("The optimizer that you passed takes the place of %s.", names)
         _explain_devices(agent, runner, placement, replay)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
@@ -148,7 +158,7 @@ def planned(
             collector = CompiledCollector(source, agent, compiler_options=options, **common)
         else:
             own = agent.task.num_envs // group.size
-            pool = source.pool(own, subprocesses=runner.subprocess_envs)
+            pool = source.pool(own, subprocesses=runner.subprocess_envs, extras=agent.info_extras)
             collector = HostCollector(pool, agent, **common)
         evaluator = Evaluator(
             eval_source,
@@ -227,12 +237,19 @@ def _agent(
     algo: AlgorithmConfig,
     runner: RunnerConfig,
     encoder: Any,
+    optimizer: Any,
     placement: Placement,
 ) -> Agent:
     algorithm = algorithm_of(algo)
     check_pairing(algorithm, source.action_space)
-    if encoder is not None and not issubclass(algorithm.agent, NeuralAgent):
-        raise UsageError(f"{algorithm.name} takes no encoder. Use ppo, a2c, dqn, qrdqn or sac.")
+    for name, part in (("encoder", encoder), ("optimizer", optimizer)):
+        if part is not None and not issubclass(algorithm.agent, NeuralAgent):
+            raise UsageError(f"{algorithm.name} takes no {name}. Use ppo, a2c, dqn, qrdqn or sac.")
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise UsageError(
+            f"optimizer must be an Optax optimiser, such as optax.adamw(3e-4), but is "
+            f"{optimizer!r:.60}. To choose one by name, set algo.optimizer."
+        )
     given = None
     if isinstance(source, HostEnv) and source.fixed_count is not None:
         if runner.subprocess_envs:
@@ -247,8 +264,10 @@ def _agent(
         source.masked,
         algo.obs_keys,
         None if encoder is None else EncoderSpec(encoder, source.layout),
+        optimizer,
     )
     agent = algorithm.agent(algo, task)
+    check_shapes(agent.info_extras, algorithm.agent.__name__)
     agent.check()
     return agent
 

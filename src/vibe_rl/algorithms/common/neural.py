@@ -1,5 +1,6 @@
 """What the agents with networks share: inputs, their statistics, and the encoder."""
 
+import abc
 import dataclasses
 import math
 from collections.abc import Callable
@@ -8,14 +9,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.nn.encoders import Channels, Encoder, Inputs, UserEncoder, image_encoder
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RunningMoments
+from vibe_rl.nn.optimizers import OptimizerName
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay
 from vibe_rl.types import Cost, PyTree
+
+_OPTIMIZER_SETTINGS = (
+    *("optimizer", "weight_decay", "lr", "actor_lr", "critic_lr", "lr_schedule", "max_grad_norm"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +30,11 @@ class NeuralConfig(AlgorithmConfig):
     hidden_sizes: tuple[int, ...] = option((64, 64), "Widths of the hidden layers", at_least=1)
     activation: Activation = option("relu", "Activation of the hidden layers")
     gamma: float = option(0.99, "Discount", at_least=0, at_most=1)
-    lr_schedule: Decay = option("constant", "With linear, learning rates fall to 0 over the budget")
+    optimizer: OptimizerName = option("adam", "The optimiser")
+    weight_decay: float | None = option(
+        None, "Pull of the weights towards 0; with none, 0.01 for adamw and else 0", at_least=0
+    )
+    lr_schedule: Decay = option("constant", "How learning rates fall to 0 over the budget")
     normalize_obs: bool = option(False, "Standardise Box observations by running statistics")
     cnn_channels: tuple[int, ...] = option(
         (16, 32, 32), "Channels of an image's convolutions; with none, it is flattened", at_least=1
@@ -33,6 +44,19 @@ class NeuralConfig(AlgorithmConfig):
 
 class NeuralAgent(Agent):
     config: NeuralConfig
+
+    @abc.abstractmethod
+    def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
+        """The optimiser, for the learning rate that the schedule gives now."""
+
+    def optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
+        """The one that was passed to `train`, or else that of `make_optimizer`."""
+        return self.task.optimizer or self.make_optimizer(lr)
+
+    @property
+    def unused_settings(self) -> tuple[str, ...]:
+        replaced = () if self.task.optimizer is None else _OPTIMIZER_SETTINGS
+        return tuple(name for name in replaced if hasattr(self.config, name))
 
     @property
     def channels(self) -> Channels:

@@ -18,7 +18,7 @@ from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.features import image_axes
 from vibe_rl.trees import merge_time
-from vibe_rl.types import AgentState, Clock, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
 # Rows and step counters are int32, and two of them get added.
 MAX_COUNT = 2**30
@@ -47,9 +47,21 @@ class ReplayBatch(NamedTuple):
     """Of the value of `next_inputs`: gamma to the power of the steps that `reward` covers."""
     next_inputs: Inputs
     next_mask: jax.Array | None
+    extras: dict[str, jax.Array] | None
+    """The entries of each step's `info` that the agent's `info_extras` names."""
+    indices: jax.Array
+    """The slots of replay that the steps come from."""
+    weights: jax.Array | None
+    """What each step counts for, if replay says so."""
     key: jax.Array
     """A random key that no other batch has."""
     clock: Clock
+
+    def mean(self, values: jax.Array) -> jax.Array:
+        """The mean of `values` [..., B], each times its step's weight."""
+        if self.weights is None:
+            return values.mean()
+        return (values * jnp.broadcast_to(self.weights, values.shape)).mean()
 
 
 class OffPolicy(NamedTuple):
@@ -88,7 +100,8 @@ class OffPolicyAgent(NeuralAgent):
         """An empty uniform buffer. Where there are images, it stores each observation once."""
         task, reward, flag = self.task, jnp.float32(0), jnp.bool(False)
         obs, action = task.observation_spec, jnp.asarray(blank_action(task.action_space))
-        item = Transition(obs, action, reward, obs, flag, flag)
+        extras = {name: jnp.zeros(x, jnp.float32) for name, x in self.info_extras.items()}
+        item = Transition(obs, action, reward, obs, flag, flag, extras=extras or None)
         if any(image_axes(part.space) for part in task.layout.parts):
             return FrameReplay.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
         return RingReplay.create(item, task.buffer_size, task.num_envs)
@@ -112,9 +125,9 @@ class OffPolicyAgent(NeuralAgent):
     def sample(self, state: AgentState, key: jax.Array, clock: Clock) -> ReplayBatch:
         """One batch from the state's replay."""
         config, replay, normalizer = self.config, state.learner.replay, state.policy.normalizer
-        draw_key, loss_key = jax.random.split(key)
+        draw_key, loss_key, get_key = (*jax.random.split(key), jax.random.fold_in(key, 2))
         indices = replay.draw(draw_key, config.batch_size)
-        steps, discount = replay.get(indices, config.n_step, config.gamma)
+        steps, discount = replay.get(indices, config.n_step, config.gamma, get_key)
         steps = unsplit(steps)  # One exchange brings the rows from the devices that hold them.
         return ReplayBatch(
             inputs=self.inputs(normalizer, steps.obs),
@@ -124,14 +137,30 @@ class OffPolicyAgent(NeuralAgent):
             discount=discount,
             next_inputs=self.inputs(normalizer, steps.next_obs),
             next_mask=self.action_mask(steps.next_obs),
+            extras=steps.extras,
+            indices=indices,
+            weights=replay.weights(indices, clock),
             key=loss_key,
             clock=clock,
         )
 
-    def next_state(self, state: AgentState, network: PyTree, training: PyTree) -> AgentState:
-        """The state after a gradient step."""
-        policy, learner = state
-        return AgentState(policy._replace(network=network), learner._replace(training=training))
+    def next_state(
+        self,
+        state: AgentState,
+        network: PyTree,
+        training: PyTree,
+        batch: ReplayBatch,
+        metrics: Metrics,
+    ) -> AgentState:
+        """The state after a gradient step on `batch`. Replay is told the metric `td_error`."""
+        if jnp.shape(metrics.get("td_error", 0)) != batch.indices.shape:
+            raise UsageError(
+                f"The loss of {type(self).__name__} must give the metric td_error, with one number "
+                "for each step of the batch, as replay may draw by it."
+            )
+        replay = state.learner.replay.update(batch.indices, metrics["td_error"])
+        learner = state.learner._replace(training=training, replay=replay)
+        return AgentState(state.policy._replace(network=network), learner)
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         replay = state.learner.replay.cut_episodes()

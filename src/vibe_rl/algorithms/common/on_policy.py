@@ -66,10 +66,14 @@ class RolloutBatch(NamedTuple):
     value: jax.Array
     """The critic's estimate before this update."""
     advantage: jax.Array
+    extras: dict[str, jax.Array] | None = None
+    """The entries of each step's `info` that the agent's `info_extras` names."""
     memory: jax.Array | None = None
     """With a GRU, the steps are S sequences [L * S], and this is each one's first memory."""
     ended: jax.Array | None = None
     """With a GRU, where episodes end within the sequences, [L, S]."""
+    key: Any = None
+    """A random key that no other minibatch has."""
     clock: Any = None
     """The run's `Clock`, for schedules."""
 
@@ -153,7 +157,9 @@ class OnPolicyAgent(NeuralAgent):
             rollout.truncated,
         )
         log_prob = self._distribution(network, out, mask).log_prob(flat.action)
-        batch = RolloutBatch(inputs, mask, flat.action, log_prob, value, jnp.zeros_like(value))
+        batch = RolloutBatch(
+            inputs, mask, flat.action, log_prob, value, jnp.zeros_like(value), flat.extras
+        )
         if self.memory_size:
             batch = batch._replace(memory=flat.memory, ended=flat.ended)
         return batch, next_value
@@ -164,18 +170,18 @@ class OnPolicyAgent(NeuralAgent):
         return len(self._sequence_starts) if self.memory_size else self.min_budget
 
     def minibatch(
-        self, samples: RolloutBatch, chosen: jax.Array | None, clock: Clock
+        self, samples: RolloutBatch, chosen: jax.Array | None, key: jax.Array, clock: Clock
     ) -> RolloutBatch:
         """The `chosen` units, or all."""
         if not self.memory_size:
             batch = samples if chosen is None else take_rows(samples, chosen)
-            return batch._replace(clock=clock)
+            return batch._replace(key=key, clock=clock)
         starts = jnp.asarray(self._sequence_starts)
         starts = starts if chosen is None else starts[chosen]
         rows = starts[None] + self.task.num_envs * jnp.arange(self._sequence_length)[:, None]
         batch = take_rows(samples._replace(memory=None, ended=None), rows.ravel())
         memory, ended = take_rows(samples.memory, starts), take_rows(samples.ended, rows)
-        return batch._replace(memory=memory, ended=ended, clock=clock)
+        return batch._replace(memory=memory, ended=ended, key=key, clock=clock)
 
     def evaluate(self, network: ActorCritic, batch: RolloutBatch) -> tuple[Distribution, jax.Array]:
         """A minibatch's action distribution and values under `network`."""

@@ -3,12 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 
 from vibe_rl.accel.batching import stacked_means
+from vibe_rl.errors import UsageError
+from vibe_rl.nn.training_mode import in_training_mode, split_buffers
 from vibe_rl.types import Metrics, PyTree
+
+
+def init_optimizer(optimizer: optax.GradientTransformation, network: PyTree) -> PyTree:
+    """The first `opt_state` for `gradient_step`."""
+    return optimizer.init(split_buffers(network)[0])
 
 
 def gradient_step(
@@ -17,11 +25,27 @@ def gradient_step(
     loss_fn: Callable[..., tuple[jax.Array, Metrics]],
     network: PyTree,
     *args: Any,
+    key: jax.Array,
 ) -> tuple[PyTree, PyTree, jax.Array, Metrics]:
-    """Descend `loss_fn(network, *args)`. Return the network, `opt_state`, loss and metrics."""
-    (loss, metrics), grads = jax.value_and_grad(loss_fn, has_aux=True)(network, *args)
-    updates, opt_state = optimizer.update(grads, opt_state, network)
-    return optax.apply_updates(network, updates), opt_state, loss, metrics
+    """Descend `loss_fn(network, *args)`. Return the network, `opt_state`, loss and metrics.
+
+    The loss meets the network in training mode, whose randomness comes from `key`.
+    """
+    weights, buffers = split_buffers(network)
+
+    def objective(weights: PyTree) -> tuple[jax.Array, tuple[Metrics, PyTree]]:
+        network = eqx.combine(weights, buffers)
+        result, network = in_training_mode(lambda network: loss_fn(network, *args), network, key)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UsageError("A loss must return a pair: one number, and a dict of metrics.")
+        return result[0], (result[1], split_buffers(network)[1])
+
+    (loss, (metrics, moved)), grads = jax.value_and_grad(objective, has_aux=True)(weights)
+    # Line searches, and schedules that watch the loss, ask for these.
+    more = {"value": loss, "grad": grads, "value_fn": lambda weights: objective(weights)[0]}
+    update = optax.with_extra_args_support(optimizer).update
+    updates, opt_state = update(grads, opt_state, weights, **more)
+    return eqx.combine(optax.apply_updates(weights, updates), moved), opt_state, loss, metrics
 
 
 def repeat(

@@ -1,1 +1,7 @@
-"""Replay buffers."""
+"""Replay buffers, and the protocol that one of your own keeps."""
+
+from vibe_rl.algorithms.replay.base import Replay, ReplayWrapper
+from vibe_rl.algorithms.replay.frames import FrameReplay
+from vibe_rl.algorithms.replay.ring import RingReplay
+
+__all__ = ["FrameReplay", "Replay", "ReplayWrapper", "RingReplay"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,13 +41,11 @@ class FrameReplay(Replay):
         return len(self.is_step)
 
     def add(self, rollout: Transition) -> Self:
-        extra = rollout.truncated & ~rollout.terminated
-        taken = 1 + extra.astype(jnp.int32)
-        ends = self.position[None] + jnp.cumsum(taken, axis=0)
-        rows = self._index(ends - taken).ravel()
+        own, ends = self._rows_for(rollout)
+        rows = self._index(own).ravel()
         # An index past the end writes nothing.
-        kept = extra.at[-1].set(True)
-        after = jnp.where(kept, self._index(ends - taken + 1), self.capacity).ravel()
+        kept = (ends > own + 1).at[-1].set(True)
+        after = jnp.where(kept, self._index(own + 1), self.capacity).ravel()
         flat = merge_time(rollout)
 
         def write(store: PyTree, at: jax.Array, new: PyTree) -> PyTree:
@@ -62,6 +60,19 @@ class FrameReplay(Replay):
             self, data=data, is_step=is_step, position=position, filled=filled
         )
 
+    def slots_for(self, rollout: Transition) -> jax.Array:
+        rows, _ = self._rows_for(rollout)
+        return jnp.concatenate([self._index(rows), self._index(rows + 1)]).ravel()
+
+    def holds_step(self, indices: jax.Array) -> jax.Array:
+        return self.is_step[indices]
+
+    def episode(self, indices: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
+        rows, written = self._following(indices, length)
+        return rows, written & losses.first_episode(
+            self.data.terminated[rows] | self.data.truncated[rows]
+        )
+
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         num_envs, size = len(self.position), len(self.is_step)
         draws = jax.random.randint(key, (_DRAWS, count), 0, self.filled * num_envs)
@@ -70,7 +81,9 @@ class FrameReplay(Replay):
         newest = jnp.where(self.is_step[newest], newest, (newest - num_envs) % size)
         return jnp.where(self.is_step[first], first, newest)
 
-    def get(self, indices: jax.Array, n_step: int, gamma: float) -> tuple[Transition, jax.Array]:
+    def get(
+        self, indices: jax.Array, n_step: int = 1, gamma: float = 1.0, key: Any = None
+    ) -> tuple[Transition, jax.Array]:
         rows, written = self._following(indices, n_step)
         # Row numbers stand in for the observations, so that only two are fetched for each sample.
         steps = take_rows(self.data._replace(obs=None), rows)
@@ -88,6 +101,12 @@ class FrameReplay(Replay):
         return dataclasses.replace(
             self, data=self.data._replace(truncated=truncated), position=position
         )
+
+    def _rows_for(self, rollout: Transition) -> tuple[jax.Array, jax.Array]:
+        """Each step's row [T, N] in its environment's ring, and the row of the step after it."""
+        taken = 1 + (rollout.truncated & ~rollout.terminated).astype(jnp.int32)
+        ends = self.position[None] + jnp.cumsum(taken, axis=0)
+        return ends - taken, ends
 
     def _following(self, indices: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
         """The rows [length, B] of each step and those that follow it, and which exist yet."""

@@ -1,7 +1,7 @@
 """The usual replay buffer: a ring of whole transitions."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -43,10 +43,24 @@ class RingReplay(Replay):
             size=jnp.minimum(self.size + count, self.capacity),
         )
 
+    def slots_for(self, rollout: Transition) -> jax.Array:
+        return (self.position + jnp.arange(rollout.reward.size)) % self.capacity
+
+    def holds_step(self, indices: jax.Array) -> jax.Array:
+        return indices < self.size
+
+    def episode(self, indices: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
+        rows, written = self._following(indices, length)
+        return rows, written & losses.first_episode(
+            self.data.terminated[rows] | self.data.truncated[rows]
+        )
+
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         return jax.random.randint(key, (count,), 0, self.size)
 
-    def get(self, indices: jax.Array, n_step: int, gamma: float) -> tuple[Transition, jax.Array]:
+    def get(
+        self, indices: jax.Array, n_step: int = 1, gamma: float = 1.0, key: Any = None
+    ) -> tuple[Transition, jax.Array]:
         if n_step == 1:
             return take_rows(self.data, indices), jnp.full(indices.shape, gamma, jnp.float32)
         rows, written = self._following(indices, n_step)

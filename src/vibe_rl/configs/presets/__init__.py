@@ -1,6 +1,8 @@
 """Named configs: tuned ones for an environment, and general ones for an algorithm."""
 
-from vibe_rl.algorithms.registry import ALGORITHMS
+import dataclasses
+
+from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, built_in_parent
 from vibe_rl.configs.presets.general import GENERAL, runner_for
 from vibe_rl.configs.presets.optical import OPTICAL
 from vibe_rl.configs.presets.platformer import PLATFORMER
@@ -14,12 +16,23 @@ PRESETS = TUNED | OPTICAL | PLATFORMER | GENERAL
 
 
 def all_presets() -> dict[str, tuple[str, TrainConfig]]:
-    """`PRESETS`, and the defaults of each algorithm that the user has registered."""
-    return PRESETS | {
-        name: (algorithm.summary, TrainConfig(algo=algorithm.config(), runner=runner_for(100_000)))
-        for name, algorithm in ALGORITHMS.items()
-        if name not in GENERAL
-    }
+    """`PRESETS`, and a general preset for each algorithm that the user has registered."""
+    own = (algorithm for algorithm in ALGORITHMS.values() if algorithm.name not in GENERAL)
+    return PRESETS | {algorithm.name: (algorithm.summary, _general(algorithm)) for algorithm in own}
+
+
+def for_subclass(config: TrainConfig, algorithm: Algorithm) -> TrainConfig:
+    """`config` for a subclass of its algorithm. A field that is redefined keeps its default."""
+    theirs = dataclasses.fields(config.algo)
+    kept = (field.name for field in dataclasses.fields(algorithm.config) if field in theirs)
+    algo = algorithm.config(**{name: getattr(config.algo, name) for name in kept})
+    return dataclasses.replace(config, algo=algo)
+
+
+def _general(algorithm: Algorithm) -> TrainConfig:
+    if parent := built_in_parent(algorithm.agent):
+        return for_subclass(GENERAL[parent.name][1], algorithm)
+    return TrainConfig(algo=algorithm.config(), runner=runner_for(100_000))
 
 
 def preset(name: object) -> TrainConfig:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vibe_rl.env.host.reader import Reader, checked_reset
 from vibe_rl.errors import UsageError
+from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import each_array
 
 
@@ -21,11 +22,13 @@ class PoolStep(NamedTuple):
     truncated: np.ndarray
     endings: dict[int, dict[str, float]]  # Numeric info of each environment whose episode ended.
     resetting: np.ndarray | None = None  # Environments that spent the call on a reset.
+    extras: list[dict[str, np.ndarray]] | None = None  # Each one's part of `Pool.extras`.
 
 
 class Pool(Protocol):
     num_envs: int
     reader: Reader
+    extras: Shapes  # The entries of `info` that `step` returns.
 
     def reset(self, seeds: list[int]) -> Any: ...
 
@@ -40,6 +43,7 @@ class LocalPool:
     def __init__(self, envs: Sequence[gymnasium.Env], reader: Reader) -> None:
         self._envs, self.reader = envs, reader
         self.num_envs = len(envs)
+        self.extras: Shapes = {}
 
     def reset(self, seeds: list[int]) -> Any:
         batch = self.reader.blank(self.num_envs)
@@ -55,6 +59,7 @@ class LocalPool:
         reward = np.empty(count)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         endings, starts = {}, {}
+        extras: Any = [] if self.extras else None
         discrete = type(self.reader.action_space) is gymnasium.spaces.Discrete
         members = actions.tolist() if discrete else [actions[i, ...] for i in range(count)]
         for index, env in enumerate(self._envs):
@@ -71,6 +76,8 @@ class LocalPool:
             else:
                 write(next_obs, index, seen, info, env, stopped)
             reward[index] = gain.item() if type(gain) is np.ndarray else gain
+            if extras is not None:
+                extras.append(extras_in(info, self.extras))
             if stopped or cut:
                 terminated[index], truncated[index] = bool(stopped), bool(cut)
                 endings[index] = numeric_info(info)
@@ -79,7 +86,7 @@ class LocalPool:
             obs = each_array(np.copy, next_obs)
             for index, (seen, info) in starts.items():
                 write(obs, index, seen, info, self._envs[index])
-        return PoolStep(obs, next_obs, reward, terminated, truncated, endings)
+        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, None, extras)
 
     def close(self) -> None:
         for env in self._envs:

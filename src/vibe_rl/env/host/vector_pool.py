@@ -14,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from vibe_rl.env.host.pools import PoolStep, numeric_info
 from vibe_rl.env.host.reader import Reader, asked_mask, checked_reset
+from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import Layout, each_array, unpacked
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, choices
 
@@ -24,6 +25,7 @@ class VectorPool:
     def __init__(self, envs: VectorEnv, reader: Reader) -> None:
         self._envs, self.reader = envs, reader
         self.num_envs = envs.num_envs
+        self.extras: Shapes = {}
         # Sync and async envs may share one `metadata` dict, so their own attribute comes first.
         mode = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -53,6 +55,7 @@ class VectorPool:
         ended = np.flatnonzero(done).tolist()
         renewed = self._mode is AutoresetMode.SAME_STEP
         obs = next_obs = self._read(result, info, np.flatnonzero(~terminated | renewed).tolist())
+        extras = self._extras(info, done & renewed, resetting) if self.extras else None
         if ended and renewed:
             next_obs = each_array(np.copy, obs)
             last, info = info["final_obs"], info.get("final_info", {})
@@ -68,10 +71,24 @@ class VectorPool:
             self._resetting = done
         endings = {index: _info_of(info, index) for index in ended}
         reward = np.array(reward, np.float64)
-        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, resetting)
+        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, resetting, extras)
 
     def close(self) -> None:
         self._envs.close()
+
+    def _extras(
+        self, info: dict[str, Any], renewed: np.ndarray, resetting: np.ndarray | None
+    ) -> list[dict[str, np.ndarray]]:
+        """Where an environment was `renewed`, the info of its step is under `final_info`."""
+        extras = []
+        for index in range(self.num_envs):
+            own = info.get("final_info", {}) if renewed[index] else info
+            found = {name: _entry(own, name, index) for name in self.extras}
+            if resetting is not None and resetting[index]:  # The collector drops this row.
+                found = {name: np.zeros(shape) for name, shape in self.extras.items()}
+            others = {name: None for name in own if not str(name).startswith("_")}
+            extras.append(extras_in(others | found, self.extras))
+        return extras
 
     def _read(self, obs: Any, info: dict[str, Any], indices: Iterable[int]) -> Any:
         """A copy of the observations, with the masks of the environments at `indices`."""
@@ -115,9 +132,11 @@ def _mask_asker(envs: Any) -> Callable[[int], Any]:
 class SubprocessPool(VectorPool):
     """One process for each environment. They are spawned: a fork of JAX's threads deadlocks."""
 
-    def __init__(self, factory: Callable[[], gymnasium.Env], count: int, reader: Reader) -> None:
+    def __init__(
+        self, factory: Callable[[], gymnasium.Env], count: int, reader: Reader, extras: Shapes
+    ) -> None:
         parent = multiprocessing.current_process().pid
-        builders = [functools.partial(_worker_env, factory, reader, parent)]
+        builders = [functools.partial(_worker_env, factory, reader, extras, parent)]
         mode = AutoresetMode.SAME_STEP
         self._workers = AsyncVectorEnv(builders * count, context="spawn", autoreset_mode=mode)
         self._busy = False
@@ -144,14 +163,14 @@ class SubprocessPool(VectorPool):
 
 
 class _Packing(gymnasium.Wrapper):
-    """Sends only what the agent sees, its mask, and the numbers in an episode's last info.
+    """Sends only what the agent sees, with its mask and extras, and an episode's last numbers.
 
     Those are all floats, because a vector info takes the first value's dtype.
     """
 
-    def __init__(self, env: gymnasium.Env, reader: Reader) -> None:
+    def __init__(self, env: gymnasium.Env, reader: Reader, extras: Shapes) -> None:
         super().__init__(env)
-        self._reader = reader
+        self._reader, self._extras = reader, extras
         sent: dict[str, Any] = {"parts": spaces.Tuple(part.space for part in reader.layout.parts)}
         if reader.source is not None:
             sent[MASK_KEY] = spaces.MultiBinary(sum(choices(reader.action_space)))
@@ -166,7 +185,7 @@ class _Packing(gymnasium.Wrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         obs = self._packed(obs, info, terminated)
         numbers = numeric_info(info) if terminated or truncated else {}
-        return obs, reward, terminated, truncated, numbers
+        return obs, reward, terminated, truncated, extras_in(info, self._extras) | numbers
 
     def _packed(self, obs: Any, info: Any, terminal: bool) -> dict[str, Any]:
         batch = self._reader.blank(1)
@@ -175,12 +194,14 @@ class _Packing(gymnasium.Wrapper):
         return {"parts": parts} | ({} if mask is None else {MASK_KEY: mask})
 
 
-def _worker_env(factory: Callable[[], Any], reader: Reader, parent: int | None) -> gymnasium.Env:
+def _worker_env(
+    factory: Callable[[], Any], reader: Reader, extras: Shapes, parent: int | None
+) -> gymnasium.Env:
     if multiprocessing.current_process().pid != parent:
         # Ctrl-C and schedulers signal every process. Workers carry on until the run has saved.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    return _Packing(factory(), reader)
+    return _Packing(factory(), reader, extras)
 
 
 def _entry(batched: Any, name: str, index: int) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from vibe_rl.errors import Interrupted
 from vibe_rl.experiments.jobs import Job, RunResult, run_job
 from vibe_rl.experiments.workers.payload import Payload, pack, run_payload
+from vibe_rl.runner.compile.identity import experiment
 
 _IDLE_SECONDS = 5
 
@@ -47,6 +48,7 @@ class Threads:
         self._pool.shutdown()
 
     def _run(self, job: Job) -> RunResult | None:
+        experiment.set(self._stop)  # The pool's threads end with it.
         try:
             return run_job(job, self._stop)
         except Interrupted:

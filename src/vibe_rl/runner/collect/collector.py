@@ -74,7 +74,9 @@ def learned(
             raise UsageError(
                 f"{name}'s metric {metric} must be one number, under a name of its own."
             )
-    return new, {"updates": jnp.int32(1), **metrics}
+    # A rate that nothing uses must not be logged as if it were.
+    used = {name: x for name, x in metrics.items() if name not in agent.unused_settings}
+    return new, {"updates": jnp.int32(1), **used}
 
 
 def _in_words(leaf: Any) -> str:

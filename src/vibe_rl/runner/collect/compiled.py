@@ -19,7 +19,8 @@ from vibe_rl.runner.collect.collector import (
     learned,
 )
 from vibe_rl.runner.collect.jax_env import JaxEnv
-from vibe_rl.runner.compile.programs import Program, agent_identity
+from vibe_rl.runner.compile.identity import agent_identity
+from vibe_rl.runner.compile.programs import Program
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Report
 from vibe_rl.seeding import Stream, stream_key
@@ -61,7 +62,7 @@ class CompiledCollector:
         compiler_options: dict[str, str] | None = None,
     ) -> None:
         self._placement = placement = placement or Placement()
-        self._env = env
+        self._env = env = env.with_extras(agent.info_extras)
         self._decode = ActionDecoder(env.action_space)
         self._num_envs = agent.task.num_envs
         self._batch = agent.rollout_steps * self._num_envs
@@ -148,7 +149,7 @@ class CompiledCollector:
                 next_obs = new.obs
             kept = None if kept is None else jnp.where(done[:, None], 0.0, kept)
             transition = Transition(
-                obs, action, new.reward, next_obs, new.terminated, new.truncated, memory
+                obs, action, new.reward, next_obs, new.terminated, new.truncated, memory, new.extras
             )
             return (*live, kept), (transition, new.info)
 

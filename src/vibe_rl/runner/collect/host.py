@@ -18,7 +18,8 @@ from vibe_rl.runner.collect.collector import (
     learned,
 )
 from vibe_rl.runner.collect.host_actor import HostActor, Leaves
-from vibe_rl.runner.compile.programs import agent_identity, shared
+from vibe_rl.runner.compile.identity import agent_identity
+from vibe_rl.runner.compile.programs import shared
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Fault, Report
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
@@ -188,7 +189,7 @@ class HostCollector:
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 # No environment ever receives it. The caller finds the fault in this last row.
                 never = np.zeros(count, bool)
-                rows.append((obs, action, np.zeros(count), obs, never, never, memory))
+                rows.append((obs, action, np.zeros(count), obs, never, never, memory, None))
                 return self._stacked(rows), endings
             new = self._pool.step(self._decode(action))
             self._obs = new.obs
@@ -205,7 +206,16 @@ class HostCollector:
                 )
                 self._memory = np.where(fresh[:, None], np.float32(0), kept)
             rows.append(
-                (obs, action, new.reward, new.next_obs, new.terminated, new.truncated, memory)
+                (
+                    obs,
+                    action,
+                    new.reward,
+                    new.next_obs,
+                    new.terminated,
+                    new.truncated,
+                    memory,
+                    new.extras,
+                )
             )
             for env, info in new.endings.items():
                 values = {f"info:{name}": value for name, value in info.items()}
@@ -233,11 +243,15 @@ class HostCollector:
         return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts), ended, None
 
     def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
-        obs, action, reward, next_obs, *flags, memory = zip(*rows, strict=True)
+        obs, action, reward, next_obs, *flags, memory, extras = zip(*rows, strict=True)
         obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
         stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
         stacked += (self._for_device(next_obs), *map(np.array, flags))
-        return Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]
+        rollout = Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]
+        if None in extras:
+            return rollout
+        columns = {name: [[env[name] for env in row] for row in extras] for name in extras[0][0]}
+        return rollout._replace(extras={name: np.array(x) for name, x in columns.items()})  # type: ignore[misc]
 
     def _restart(self, iteration: int) -> None:
         count = self._pool.num_envs

@@ -1,5 +1,6 @@
 """Chooses actions in the host loop, where the cost of a call outweighs that of a small network."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,8 +15,8 @@ Leaves = list[jax.Array]
 # From the memory and packed observations to actions and the next memory.
 Act = Callable[[Any, PyTree], tuple[np.ndarray, Any]]
 
-# A shorter rollout does not repay copying the weights to the host.
-_NUMPY_FROM_STEPS = 8
+# A shorter rollout repays neither a call that draws its noise nor copying the weights to NumPy.
+_LONG_ROLLOUT = 8
 
 
 class HostActor:
@@ -30,8 +31,8 @@ class HostActor:
         self._shape = agent.rollout_steps, agent.task.num_envs
         self._draw_rollout = jax.jit(lambda key, floats: self._draw(key, floats, self._shape))
         self._compiled = jax.jit(self._draw_and_act)
-        self._in_numpy = None
-        if agent.rollout_steps >= _NUMPY_FROM_STEPS:
+        self._compiled_act, self._in_numpy = jax.jit(self._act), None
+        if agent.rollout_steps >= _LONG_ROLLOUT:
             count = own.stop - own.start
             floats = np.array(jax.tree.leaves(agent), np.float32)
             noise = self._draw_rollout.eval_shape(np.zeros(2, np.uint32), floats)[0]
@@ -42,8 +43,10 @@ class HostActor:
             self._in_numpy = in_numpy(self._act, fixed, agent.blank_memory(count), obs, noise)
 
     def for_rollout(self, policy: Leaves, floats: jax.Array, key: jax.Array) -> Act:
-        if self._in_numpy is not None:
-            act, noise = self._in_numpy.bind((policy, floats)), self._noise(key, floats)
+        if self._shape[0] >= _LONG_ROLLOUT:  # The noise is the same in NumPy and in compiled code.
+            noise, act = self._noise(key, floats), functools.partial(self._step, (policy, floats))
+            if self._in_numpy is not None:
+                act = self._in_numpy.bind((policy, floats))  # type: ignore[assignment]
             return lambda memory, obs: act(memory, obs, next(noise))
 
         def compiled(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
@@ -52,6 +55,10 @@ class HostActor:
             return np.asarray(action), memory
 
         return compiled
+
+    def _step(self, *args: Any) -> tuple[np.ndarray, Any]:
+        action, memory = self._compiled_act(*args)
+        return np.asarray(action), memory
 
     def _noise(self, key: jax.Array, floats: jax.Array) -> Iterator[PyTree]:
         while True:  # Steps that environments spend on a reset make a rollout longer.

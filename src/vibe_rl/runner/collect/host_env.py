@@ -14,6 +14,7 @@ from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.extras import Shapes
 from vibe_rl.spaces.layout import Layout
 from vibe_rl.spaces.masks import MASK_METHOD
 
@@ -50,13 +51,21 @@ class HostEnv:
         free = factory is not None and isinstance(first, gymnasium.Env)
         self.fixed_count = None if free else self._first_pool.num_envs
 
-    def pool(self, count: int, *, subprocesses: bool = False) -> Pool:
-        """`count` new environments, or `fixed_count`. Without a factory, always the same ones."""
+    def pool(self, count: int, *, subprocesses: bool = False, extras: Shapes | None = None) -> Pool:
+        """`count` new environments, or `fixed_count`. Without a factory, always the same ones.
+
+        Its steps return the entries of `info` that `extras` names.
+        """
+        pool = self._next_pool(count, subprocesses, extras or {})
+        pool.extras = extras or pool.extras
+        return pool
+
+    def _next_pool(self, count: int, subprocesses: bool, extras: Shapes) -> Pool:
         if self.factory is None:
             return self._first_pool
         pool: Pool
         if subprocesses and self.fixed_count is None:
-            pool = SubprocessPool(self.factory, count, self.reader)
+            pool = SubprocessPool(self.factory, count, self.reader, extras)
         elif self.fixed_count is None:
             reused = [] if self._first_in_use else [self.first]
             envs: list[Any] = [*reused, *(self.factory() for _ in range(count - len(reused)))]

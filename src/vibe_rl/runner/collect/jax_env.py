@@ -12,8 +12,9 @@ import numpy as np
 
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
-from vibe_rl.runner.compile.programs import computation_identity
+from vibe_rl.runner.compile.identity import computation_identity
 from vibe_rl.spaces.actions import check_action_space
+from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import Layout, packed
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 from vibe_rl.types import PyTree
@@ -29,6 +30,7 @@ class EnvStep(NamedTuple):
     truncated: jax.Array
     info: dict[str, jax.Array]  # Only the entries that are single numbers.
     final_obs: PyTree | None  # Given by an environment that resets itself.
+    extras: dict[str, jax.Array] | None  # The entries of info that the agent asks for.
 
 
 class JaxEnv:
@@ -62,8 +64,19 @@ class JaxEnv:
         self._mask_in_obs = holds_mask(self.observation_space)
         # Tracing a step, just below, finds a mask in its info.
         self.masked = self._mask_size > 0 and (self._mask_in_obs or self._has_method)
+        self._extras: Shapes = {}
         self._state = None
         self._state = self._state_spec(key, jax.eval_shape(self.reset, key)[1])
+
+    def with_extras(self, shapes: Shapes) -> "JaxEnv":
+        """The environment whose steps carry these entries of `info`. It must have them all."""
+        if not shapes:
+            return self
+        env = copy.copy(self)
+        env._extras = shapes
+        vars(env).pop("identity", None)
+        jax.eval_shape(env.step, np.zeros(2, np.uint32), self._state, self.action_spec)
+        return env
 
     def at(self, progress: jax.Array) -> "JaxEnv":
         """The environment that training meets once a share `progress` of its budget is spent."""
@@ -154,6 +167,7 @@ class JaxEnv:
             _scalar(truncated, jnp.bool, "truncated"),
             numbers,
             final_obs,
+            extras_in(info, self._extras, jnp) or None,
         )
 
     def _obs(self, obs: Any, mask: Any) -> PyTree:

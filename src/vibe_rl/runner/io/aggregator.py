@@ -47,6 +47,7 @@ class LogAggregator:
 
         names = [name for name in report.metrics if name not in ("updates", *self._gauges)]
         table = np.array([report.metrics[name] for name in names], np.float64).reshape(-1, count).T
+        latest = [name for name in self._gauges if name in report.metrics]
         trained = report.metrics["updates"] > 0
         rows, done = [], 0
         for end in sorted(points | {count}):
@@ -54,7 +55,7 @@ class LogAggregator:
             self._add_metrics(names, table[done:end][trained[done:end]])
             done = end
             if end in points:
-                gauges = {name: short(report.metrics[name][end - 1]) for name in self._gauges}
+                gauges = {name: short(report.metrics[name][end - 1]) for name in latest}
                 row = stamp(int(steps[end])) | self._means() | gauges | {"sps": round(sps, 1)}
                 if closing and end == count:
                     row |= closing

@@ -17,7 +17,7 @@ from vibe_rl.plotting.plot import load_matplotlib, plot_training
 from vibe_rl.policy.file import write_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.io import recovery
-from vibe_rl.runner.io.recovery import Position, Snapshot
+from vibe_rl.runner.io.recovery import Position, Snapshot, resumes_by_command
 from vibe_rl.runner.plan import Plan
 from vibe_rl.runner.report import Row
 from vibe_rl.types import PyTree
@@ -145,7 +145,7 @@ class Outputs(contextlib.ExitStack):
             self._manager.wait()
 
     def how_to_resume(self) -> str:
-        if self._config is not None and self._plan.env_id and not self._config["eval_env"]:
+        if self._config is not None and resumes_by_command(self._config):
             encoder = self._config["encoder"]
             more = f" --encoder MODULE:{encoder}" if encoder else ""
             if self._group.size > 1:

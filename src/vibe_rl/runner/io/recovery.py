@@ -122,6 +122,7 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     runner = {"frame_stack": 1, **record.get("runner", {})}  # Older runs lack it.
     fields = {
         **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
+        "custom_optimizer": record.get("custom_optimizer", False),
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
         **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
     }
@@ -150,3 +151,8 @@ def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> 
             f"taken {position.iteration * plan.batch} steps. Raise it to extend the run."
         )
     return position
+
+
+def resumes_by_command(record: dict[str, Any]) -> bool:
+    """Whether `vibe-rl resume` can rebuild the run whose config.json is `record`."""
+    return bool(record["env_id"]) and not (record["eval_env"] or record.get("custom_optimizer"))
