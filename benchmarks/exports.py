@@ -20,7 +20,8 @@ from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import BUILT_IN, Algorithm
 from vibe_rl.export import export_policy
 from vibe_rl.export.inputs import Inputs
-from vibe_rl.policy.policy import Origin, Policy, parts_of
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.masks import choices
 
 ROWS, TOLERANCE = 1_000, 1e-4

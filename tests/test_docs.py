@@ -12,7 +12,8 @@ import pytest
 
 from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN
 from vibe_rl.cli import main
-from vibe_rl.configs.flags import shown_help, shown_value
+from vibe_rl.configs.flags import shown_help
+from vibe_rl.options import shown_value
 from vibe_rl.runner import RunnerConfig
 
 ROOT = Path(__file__).parents[1]

@@ -198,3 +198,10 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
     ):
         raise UsageError(f"{name} must be a whole number, {minimum} or more, not {value!r}.")
     return int(number)
+
+
+def shown_value(value: Any) -> str:
+    """A value as a flag would spell it."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -44,6 +44,7 @@ class Stream(enum.IntEnum):
     TRAIN = 2
     EVALUATE = 3
     TRAFFIC = 4  # Of `measure_blocking`.
+    SAMPLE = 5  # The actions of a stochastic evaluation.
 
 
 def stream_seeds(seed: int, stream: Stream, count: int, *, iteration: int = 0) -> list[int]:

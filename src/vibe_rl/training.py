@@ -30,6 +30,7 @@ from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.progress import progress_display
 from vibe_rl.runner.plan import check_agreement, planned
 from vibe_rl.runner.report import Observer
+from vibe_rl.runner.warm_start import POLICY_OBJECT, check_source_survives
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +66,7 @@ def train(
     eval_env: Any = None,
     encoder: Any = None,
     optimizer: Any = None,
+    init_from: Policy | str | os.PathLike[str] | None = None,
     callbacks: Callback | Sequence[Callback] = (),
     overrides: Mapping[str, Any] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
@@ -83,6 +85,8 @@ def train(
             Equinox module, or a class that is built as `encoder(observation_space, key=key)`.
         optimizer: Any Optax optimiser, used just as it is. It takes the place of the settings for
             the optimiser, the learning rate and gradient clipping.
+        init_from: A run, a policy file or a `Policy`, whose weights and statistics training starts
+            from. It wins over `runner.init_from`.
         callbacks: Functions to call with a `LogPoint` at each log point.
         overrides: Settings to change, nested or dotted, as in `{"algo.lr": 1e-3}`.
         run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
@@ -99,6 +103,10 @@ def train(
         config = dataclasses.replace(config, env_id="")
         name = run_name(config)
     objects = {"env": env, "eval_env": eval_env, "encoder": encoder, "optimizer": optimizer}
+    if init_from is not None:
+        objects["init_policy"] = init_from if isinstance(init_from, Policy) else None
+        source = POLICY_OBJECT if objects["init_policy"] else init_from
+        config = override(config, {"runner.init_from": source}, scale=False)
     objects["callbacks"] = checked_callbacks(callbacks)
     return run_training(name, config, run_dir, **objects, bar=progress_bar)
 
@@ -141,6 +149,7 @@ def run_training(
     eval_env: Any = None,
     encoder: Any = None,
     optimizer: Any = None,
+    init_policy: Policy | None = None,
     callbacks: Sequence[Callback] = (),
     observers: Sequence[Observer] = (),
     stop: threading.Event | None = None,
@@ -161,6 +170,7 @@ def run_training(
         )
     if run_dir is not None and not os.fspath(run_dir):
         raise UsageError("The run directory's name is empty.")
+    check_source_survives(runner, run_dir)
 
     given = runner.checkpoint_dir or (run_dir and RunDir.at(run_dir).checkpoints)
     with (
@@ -173,6 +183,7 @@ def run_training(
             eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
             encoder=encoder,
             optimizer=optimizer,
+            init_policy=init_policy,
             env_id=config.env_id,
             env_kwargs=config.env_kwargs,
             group=group,

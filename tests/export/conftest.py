@@ -6,7 +6,8 @@ from toys import small
 from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.registry import algorithm_named
 from vibe_rl.nn.encoders import EncoderSpec
-from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy
 from vibe_rl.spaces.layout import Layout
 
 

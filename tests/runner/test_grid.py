@@ -8,7 +8,8 @@ import vibe_rl
 from puzzles import PUZZLE_FORMS, Guess, GymPuzzle, Recall
 from runs import column, fit
 from toys import COLLECTORS, DISCRETE, TABULAR, small
-from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy
 
 NETWORKS = {"cnn_channels": (8,), "cnn_features": 16, "hidden_sizes": (16,), "gamma": 0.5}
 QUICK = {

@@ -16,7 +16,8 @@ from vibe_rl.algorithms.base import Task
 from vibe_rl.algorithms.dqn import DQN
 from vibe_rl.env import AutoResetWrapper
 from vibe_rl.errors import UsageError
-from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy
 from vibe_rl.runner import evaluate
 from vibe_rl.runner.plan import planned
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading

@@ -16,7 +16,7 @@ from vibe_rl.options import Options, field_types, option
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
-from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -149,6 +149,28 @@ class Agent(eqx.Module):
         Where one named `updates` is 0, nothing was learned, and the others are left out of means.
         """
 
+    def sample_policy(
+        self, policy: PyTree, memory: jax.Array | None, obs: PyTree, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Like `act`, with actions drawn at random. A trained policy samples through it."""
+        return self.act(policy, memory, obs, self.noise(key, (len(unpacked(obs).parts[0]),)))
+
+    def policy_outputs(
+        self, policy: PyTree, memory: jax.Array | None, obs: PyTree
+    ) -> PolicyOutputs:
+        """What a trained policy can tell of observations. By default, that is nothing."""
+        return PolicyOutputs()
+
+    @property
+    def scales_rewards(self) -> bool:
+        """Whether the agent's values are in other units than the environment's rewards."""
+        return False
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        """For each dotted path of the state that a warm start fills, its path in the source."""
+        return {"policy": "policy"}
+
     def cut_episodes(self, state: AgentState) -> AgentState:
         """Forget the unfinished episodes, because the environments are about to be reset."""
         return state
@@ -173,3 +195,12 @@ class Agent(eqx.Module):
         """The allowed options [B, A], or None if there is no mask. No choice is left empty."""
         mask = unpacked(obs).mask
         return None if mask is None else never_empty(mask, self.task.action_space, jnp)
+
+
+def choose_actions(
+    agent: Agent, policy: PyTree, memory: Any, obs: PyTree, key: Any
+) -> tuple[jax.Array, Any]:
+    """A trained policy's actions and next memory: sampled with a key, and greedy without."""
+    if key is None:
+        return agent.act(policy, memory, obs, None)
+    return agent.sample_policy(policy, memory, obs, key)

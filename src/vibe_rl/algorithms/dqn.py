@@ -18,14 +18,14 @@ from vibe_rl.algorithms.common.off_policy import (
 )
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.nn.distributions import any_allowed, best, pick
+from vibe_rl.nn.distributions import any_allowed, best, epsilon_greedy, pick
 from vibe_rl.nn.dueling import make_dueling
 from vibe_rl.nn.encoders import Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
 from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed, linear_schedule
-from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
 __all__ = ["DQN", "DQNConfig"]
 
@@ -126,6 +126,15 @@ class DQN(OffPolicyAgent):
             random = any_allowed(mask, die)
         return jnp.where(coin < policy.epsilon, random, best(q, mask)), None
 
+    def policy_outputs(
+        self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree
+    ) -> PolicyOutputs:
+        q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
+        mask = self.action_mask(obs)
+        greedy = best(q, mask)
+        chosen = jax.nn.one_hot(greedy, q.shape[1], dtype=bool)
+        return PolicyOutputs(epsilon_greedy(chosen, mask, policy.epsilon), pick(q, greedy), q)
+
     def next_action(self, network: PyTree, target_network: PyTree, batch: ReplayBatch) -> jax.Array:
         """The action that a target values. With `double_q`, the online network chooses it.
 
@@ -179,6 +188,10 @@ class DQN(OffPolicyAgent):
         state, metrics = repeat(step, state, steps_due)
         policy = state.policy._replace(epsilon=self.epsilon(clock.step))
         return state._replace(policy=policy), {**metrics, "epsilon": policy.epsilon}
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        return super().warm_start_sources | {"learner.training.target": "policy.network"}
 
     @property
     def update_cost(self) -> Cost | None:

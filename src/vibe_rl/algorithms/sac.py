@@ -24,11 +24,11 @@ from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
 from vibe_rl.spaces.actions import action_size, bounded
-from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
 __all__ = ["SAC", "SACConfig"]
 
-_LOG_STD_RANGE = (-20.0, 2.0)
+LOG_STD_RANGE = (-20.0, 2.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class SAC(OffPolicyAgent):
     def distribution(self, actor: PyTree, inputs: Inputs) -> SquashedGaussian:
         """The actor's distribution over actions in (-1, 1)."""
         mean, log_std = jnp.split(actor(inputs), 2, axis=1)
-        return SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
+        return SquashedGaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
 
     def q_values(self, critics: PyTree, inputs: Any, action: jax.Array) -> jax.Array:
         """Each critic's value of `action`, [2, B]."""
@@ -126,6 +126,16 @@ class SAC(OffPolicyAgent):
         # Epsilon is 1 in the warm-up and 0 after it. The normal's own CDF makes the noise uniform.
         uniform = jax.lax.erf(noise * 0.5**0.5)
         return jnp.where(policy.epsilon > 0, uniform, distribution.from_noise(noise)), None
+
+    def sample_policy(
+        self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, key: jax.Array
+    ) -> tuple[jax.Array, None]:
+        return self.policy_outputs(policy, memory, obs).distribution.sample(key), None
+
+    def policy_outputs(
+        self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree
+    ) -> PolicyOutputs:
+        return PolicyOutputs(self.distribution(policy.network, self.inputs(policy.normalizer, obs)))
 
     def targets(
         self,
@@ -223,6 +233,12 @@ class SAC(OffPolicyAgent):
     def unused_settings(self) -> tuple[str, ...]:
         # The temperature's rate follows the schedule under any optimiser.
         return tuple(name for name in super().unused_settings if name != "lr_schedule")
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        tuned = ["log_alpha"] if self.config.autotune_alpha else []
+        paths = (f"learner.training.{name}" for name in ("critics", "targets", *tuned))
+        return super().warm_start_sources | {path: path for path in paths}
 
     @property
     def update_cost(self) -> Cost | None:

@@ -16,8 +16,7 @@ from vibe_rl.env.builtin.optical.environment import Optical
 from vibe_rl.env.builtin.optical.options import OpticalParams
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import UsageError
-from vibe_rl.policy.file import policy_file, read_policy
-from vibe_rl.policy.policy import Origin
+from vibe_rl.policy.file import Origin, policy_file, read_policy
 from vibe_rl.run_dir import RunDir, find_runs
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.space_checks import check_same_spaces

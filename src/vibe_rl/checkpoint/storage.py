@@ -95,16 +95,25 @@ def read(checkpoint: Path, like: Any) -> Any:
     content = manifest.verify(checkpoint)
     index = content["leaves"]
     leaves.check(index, like, checkpoint)
-    stored = {}
+    return leaves.rebuild(index, _arrays(checkpoint, content), like)
+
+
+def read_arrays(checkpoint: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Every array under its key path, with no template, and the metadata."""
+    content = manifest.verify(checkpoint)
+    return _arrays(checkpoint, content), content["metadata"]
+
+
+def _arrays(checkpoint: Path, content: dict[str, Any]) -> dict[str, np.ndarray]:
+    index, stored = content["leaves"], {}
     if content["files"]:
         with _ORBAX, _checkpointer() as checkpointer:
             stored = checkpointer.restore((checkpoint / content["arrays"]).absolute())
-    arrays = {
+    return {
         name: np.asarray(stored[entry["array"]]) if "array" in entry else _empty(entry)
         for name, entry in index.items()
         if "shape" in entry
     }
-    return leaves.rebuild(index, arrays, like)
 
 
 def _empty(entry: leaves.Entry) -> np.ndarray:

@@ -30,7 +30,7 @@ from vibe_rl.runner.video import VideoRecorder
 def main(args: Sequence[str], prog: str) -> None:
     parser = Parser(
         prog=prog,
-        description="Play greedy episodes. By default they are those of the run's own evaluation.",
+        description="Play episodes. By default they are those of the run's own evaluation.",
     )
     add = parser.add_argument
     add("source", metavar="RUN_OR_POLICY", help="a run directory or a policy file")
@@ -39,6 +39,7 @@ def main(args: Sequence[str], prog: str) -> None:
     add("--max-steps", metavar="N", help="where to cut an episode")
     add("--env-id", metavar="ID", help="play on another environment with the same spaces")
     add_env_kwargs_flag(parser)
+    add("--stochastic", action="store_true", help="sample actions, as training does")
     add("--video", action="store_true", help="also film one episode")
     add("--json", action="store_true", help="print the result as JSON")
     add_encoder_flag(parser)
@@ -61,8 +62,17 @@ def main(args: Sequence[str], prog: str) -> None:
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")
-        recorder = VideoRecorder(env, agent, seed) if known.video else None
-        score = Evaluator(env, agent, episodes=episodes, max_steps=max_steps, seed=seed)(weights)
+        recorder = (
+            VideoRecorder(env, agent, seed, stochastic=known.stochastic) if known.video else None
+        )
+        score = Evaluator(
+            env,
+            agent,
+            episodes=episodes,
+            max_steps=max_steps,
+            seed=seed,
+            stochastic=known.stochastic,
+        )(weights)
         if not math.isfinite(score.mean_return):
             raise NonFiniteError(f"A reward from {env_id} was a NaN or an infinity.")
         result = {**score.metrics._asdict(), "episodes": episodes, **score.info}

@@ -19,7 +19,7 @@ from vibe_rl.configs.presets import all_presets
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
-from vibe_rl.options import Options, field_types
+from vibe_rl.options import Options, field_types, shown_value
 
 _SETTING = re.compile(r"--(algo|runner)\.(no[-_])?([^=]*)(?:=(.*))?", re.DOTALL)
 
@@ -69,6 +69,7 @@ def parse_train(
         help="YAML, INI, JSON, a run's config.json or a Zoo file; may be repeated")  # fmt: skip
     add("--print-config", action="store_true",
         help="show every setting and where it comes from, and train nothing")  # fmt: skip
+    add("--init-from", metavar="RUN_OR_POLICY", help="start from its weights and statistics")
     add("--run-dir", metavar="DIR", help="(default: runs/<name>_<timestamp>)")
     add_encoder_flag(parser)
     more(parser)
@@ -80,6 +81,7 @@ def parse_train(
     if known.preset is None and getattr(known, "ray", None) in all_presets():
         known.preset, known.ray = known.ray, True  # It is no address.
     named = {"algorithm": known.algorithm, "env_id": known.env_id}
+    named["runner.init_from"] = known.init_from
     settings |= {key: value for key, value in named.items() if value is not None}
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
     if known.help and not (known.preset or known.config or known.algorithm):
@@ -181,13 +183,6 @@ def listing(resolved: Resolved) -> str:
         entry = f"{key}: {json.dumps(value, ensure_ascii=False)}"
         lines.append(f"{entry:<43} # {resolved.origins[key]}\n")
     return "".join(lines)
-
-
-def shown_value(value: Any) -> str:
-    """A value as a flag would spell it."""
-    if isinstance(value, tuple):
-        return ",".join(map(str, value)) or "none"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def shown_help(config_class: type, field: dataclasses.Field) -> str:

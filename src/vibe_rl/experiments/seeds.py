@@ -21,6 +21,7 @@ from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
 from vibe_rl.runner.io.recovery import check_unchanged
+from vibe_rl.runner.warm_start import check_source_survives
 
 log = logging.getLogger("vibe_rl")
 
@@ -78,6 +79,7 @@ def train_many(
             raise UsageError(f"A key of configs is a run's directory, not {place!r:.60}.")
         records.check_place(place, None)
         config, objects = given.applied(config)
+        check_source_survives(config.runner, place)
         jobs.append(Job(config, RunDir.at(place), objects))
     if len({job.run.root.resolve() for job in jobs}) < len(jobs):
         raise UsageError("Two of the configs have the same directory.")
@@ -112,6 +114,7 @@ def run_seeds(
     if runner.resume and run_dir is None:
         raise UsageError("runner.resume needs the seeds' directory: --run-dir, or run_dir.")
     records.check_place(run_dir, SEEDS_FILE)
+    check_source_survives(runner, run_dir)
     if runner.checkpoint_dir:  # It must mean the same place from any directory.
         config = with_runner(config, checkpoint_dir=str(Path(runner.checkpoint_dir).resolve()))
 

@@ -13,11 +13,16 @@ __all__ = ["export_policy"]
 
 
 def export_policy(
-    policy: Policy, path: str | os.PathLike[str], format: Literal["onnx", "torch"] | None = None
+    policy: Policy,
+    path: str | os.PathLike[str],
+    format: Literal["onnx", "torch"] | None = None,
+    *,
+    stochastic: bool = False,
 ) -> None:
     """Write the greedy policy to `path`, once it has been seen to give the policy's actions.
 
     Without a `format`, a name that ends in .pt or .pth gets "torch", and any other "onnx".
+    `stochastic` adds the parameters of the distribution that the policy samples from.
     """
     path = Path(path)
     if not isinstance(policy, Policy):
@@ -30,10 +35,10 @@ def export_policy(
         require("onnx", "Export to ONNX")
         from vibe_rl.export.onnx_file import onnx_file
 
-        write_atomically(path, onnx_file(policy))
+        write_atomically(path, onnx_file(policy, stochastic))
     elif format == "torch":
         from vibe_rl.export.torch_file import torch_file
 
-        write_atomically(path, torch_file(policy))
+        write_atomically(path, torch_file(policy, stochastic))
     else:
         raise UsageError(f"The format must be onnx or torch, but is {format!r}.")

@@ -23,14 +23,14 @@ class Input(NamedTuple):
 class Inputs:
     """The parts that the agent sees come first, then any other masks, then any memory."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, more_outputs: tuple[str, ...] = ()) -> None:
         self._task = task = agent.task
         self._flags = sum(choices(task.action_space))
         masks = _mask_parts(task.observation_space) if self._flags else []
         seen = {part.path for part in task.layout.parts}
         parts = [*task.layout.parts, *(part for part in masks if part.path not in seen)]
 
-        others, outputs = [], [ACTION]
+        others, outputs = [], [ACTION, *more_outputs]
         if task.masked and not masks:
             others.append(Input(MASK_KEY, Box(0, 1, (self._flags,), np.bool_)))  # type: ignore[arg-type]
         self.masks = list(others)

@@ -16,6 +16,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.export.graph import Graph, Tensor
 from vibe_rl.export.inputs import ACTION, NEXT_MEMORY, Inputs
 from vibe_rl.export.operators import UnsupportedError
+from vibe_rl.export.parameters import distribution_kind, parameter_names, parameters
 from vibe_rl.export.translate import translate
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.policy.policy import Policy, parts_of
@@ -30,11 +31,13 @@ _OPSET, _IR_VERSION = 18, 8
 _ADVICE = "If the encoder or the algorithm is your own, write that part with simpler operations."
 
 
-def onnx_file(policy: Policy) -> bytes:
-    agent = parts_of(policy).agent
-    task, inputs = agent.task, Inputs(agent)
+def onnx_file(policy: Policy, stochastic: bool = False) -> bytes:
+    agent, weights, _ = parts_of(policy)
+    kind = distribution_kind(agent, weights) if stochastic else None
+    names = parameter_names(kind)
+    task, inputs = agent.task, Inputs(agent, names)
     try:
-        graph = _graph(policy, inputs)
+        graph = _graph(policy, inputs, names)
     except UnsupportedError as error:
         raise UsageError(f"The policy uses {error}, which cannot be exported. {_ADVICE}") from None
     model = helper.make_model(
@@ -48,15 +51,16 @@ def onnx_file(policy: Policy) -> bytes:
         "observation_space": layout_to_json(task.layout),
         "action_space": space_to_json(task.action_space),
         "observation_paths": inputs.paths,
+        **({"distribution": kind} if kind else {}),
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     data = model.SerializeToString()
     onnx.checker.check_model(data, full_check=True)
-    check_export(policy, inputs, _runner(data), _ADVICE)
+    check_export(policy, inputs, _runner(data), _ADVICE, stochastic=stochastic)
     return data
 
 
-def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
+def _graph(policy: Policy, inputs: Inputs, names: tuple[str, ...]) -> onnx.GraphProto:
     agent, weights, _ = parts_of(policy)
     space = policy.action_space
     given = [Tensor(x.name, x.space.shape, np.dtype(x.space.dtype)) for x in inputs.all]
@@ -64,17 +68,19 @@ def _graph(policy: Policy, inputs: Inputs) -> onnx.GraphProto:
     pairs = zip(inputs.all, given, strict=True)
     row = {x.name: graph.cast(tensor, device_dtype(x.space)) for x, tensor in pairs}
 
-    def act(weights: PyTree, row: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
-        return agent.act(weights, *inputs.for_agent(row), None)
+    def act(weights: PyTree, row: dict[str, jax.Array]) -> PyTree:
+        arguments = weights, *inputs.for_agent(row)
+        return *agent.act(*arguments, None), parameters(agent, *arguments) if names else []
 
     with plain_jax():
-        action, memory = translate(graph, act, jax.tree.map(np.asarray, weights), row)
+        action, memory, found = translate(graph, act, jax.tree.map(np.asarray, weights), row)
     # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
     with jax.enable_x64(space.dtype != np.float32):
         action = translate(graph, ActionDecoder(space), action)
     outputs = {ACTION: graph.reshape(action, space.shape)}
     if inputs.memory:
         outputs[NEXT_MEMORY] = graph.reshape(memory, inputs.memory.space.shape)
+    outputs |= {name: graph.reshape(x, x.shape[1:]) for name, x in zip(names, found, strict=True)}
     return graph.finish(outputs)
 
 

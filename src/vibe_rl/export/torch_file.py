@@ -9,12 +9,14 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten
 
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.dqn import DQN
-from vibe_rl.algorithms.sac import SAC
+from vibe_rl.algorithms.sac import LOG_STD_RANGE, SAC
 from vibe_rl.errors import UsageError
 from vibe_rl.export.inputs import Inputs
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.extras import require
+from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.dueling import Dueling
+from vibe_rl.nn.mlp import MLP
 from vibe_rl.nn.normalizers import CLIP
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
@@ -35,8 +37,9 @@ _FUNCTIONS: dict[str, Any] = {
 _ADVICE = "Use the format onnx, which takes any policy."
 
 
-def torch_file(policy: Policy) -> bytes:
+def torch_file(policy: Policy, stochastic: bool = False) -> bytes:
     state = state_dict(policy)  # First, so that nobody installs torch only to be refused.
+    state |= _sampling(policy) if stochastic else {}
     require("torch", "Export to PyTorch")
     import torch
 
@@ -47,7 +50,7 @@ def torch_file(policy: Policy) -> bytes:
 
 def state_dict(policy: Policy) -> State:
     agent: Any = parts_of(policy).agent
-    if obstacle := _obstacle(agent):
+    if obstacle := _obstacle(agent, parts_of(policy).weights):
         raise UsageError(f"The format torch is for MLPs, but this policy {obstacle}. {_ADVICE}")
     weights = jax.tree.map(np.asarray, parts_of(policy).weights)
     state: State = {
@@ -64,25 +67,47 @@ def state_dict(policy: Policy) -> State:
     return state
 
 
-def _obstacle(agent: Any) -> str | None:
+def _obstacle(agent: Any, weights: Any) -> str | None:
     if not isinstance(agent, OnPolicyAgent | DQN | SAC):
         return "is a table, or of an algorithm of your own"
     if agent.task.encoder is not None:
         return "has an encoder of your own"
     if any(agent.channels.is_image):
         return "has a CNN"
-    return "has memory" if agent.memory_size else None
+    if agent.memory_size:
+        return "has memory"
+    usual = (
+        isinstance(x, MLP) and x.activation == agent.config.activation
+        for x in _chain(weights.network)
+    )
+    return None if all(usual) else "has a network of your own"
+
+
+def _chain(network: Any) -> list[Any]:
+    """The networks, in turn, that lead to the action."""
+    if isinstance(network, ActorCritic):
+        return [part for part in (network.backbone, network.actor) if part is not None]
+    # A dueling head's value stream adds the same to every action.
+    return [network.trunk, network.advantage] if isinstance(network, Dueling) else [network]
+
+
+def _sampling(policy: Policy) -> State:
+    """What sampling needs beyond the layers. Those of PPO and A2C already give any logits."""
+    agent, weights, _ = parts_of(policy)
+    weights = jax.tree.map(np.asarray, weights)
+    if isinstance(agent, DQN):
+        return {"epsilon": weights.epsilon}
+    if isinstance(agent, SAC):
+        last = weights.network.layers[-1]
+        weight, bias = (np.split(x, 2, axis=-1)[1] for x in (last.weight, last.bias))
+        limits = np.array(LOG_STD_RANGE, np.float32)
+        return {"log_std.weight": weight.T, "log_std.bias": bias, "log_std_range": limits}
+    return {} if weights.network.log_std is None else {"log_std": weights.network.log_std}
 
 
 def _layers(agent: Any, network: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     """One chain of (weight, bias) that ends in what the greedy action needs, and no more."""
-    if isinstance(agent, OnPolicyAgent):
-        chain = [network.backbone, network.actor]
-    elif isinstance(network, Dueling):  # The value stream adds the same to every action.
-        chain = [network.trunk, network.advantage]
-    else:
-        chain = [network]
-    *hidden, last = ((x.weight, x.bias) for mlp in chain if mlp is not None for x in mlp.layers)
+    *hidden, last = ((x.weight, x.bias) for mlp in _chain(network) for x in mlp.layers)
     if isinstance(agent, DQN):  # The mean of the quantiles is linear, so it joins the layer.
         weight, bias = (x.reshape(*x.shape[:-1], -1, agent.atoms).mean(axis=-1) for x in last)
     elif isinstance(agent, SAC):  # The other half is the deviation.

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from vibe_rl.errors import UsageError
 from vibe_rl.export.inputs import Inputs
-from vibe_rl.policy import Policy
+from vibe_rl.export.parameters import parameters
+from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import bounded
 from vibe_rl.spaces.features import flat_size
 
@@ -22,9 +24,14 @@ _ROWS_PER_TIE = 50
 
 
 def check_export(
-    policy: Policy, inputs: Inputs, run: Callable[[Batch], Sequence[np.ndarray]], advice: str
+    policy: Policy,
+    inputs: Inputs,
+    run: Callable[[Batch], Sequence[np.ndarray]],
+    advice: str,
+    *,
+    stochastic: bool = False,
 ) -> None:
-    """Refuse unless `run` gives the policy's actions, followed by any next memory."""
+    """Refuse unless `run` gives the policy's actions, any next memory, and any parameters."""
     entries = sum(flat_size(x.space) for x in inputs.all)
     count = int(np.clip(_MOST_ENTRIES // entries, _FEWEST_ROWS, _MOST_ROWS))
     batch = random_batch(inputs, count)
@@ -33,6 +40,12 @@ def check_export(
     same = _agree(found[0], action, policy.action_space)
     if inputs.memory:
         same &= _agree(found[1], memory, inputs.memory.space)
+    if stochastic:
+        agent, weights, _ = parts_of(policy)
+        rows = jax.vmap(lambda row: parameters(agent, weights, *inputs.for_agent(row)))
+        for theirs, ours in zip(found[::-1], jax.jit(rows)(batch)[::-1], strict=False):
+            close = np.isclose(theirs, ours[:, 0], rtol=_TOLERANCE, atol=_TOLERANCE)
+            same &= close.reshape(count, -1).all(axis=1)
     if (wrong := count - same.sum()) > max(1, count // _ROWS_PER_TIE):
         raise UsageError(
             f"The export differs from the policy on {wrong} of {count} random observations, so "
@@ -73,17 +86,17 @@ def _by_row(random: np.random.Generator, count: int, space: Any) -> np.ndarray:
     return random.uniform(-0.25, 1, (count, *(1 for _ in space.shape))).clip(0)
 
 
-def _agree(found: np.ndarray, wanted: np.ndarray, space: Any) -> np.ndarray:
+def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> np.ndarray:
     """[B]: in which rows two batches of members of `space` differ by no more than rounding."""
-    if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
-        return np.zeros(len(wanted), bool)
-    same = found == wanted
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return np.zeros(len(expected), bool)
+    same = found == expected
     if isinstance(space, Box):
         low, high = (np.where(bounded(space), x, 0).astype(float) for x in (space.low, space.high))
-        size = np.where(bounded(space), (high - low) / 2, 1 + np.abs(wanted.astype(float)))
+        size = np.where(bounded(space), (high - low) / 2, 1 + np.abs(expected.astype(float)))
         grain = 4 * float(np.finfo(space.dtype).eps) if space.dtype.kind == "f" else 0  # type: ignore[type-var]
         with np.errstate(invalid="ignore"):
-            gap = np.abs(found.astype(float) - wanted)
-            same |= gap <= _TOLERANCE * size + grain * np.abs(wanted.astype(float))
-        same |= np.isnan(found) & np.isnan(wanted)
-    return same.reshape(len(wanted), -1).all(axis=1)
+            gap = np.abs(found.astype(float) - expected)
+            same |= gap <= _TOLERANCE * size + grain * np.abs(expected.astype(float))
+        same |= np.isnan(found) & np.isnan(expected)
+    return same.reshape(len(expected), -1).all(axis=1)

@@ -13,7 +13,6 @@ from vibe_rl.configs.flags import (
     named_encoder,
     parse_env_kwargs,
     parse_train,
-    shown_value,
     split_settings,
 )
 from vibe_rl.configs.formats.documents import read_document
@@ -26,7 +25,7 @@ from vibe_rl.fusion.dispatch import is_fusion
 from vibe_rl.fusion.environments import DEPRECATED
 from vibe_rl.fusion.experiment import Translated, translate_all
 from vibe_rl.fusion.schedules import Schedules
-from vibe_rl.options import suggestion
+from vibe_rl.options import shown_value, suggestion
 from vibe_rl.run_dir import RunDir
 
 log = logging.getLogger("vibe_rl")

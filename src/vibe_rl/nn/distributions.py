@@ -9,12 +9,12 @@ import numpy as np
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Its probability is exactly 0, as that of -inf is, but times 0 it is not NaN.
-_FORBIDDEN = -1e30
+FORBIDDEN = -1e30
 
 
 def masked(values: jax.Array, mask: jax.Array | None) -> jax.Array:
     """Logits or action values, with the forbidden ones below all others."""
-    return values if mask is None else jnp.where(mask, values, _FORBIDDEN)
+    return values if mask is None else jnp.where(mask, values, FORBIDDEN)
 
 
 def best(values: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -37,13 +37,22 @@ def pick(values: jax.Array, index: jax.Array) -> jax.Array:
 
 
 class Categorical(NamedTuple):
+    """A choice among A options, from logits [B, A]."""
+
     logits: jax.Array
 
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.from_noise(jax.random.gumbel(key, self.logits.shape))
+
     def from_noise(self, gumbel: jax.Array) -> jax.Array:
+        """The sample that standard Gumbel noise [B, A] gives."""
         return jnp.argmax(self.logits + gumbel, axis=1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
         return jnp.argmax(self.logits, axis=1).astype(jnp.int32)
+
+    def probabilities(self) -> jax.Array:
+        return jax.nn.softmax(self.logits)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
         return pick(jax.nn.log_softmax(self.logits), action)
@@ -53,17 +62,37 @@ class Categorical(NamedTuple):
         return -(jnp.exp(log_probs) * log_probs).sum(axis=1)
 
 
+def epsilon_greedy(greedy: jax.Array, mask: jax.Array | None, epsilon: jax.Array) -> Categorical:
+    """One of the actions flagged `greedy` [B, A] or, with chance `epsilon`, any allowed one."""
+
+    def even(flags: jax.Array) -> jax.Array:
+        shares = flags.astype(jnp.float32)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    allowed = jnp.ones_like(greedy) if mask is None else mask
+    chances = (1.0 - epsilon) * even(greedy) + epsilon * even(allowed)
+    return Categorical(masked(jnp.log(jnp.where(chances > 0, chances, 1.0)), chances > 0))
+
+
 class MultiCategorical(NamedTuple):
     """Independent choices. The logits hold each one's `counts` options in turn."""
 
     logits: jax.Array
     counts: tuple[int, ...]
 
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.from_noise(jax.random.gumbel(key, self.logits.shape))
+
     def from_noise(self, gumbel: jax.Array) -> jax.Array:
         return self._replace(logits=self.logits + gumbel).mode()
 
     def mode(self) -> jax.Array:
         return self._rows().mode().reshape(-1, len(self.counts))
+
+    def probabilities(self) -> jax.Array:
+        """Laid out as the logits are, so each choice's options sum to 1."""
+        real = np.arange(max(self.counts))[None] < np.array(self.counts)[:, None]
+        return self._rows().probabilities().reshape(len(self.logits), -1)[:, np.flatnonzero(real)]
 
     def log_prob(self, action: jax.Array) -> jax.Array:
         return self._rows().log_prob(action.ravel()).reshape(action.shape).sum(axis=1)
@@ -78,7 +107,7 @@ class MultiCategorical(NamedTuple):
             options = np.arange(counts.max())[None]
             real = options < counts[:, None]
             columns = np.where(real, (counts.cumsum() - counts)[:, None] + options, 0)
-            logits = jnp.where(real[None], logits[:, columns], _FORBIDDEN)
+            logits = jnp.where(real[None], logits[:, columns], FORBIDDEN)
         return Categorical(logits.reshape(-1, counts.max()))
 
 
@@ -88,7 +117,11 @@ class Gaussian(NamedTuple):
     mean: jax.Array
     log_std: jax.Array
 
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.from_noise(jax.random.normal(key, self.mean.shape))
+
     def from_noise(self, normal: jax.Array) -> jax.Array:
+        """The sample that standard normal noise [B, A] gives."""
         return self.mean + jnp.exp(self.log_std) * normal
 
     def mode(self) -> jax.Array:
@@ -108,11 +141,20 @@ class SquashedGaussian(NamedTuple):
     mean: jax.Array
     log_std: jax.Array
 
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.from_noise(jax.random.normal(key, self.mean.shape))
+
     def from_noise(self, normal: jax.Array) -> jax.Array:
+        """The sample that standard normal noise [B, A] gives."""
         return self.with_log_prob(normal)[0]
 
     def mode(self) -> jax.Array:
         return jnp.tanh(self.mean)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        """An action on a bound, to which float32 rounds tanh, counts as just inside it."""
+        u = jnp.arctanh(jnp.clip(action, -1.0 + 1e-6, 1.0 - 1e-6))
+        return self.with_log_prob((u - self.mean) * jnp.exp(-self.log_std))[1]
 
     def with_log_prob(self, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The action that standard normal noise gives, and its log-density. Both have gradients.

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from vibe_rl.algorithms.base import Task
 from vibe_rl.errors import UsageError
+from vibe_rl.spaces.actions import ActionDecoder, blank_action
 from vibe_rl.spaces.layout import Part, packed
 from vibe_rl.spaces.masks import as_mask, choices, mask_in
 from vibe_rl.types import PyTree
@@ -36,6 +38,45 @@ def checked_batch(task: Task, obs: Any, mask: Any, xp: Any) -> tuple[PyTree, boo
             raise UsageError(f"action_mask cannot apply to the actions {task.action_space}.")
         mask = _masks(mask, task.action_space, size, leading, xp)
     return packed([x[None] if single else x for x in arrays], mask), single
+
+
+def checked_key(key: Any, deterministic: bool, *, traced: bool) -> Any:
+    if key is None:
+        if traced and not deterministic:
+            raise UsageError("Under jax.jit or jax.vmap, sampling needs key=jax.random.key(...).")
+        return None
+    if deterministic:
+        raise UsageError("A key is for sampling. Pass deterministic=False with it.")
+    typed = jax.dtypes.issubdtype(getattr(key, "dtype", int), jax.dtypes.prng_key)
+    if np.shape(key) != (() if typed else (2,)) or not (
+        typed or getattr(key, "dtype", 0) == "uint32"
+    ):
+        raise UsageError(f"key must be one JAX key, such as jax.random.key(0), not {key!r:.60}.")
+    return key
+
+
+def checked_actions(space: Any, action: Any, count: int | None, xp: Any) -> Any:
+    """Members of `space`, `count` of them or a single one, as a batch on the agent's scale."""
+    shape = (() if count is None else (count,)) + space.shape
+    try:
+        array = xp.asarray(action, float)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.shape != shape:
+        raise UsageError(f"action must be numbers of shape {shape}, but is {action!r:.80}.")
+    array = array.reshape(-1, *space.shape)
+    if isinstance(space, Box):
+        decoder = ActionDecoder(space)
+        scaled = (array - decoder.centre) / np.where(decoder.radius > 0, decoder.radius, 1)
+        sound = xp is not np or np.isfinite(array).all()
+    else:
+        scaled = array - np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
+        options = np.reshape(choices(space), (1, *space.shape))
+        sound = xp is not np or ((scaled >= 0) & (scaled < options) & (scaled % 1 == 0)).all()
+    if not sound:
+        raise UsageError(f"The action {action!s:.80} is not in {space}.")
+    blank = blank_action(space)
+    return scaled.reshape(-1, *blank.shape).astype(blank.dtype)
 
 
 def _array(part: Part, value: Any, dtype: np.dtype, xp: Any) -> Any:

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec
 from vibe_rl.options import convert, field_types
-from vibe_rl.policy.policy import Origin, Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.records import layout_to_json, space_from_json, space_to_json
@@ -34,9 +33,28 @@ from vibe_rl.types import PyTree
 log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
-POLICY_MEMBER = "policy.safetensors"
+POLICY_MEMBER, LEARNER_MEMBER = "policy.safetensors", "learner.safetensors"  # Of a saved model.
 _RECORD = "vibe_rl"
 _MAX_MEMBER = 2**32
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a policy comes from: enough to evaluate it as its run did."""
+
+    env_id: str = ""  # Empty for an environment that was given as an object.
+    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    step: int = 0
+    seed: int = 0
+    eval_episodes: int = 10
+    eval_max_steps: int | None = None
+    frame_stack: int = 1  # The policy's observation space is already the stacked one.
+
+
+class Parts(NamedTuple):
+    agent: Agent
+    weights: PyTree
+    origin: Origin
 
 
 def write_policy(
@@ -54,14 +72,6 @@ def write_policy(
     tensors = {name: np.array(leaf, order="C") for name, leaf in by_name(weights).items()}
     header = {"format_version": str(FORMAT_VERSION), _RECORD: json.dumps(record)}
     write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
-
-
-def load_policy(path: str | os.PathLike[str], *, encoder: Any = None) -> Policy:
-    """Load a policy file, or the final policy of a run directory.
-
-    A file holds weights and no code, so one trained with an `encoder` needs it again.
-    """
-    return Policy(*read_policy(policy_file(path), encoder))
 
 
 def policy_file(path: str | os.PathLike[str]) -> Path:
@@ -85,11 +95,20 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
     raise UsageError(f"{run} holds no policy. {fix}")
 
 
-def read_policy(path: Path, encoder: Any = None) -> tuple[Agent, PyTree, Origin]:
+def read_policy(path: Path, encoder: Any = None) -> Parts:
     with _opened(path) as (record, file):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         agent = _agent(record, encoder)
-        return agent, _weights(agent, tensors), _origin(record["origin"])
+        return Parts(agent, _weights(agent, _tensors(file)), _origin(record["origin"]))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The weights by name, and the algorithm's settings. The algorithm need not be registered."""
+    with _opened(path) as (record, file):
+        return _tensors(file), dict(record["algo"])
+
+
+def _tensors(file: Any) -> dict[str, np.ndarray]:
+    return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def _step_of(path: Path) -> int:
@@ -123,14 +142,17 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
 @contextlib.contextmanager
 def _unzipped(path: Path) -> Iterator[Path]:
     """`path`, or the policy file inside it if it is a model that `vibe_rl.sb3` saved."""
-    with path.open("rb") as file:
-        zipped = file.read(4) == b"PK\x03\x04"
-    if not zipped:
+    if not is_zip(path):
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / POLICY_MEMBER).write_bytes(zip_member(path, POLICY_MEMBER))
         yield Path(folder) / POLICY_MEMBER
+
+
+def is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
 
 
 def zip_member(path: Path, name: str, limit: int = _MAX_MEMBER) -> bytes:
@@ -183,10 +205,10 @@ def _origin(record: dict[str, Any]) -> Origin:
 
 def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
     like = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32)).policy
-    wanted = by_name(like)
-    if odd := sorted(wanted.keys() ^ tensors.keys()):
-        raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unknown'}")
-    for name, leaf in wanted.items():
+    expected = by_name(like)
+    if odd := sorted(expected.keys() ^ tensors.keys()):
+        raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in expected else 'unknown'}")
+    for name, leaf in expected.items():
         found = tensors[name]
         if (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             raise ValueError(
@@ -195,4 +217,4 @@ def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
             )
         if not np.isfinite(found).all():
             raise ValueError(f"the tensor {name} holds a NaN or an infinity")
-    return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in wanted])
+    return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in expected])

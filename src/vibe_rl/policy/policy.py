@@ -1,6 +1,5 @@
 """A trained policy as a plain function of observations."""
 
-import dataclasses
 import functools
 import logging
 import os
@@ -12,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from vibe_rl.algorithms.base import Agent, Task
+from vibe_rl.algorithms.base import Agent, Task, choose_actions
 from vibe_rl.errors import UsageError
-from vibe_rl.policy.arguments import checked_batch
+from vibe_rl.options import whole_number
+from vibe_rl.policy import inspection
+from vibe_rl.policy.arguments import checked_actions, checked_batch, checked_key
+from vibe_rl.policy.file import Origin, Parts, policy_file, read_policy, write_policy
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import PyTree
@@ -22,48 +24,38 @@ from vibe_rl.types import PyTree
 log = logging.getLogger("vibe_rl")
 
 
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """Where a policy comes from: enough to evaluate it as its run did."""
-
-    env_id: str = ""  # Empty for an environment that was given as an object.
-    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    step: int = 0
-    seed: int = 0
-    eval_episodes: int = 10
-    eval_max_steps: int | None = None
-    frame_stack: int = 1  # The policy's observation space is already the stacked one.
-
-
-class Parts(NamedTuple):
-    agent: Agent
-    weights: PyTree
-    origin: Origin
-
-
-@functools.lru_cache(maxsize=16)
-def _greedy(kind: type[Agent], config: Any, task: Task, tree: Any) -> Callable[..., Any]:
-    """Policies of one shape share their compiled code."""
+@functools.lru_cache(maxsize=64)
+def _compiled(
+    function: Callable[..., Any], kind: type[Agent], config: Any, task: Task, tree: Any
+) -> Callable[..., Any]:
+    """`function(agent, weights, ...)` of flat weights. Policies of one shape share its code."""
     agent = kind(config, task)
+    return jax.jit(lambda leaves, *args: function(agent, jax.tree.unflatten(tree, leaves), *args))
 
-    def act(leaves: list[jax.Array], memory: Any, obs: PyTree) -> tuple[jax.Array, Any]:
-        return agent.act(jax.tree.unflatten(tree, leaves), memory, obs, None)
 
-    return jax.jit(act)
+class _Call(NamedTuple):
+    """A caller's arguments, as a batch."""
+
+    memory: Any
+    obs: PyTree
+    single: bool
+    xp: Any  # jnp under a trace, or np.
 
 
 class Policy:
-    """Takes a raw observation, or a batch, and gives the greedy action in the environment's space.
+    """Takes a raw observation, or a batch, and gives an action in the environment's space.
 
-    It can also be called inside `jax.jit` and `jax.vmap`. `train` and `load_policy` make policies.
+    Every method also works inside `jax.jit` and `jax.vmap`. A policy can be pickled and copied.
+    `train` and `load_policy` make policies.
     """
 
     def __init__(self, agent: Agent, weights: PyTree, origin: Origin) -> None:
         self._agent, self._weights, self._origin = agent, weights, origin
-        self._leaves, tree = jax.tree.flatten(jax.device_put(weights))
-        self._act = _greedy(type(agent), agent.config, agent.task, tree)
+        self._leaves, self._tree = jax.tree.flatten(jax.device_put(weights))
+        self._programs: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._decode = ActionDecoder(self.action_space)
         self._warned: set[str] = set()
+        self._rng, self._seeded = np.random.default_rng(), False
 
     @property
     def observation_space(self) -> Any:
@@ -75,52 +67,131 @@ class Policy:
         """The environment's own action space."""
         return self._agent.task.action_space
 
-    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        """The action. Without `action_mask`, a mask under that key of `obs` applies, if any."""
+    def __call__(
+        self, obs: Any, action_mask: Any = None, *, deterministic: bool = True, key: Any = None
+    ) -> Any:
+        """The greedy action or, if not `deterministic`, a sampled one.
+
+        Without `action_mask`, a mask under that key of `obs` applies, if any. Samples come from
+        the policy's own generator, or from a JAX `key`, which `jax.jit` requires.
+        """
         if self._agent.memory_size:
             self._warn_once(
                 "This policy has memory, but a plain call acts as at an episode's first step. "
                 "Carry it with: action, memory = policy.step(obs, memory)"
             )
-        return self.step(obs, action_mask=action_mask)[0]
+        return self.step(obs, action_mask=action_mask, deterministic=deterministic, key=key)[0]
 
-    def step(self, obs: Any, memory: Any = None, action_mask: Any = None) -> tuple[Any, Any]:
+    def step(
+        self,
+        obs: Any,
+        memory: Any = None,
+        action_mask: Any = None,
+        *,
+        deterministic: bool = True,
+        key: Any = None,
+    ) -> tuple[Any, Any]:
         """The action, and the memory for the next step. It is None for a policy that has none.
 
         Start each episode with None or, for one row of a batch, with zeros.
         """
-        traced = any(
-            isinstance(leaf, jax.core.Tracer)
-            for value in (*self._agent.task.layout.pick(obs), memory, action_mask)
-            for leaf in (value if isinstance(value, list | tuple) else (value,))
-        )
-        xp = jnp if traced else np
-        batch, single = checked_batch(self._agent.task, obs, action_mask, xp)
-        if self._agent.task.masked and unpacked(batch).mask is None:
-            self._warn_once(
-                "This policy was trained with action masks, but got none, so it may choose any "
-                "action. Pass action_mask."
-            )
-        count = len(unpacked(batch).parts[0])
-        actions, memory = self._act(self._leaves, self._memory(memory, count, single, xp), batch)
-        actions = self._decode(xp.asarray(actions))
-        memory = None if memory is None else xp.array(memory)
-        if not single:
+        call = self._checked(obs, memory, action_mask, key)
+        traced, key = call.xp is jnp, checked_key(key, deterministic, traced=call.xp is jnp)
+        if key is None and not deterministic:
+            key = self._rng.integers(2**32, size=2, dtype=np.uint32)
+        actions, memory = self._run(choose_actions, call, key)
+        actions = self._decode(call.xp.asarray(actions))
+        memory = None if memory is None else call.xp.array(memory)
+        if not call.single:
             return actions, memory
         whole = isinstance(self.action_space, Discrete) and not traced
         memory = None if memory is None else memory.reshape(-1)
         return int(actions[0]) if whole else actions[0, ...], memory
 
+    def seed(self, seed: int) -> None:
+        """Make the sampled actions from here on repeat."""
+        self._rng, self._seeded = np.random.default_rng(whole_number("seed", seed, 0)), True
+
+    def probabilities(self, obs: Any, action_mask: Any = None, *, memory: Any = None) -> Any:
+        """The chance of sampling each option, in the order of a mask. A forbidden one has 0.
+
+        For a policy with memory, pass what `step` would get beside `obs`, here and below.
+        """
+        return self._result(inspection.probabilities, self._checked(obs, memory, action_mask))
+
+    def log_prob(
+        self, obs: Any, action: Any, action_mask: Any = None, *, memory: Any = None
+    ) -> Any:
+        """The log-probability of `action`. For a Box, it is a density in the space's own units."""
+        call = self._checked(obs, memory, action_mask, action)
+        count = None if call.single else len(unpacked(call.obs).parts[0])
+        actions = checked_actions(self.action_space, action, count, call.xp)
+        return self._result(inspection.log_prob, call, actions)
+
+    def value(self, obs: Any, action_mask: Any = None, *, memory: Any = None) -> Any:
+        """The discounted return that the critic expects, or the Q-value of the greedy action."""
+        if self._agent.scales_rewards:
+            self._warn_once(
+                "This policy was trained with algo.normalize_reward, so its values are in the "
+                "units of the scaled rewards."
+            )
+        return self._result(inspection.value, self._checked(obs, memory, action_mask))
+
+    def q_values(self, obs: Any, action_mask: Any = None, *, memory: Any = None) -> Any:
+        """The value of each Discrete action. A forbidden one has minus infinity."""
+        return self._result(inspection.q_values, self._checked(obs, memory, action_mask))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a policy file that `load_policy` reads."""
-        from vibe_rl.policy.file import write_policy
-
         write_policy(path, self._agent, self._weights, self._origin)
 
     def __repr__(self) -> str:
         return (
             f"Policy({type(self._agent).__name__}, {self.observation_space}, {self.action_space})"
         )
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # The user's encoder or network may hold lambdas and local classes.
+
+        # Copies of a policy that was never seeded, as in workers, must not all sample alike.
+        rng = self._rng if self._seeded else None
+        return cloudpickle.dumps((self._agent, jax.device_get(self._weights), self._origin, rng))
+
+    def __setstate__(self, state: bytes) -> None:
+        import cloudpickle
+
+        *parts, rng = cloudpickle.loads(state)
+        Policy.__init__(self, *parts)
+        if rng is not None:
+            self._rng, self._seeded = rng, True
+
+    def _checked(self, obs: Any, memory: Any, mask: Any, other: Any = None) -> _Call:
+        task = self._agent.task
+        traced = any(
+            isinstance(leaf, jax.core.Tracer)
+            for value in (*task.layout.pick(obs), memory, mask, other)
+            for leaf in (value if isinstance(value, list | tuple) else (value,))
+        )
+        xp = jnp if traced else np
+        batch, single = checked_batch(task, obs, mask, xp)
+        if task.masked and unpacked(batch).mask is None:
+            self._warn_once(
+                "This policy was trained with action masks, but got none, so it may choose any "
+                "action. Pass action_mask."
+            )
+        count = len(unpacked(batch).parts[0])
+        return _Call(self._memory(memory, count, single, xp), batch, single, xp)
+
+    def _run(self, function: Callable[..., Any], call: _Call, *args: Any) -> Any:
+        if function not in self._programs:
+            agent = self._agent
+            parts = type(agent), agent.config, agent.task, self._tree
+            self._programs[function] = _compiled(function, *parts)
+        return self._programs[function](self._leaves, call.memory, call.obs, *args)
+
+    def _result(self, function: Callable[..., Any], call: _Call, *args: Any) -> Any:
+        result = call.xp.array(self._run(function, call, *args))
+        return result[0] if call.single else result
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -137,6 +208,14 @@ class Policy:
                 "returned for as many observations."
             )
         return xp.asarray(memory, np.float32).reshape(count, size)
+
+
+def load_policy(path: str | os.PathLike[str], *, encoder: Any = None) -> Policy:
+    """Load a policy file, or the final policy of a run directory.
+
+    A file holds weights and no code, so one trained with an `encoder` needs it again.
+    """
+    return Policy(*read_policy(policy_file(path), encoder))
 
 
 def parts_of(policy: Policy) -> Parts:

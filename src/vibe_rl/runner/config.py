@@ -16,6 +16,7 @@ class RunnerConfig(Options):
 
     total_timesteps: int = option(100_000, "The budget", at_least=1, at_most=2**53)
     seed: int = option(0, "Seed of all the run's randomness", at_least=0)
+    init_from: str | None = option(None, "A run or policy file whose weights this run starts from")
     eval_every: int = option(5_000, "Steps between evaluations; 0 for the end only", at_least=0)
     eval_episodes: int = option(10, "Episodes in an evaluation", at_least=1, at_most=1_000_000)
     eval_max_steps: int | None = option(
@@ -62,6 +63,8 @@ class RunnerConfig(Options):
         super().__post_init__()
         if self.resume and self.overwrite:
             raise UsageError("runner.resume and runner.overwrite are both true. Choose one.")
+        if self.init_from == "":
+            raise UsageError("runner.init_from is empty. Name a run or a policy file.")
         self._check_processes()
 
     def _check_processes(self) -> None:

@@ -24,6 +24,7 @@ from vibe_rl.runner.io.recovery import Position, Snapshot
 from vibe_rl.runner.plan import Plan
 from vibe_rl.runner.report import Observer, Report, Row
 from vibe_rl.runner.signals import stop_requests
+from vibe_rl.runner.warm_start import with_arrays
 from vibe_rl.types import PyTree, RunState
 
 log = logging.getLogger("vibe_rl")
@@ -57,6 +58,8 @@ def drive(
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
             count, group = 1, plan.placement.group  # One iteration, until a chunk has been timed.
             run.warm_up()
+            if plan.initial:
+                run.record_start()
             while not run.over:
                 count = min(group.all_gather(run.chunk(count)))
                 if profile and run.step > plan.runner.warmup_steps and not run.over:
@@ -112,6 +115,8 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
 
     def fresh() -> Snapshot:
         state = plan.collector.initial_state()
+        if plan.initial:
+            state = state._replace(agent=with_arrays(state.agent, plan.initial))
         return Snapshot(state, _host_copy(plan.placement.local(state.agent.policy)))
 
     if not plan.runner.resume:  # Otherwise it may yet be refused, or have nothing left to do.
@@ -172,6 +177,14 @@ class _Run:
         """Compile the evaluation on another core, beside the first chunk."""
         if self._group.is_primary and not self.over:
             self._plan.evaluator.prepare(self._policy)
+
+    def record_start(self) -> None:
+        """Score and save a warm start at step 0, so that the run no longer needs its source."""
+        if self._plan.eval_every:
+            self._outputs.write_rows([{"step": 0, "wall_time": 0.0, **self._evaluate()}])
+            self.position.logged_step = 0
+        self._saved_step = -1
+        self.save()
 
     def chunk(self, count: int) -> int:
         """Run at most `count` iterations, then evaluate, call back, log and save.

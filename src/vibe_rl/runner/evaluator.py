@@ -1,4 +1,4 @@
-"""Greedy evaluation. Every episode has its own start and runs to its end, so none is favoured."""
+"""Evaluation. Every episode has its own start and runs to its end, so none is favoured."""
 
 import contextlib
 import inspect
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.base import Agent, choose_actions
 from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
@@ -141,38 +141,45 @@ class Evaluator:
         max_steps: int | None,
         seed: int,
         subprocesses: bool = False,
+        stochastic: bool = False,
     ) -> None:
         self._limit = max_steps or env.time_limit or DEFAULT_MAX_STEPS
         self._warn_of_cuts = max_steps is None and env.time_limit is None
         decode = ActionDecoder(env.action_space)
+        key = stream_key(seed, Stream.EVALUATE)
+        sampling = stream_key(seed, Stream.SAMPLE) if stochastic else None
         if isinstance(env, JaxEnv):
 
-            def play(agent: Agent, policy: PyTree, key: jax.Array) -> Episodes:
-                def act(memory: Any, obs: PyTree) -> tuple[jax.Array, Any]:
-                    action, memory = agent.act(policy, memory, obs, None)
-                    return decode(action), memory
+            def play(agent: Agent, policy: PyTree, key: jax.Array, sampling: Any) -> Episodes:
+                def act(carried: Any, obs: PyTree) -> tuple[jax.Array, Any]:
+                    action, *carried = act_and_carry(agent, policy, carried[0], carried[1], obs)
+                    return decode(action), carried
 
-                memory = agent.blank_memory(episodes)
-                return _play_compiled(env, act, memory, episodes, self._limit, key)
+                carried = [agent.blank_memory(episodes), sampling]
+                return _play_compiled(env, act, carried, episodes, self._limit, key)
 
-            compiled = Program(play, env.identity, agent_identity(agent), episodes, self._limit)
-            key = stream_key(seed, Stream.EVALUATE)
-            self._play = lambda policy: compiled(agent, policy, key)
-            self._prepare = lambda policy: compiled.prepare(agent, policy, key)
+            known_as = env.identity, agent_identity(agent), episodes, self._limit, stochastic
+            compiled = Program(play, *known_as)
+            self._play = lambda policy: compiled(agent, policy, key, sampling)
+            self._prepare = lambda policy: compiled.prepare(agent, policy, key, sampling)
             return
 
         pool = env.pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
         seeds = stream_seeds(seed, Stream.EVALUATE, episodes)
-        self._greedy: Callable[..., Any] | None = None
+        self._act: Callable[..., Any] | None = None
 
         def on_host(policy: PyTree) -> Episodes:
             leaves, tree = jax.tree.flatten(jax.device_put((agent, policy)))
-            greedy = self._greedy = self._greedy or shared(
-                ("greedy", agent_identity(agent)), lambda: _flat_greedy(tree)
+            compiled = self._act = self._act or shared(
+                ("act", agent_identity(agent)), lambda: _flat_act(tree)
             )
+            key = sampling  # It runs on from round to round, where the memory starts afresh.
 
             def act(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
-                action, memory = greedy(leaves, memory, agent.task.layout.for_device(obs))
+                nonlocal key
+                action, memory, key = compiled(
+                    leaves, memory, key, agent.task.layout.for_device(obs)
+                )
                 return decode(np.asarray(action)), memory
 
             return _play_on_host(pool, act, agent.blank_memory(pool.num_envs), seeds, self._limit)
@@ -197,12 +204,14 @@ class Evaluator:
         return Score(mean, std, length, info_means(info))
 
 
-def _flat_greedy(tree: Any) -> Callable[..., Any]:
-    def greedy(leaves: list[jax.Array], memory: Any, obs: PyTree) -> PyTree:
-        agent, policy = jax.tree.unflatten(tree, leaves)
-        return agent.act(policy, memory, obs, None)
+def act_and_carry(agent: Agent, policy: PyTree, memory: Any, key: Any, obs: PyTree) -> PyTree:
+    """Actions, the next memory and the next key. With no key, the actions are greedy."""
+    key, now = (None, None) if key is None else jax.random.split(key)
+    return *choose_actions(agent, policy, memory, obs, now), key
 
-    return jax.jit(greedy)
+
+def _flat_act(tree: Any) -> Callable[..., Any]:
+    return jax.jit(lambda leaves, *args: act_and_carry(*jax.tree.unflatten(tree, leaves), *args))
 
 
 def info_means(info: dict[str, np.ndarray]) -> dict[str, float]:

@@ -14,7 +14,8 @@ from vibe_rl.algorithms import DQNConfig, PPOConfig, SACConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
-from vibe_rl.policy.policy import Origin, Policy
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.distributed.connection import connected
@@ -23,6 +24,7 @@ from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.progress import log_lines
 from vibe_rl.runner.plan import Plan, check_agreement, planned
 from vibe_rl.runner.report import Observer, Report, Row
+from vibe_rl.runner.warm_start import check_source_survives
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.spaces.actions import action_size
 from vibe_rl.spaces.layout import unpacked
@@ -193,6 +195,7 @@ def _train(
     all_devices: bool = False,
 ) -> tuple[Plan, Outcome]:
     runner = _checked(runner_config, RunnerConfig, "runner_config")
+    check_source_survives(runner, run_dir)
     checkpoints = None if runner.checkpoint_dir is None else Path(runner.checkpoint_dir)
     with connected(runner) as group, contextlib.ExitStack() as stack:
         if all_devices and runner.num_devices is None:

@@ -22,7 +22,8 @@ from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.nn.encoders import EncoderSpec
-from vibe_rl.policy.policy import Origin
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.collect.collector import Collector
 from vibe_rl.runner.collect.compiled import CompiledCollector
 from vibe_rl.runner.collect.host import HostCollector
@@ -36,6 +37,7 @@ from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.video import VideoRecorder
+from vibe_rl.runner.warm_start import POLICY_OBJECT, Arrays, initial_arrays
 from vibe_rl.sharding import nearest_multiples, one_of
 from vibe_rl.spaces.extras import check_shapes
 
@@ -54,6 +56,7 @@ class Plan:
     env_kwargs: dict[str, Any]
     placement: Placement
     asked_num_envs: int  # `runner.num_envs` before a resume on other devices adjusted it.
+    initial: Arrays  # What a warm start puts in the first state. Otherwise it is empty.
 
     @property
     def batch(self) -> int:
@@ -68,6 +71,8 @@ class Plan:
         """The settings, in the form of config.json."""
         # These describe one command, not the run. A stored `overwrite` would be a trap.
         alone: dict[str, Any] = dict.fromkeys(("coordinator", "num_processes", "process_id"))
+        if self.runner.init_from not in (None, POLICY_OBJECT):  # The same from any directory.
+            alone["init_from"] = str(Path(self.runner.init_from or "").resolve())
         runner = dataclasses.replace(self.runner, resume=False, overwrite=False, **alone)
         return {
             "algorithm": algorithm_of(self.agent.config).name,
@@ -95,6 +100,7 @@ def planned(
     eval_env: Any = None,
     encoder: Any = None,
     optimizer: Any = None,
+    init_policy: Policy | None = None,
     env_id: str = "",
     env_kwargs: dict[str, Any] | None = None,
     group: ProcessGroup | None = None,
@@ -103,6 +109,7 @@ def planned(
     """Check the settings against the environment, and keep the environments open meanwhile.
 
     An environment may come with its params, as a pair. `checkpoints` is where a resume will look.
+    `init_policy` stands in for the path in `runner.init_from`.
     """
     group, asked = group or ProcessGroup(), runner.num_envs
     placement = placement_for(runner, group)
@@ -132,7 +139,13 @@ def planned(
         check_same_spaces(source, eval_source, "eval_env", "the training environment")
         agent = _agent(source, algo, runner, encoder, optimizer, placement)
         iterations = _iterations(agent, runner)
-        replay = replay_in(check_memory(agent, placement, saving=saving))
+        shapes = check_memory(agent, placement, saving=saving)
+        replay, initial = replay_in(shapes), {}
+        # A run that has a checkpoint no longer needs its source, which may be long gone.
+        if runner.init_from and not group.on_primary(
+            lambda: bool(runner.resume and checkpoints and list_steps(checkpoints))
+        ):
+            initial = initial_arrays(agent, shapes, init_policy or runner.init_from)
         placement, options = _tuned(agent, placement, replay)
         explain_reading(agent)  # After the refusals, which should stand alone.
         if unused := agent.unused_settings:
@@ -173,7 +186,7 @@ def planned(
             log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
-        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked)
+        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial)
 
 
 def check_agreement(plan: Plan, **more: Any) -> None:
@@ -182,6 +195,7 @@ def check_agreement(plan: Plan, **more: Any) -> None:
     if group.size == 1:
         return
     record["runner"] |= {"checkpoint_dir": plan.runner.checkpoint_dir is not None}
+    record["runner"] |= {"init_from": plan.runner.init_from is not None}
     record["runner"] |= {"resume": plan.runner.resume, "eval_every": plan.eval_every}
     for section in ("algo", "runner"):
         record |= {f"{section}.{name}": value for name, value in record.pop(section).items()}

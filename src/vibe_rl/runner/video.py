@@ -1,6 +1,7 @@
-"""Films one greedy episode."""
+"""Films one episode."""
 
 import contextlib
+import functools
 import itertools
 import tempfile
 import warnings
@@ -20,6 +21,7 @@ from vibe_rl.extras import require
 from vibe_rl.files import write_atomically
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.evaluator import act_and_carry
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
@@ -32,11 +34,14 @@ _DEFAULT_FPS = 30
 class VideoRecorder:
     """Construction checks that the environment can draw itself."""
 
-    def __init__(self, env: JaxEnv | HostEnv, agent: Agent, seed: int) -> None:
+    def __init__(
+        self, env: JaxEnv | HostEnv, agent: Agent, seed: int, *, stochastic: bool = False
+    ) -> None:
         require("video", "Video")
         self._env, self._agent, self._seed = env, agent, seed
         self._decode = ActionDecoder(env.action_space)
-        self._act = jax.jit(lambda policy, memory, obs: agent.act(policy, memory, obs, None))
+        self._act = jax.jit(functools.partial(act_and_carry, agent))
+        self._key = stream_key(seed, Stream.SAMPLE) if stochastic else None
         if isinstance(env, JaxEnv):
             if not hasattr(env.env, "render"):
                 raise UsageError("Video needs the environment's method render(state, params).")
@@ -104,7 +109,8 @@ class VideoRecorder:
                 reader.write(batch, 0, obs, info, env)
 
     def _action(self, policy: PyTree, memory: Any, batch: PyTree) -> tuple[Any, Any]:
-        actions, memory = self._act(policy, memory, self._agent.task.layout.for_device(batch))
+        obs = self._agent.task.layout.for_device(batch)
+        actions, memory, self._key = self._act(policy, memory, self._key, obs)
         return self._decode(np.asarray(actions))[0], memory
 
 

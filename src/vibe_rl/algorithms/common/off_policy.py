@@ -89,6 +89,10 @@ class OffPolicyAgent(NeuralAgent):
     def min_budget(self) -> int:
         return max(super().min_budget, self.config.batch_size)
 
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        return {path: path for path in ("policy.network", "policy.normalizer")}
+
     def check(self) -> None:
         if self.task.buffer_size < self.min_budget:
             raise UsageError(

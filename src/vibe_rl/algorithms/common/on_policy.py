@@ -21,7 +21,7 @@ from vibe_rl.spaces.actions import action_size
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import choices
 from vibe_rl.trees import in_pieces, merge_time, take_rows
-from vibe_rl.types import AgentState, Clock, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, PolicyOutputs, PyTree, Transition
 
 # A CNN takes some thirty times its input in working memory, so a rollout passes through in pieces.
 _PIXELS_AT_ONCE = 2**22
@@ -128,6 +128,20 @@ class OnPolicyAgent(NeuralAgent):
         out, _, memory = policy.network(self.inputs(policy.normalizer, obs), memory)
         distribution = self._distribution(policy.network, out, self.action_mask(obs))
         return distribution.mode() if noise is None else distribution.from_noise(noise), memory
+
+    def policy_outputs(
+        self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree
+    ) -> PolicyOutputs:
+        out, value, _ = policy.network(self.inputs(policy.normalizer, obs), memory)
+        return PolicyOutputs(self._distribution(policy.network, out, self.action_mask(obs)), value)
+
+    @property
+    def scales_rewards(self) -> bool:
+        return self.config.normalize_reward
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        return {path: path for path in ("policy", "learner.reward_scaler.moments")}
 
     def scale_rewards(
         self, state: AgentState, rollout: Transition

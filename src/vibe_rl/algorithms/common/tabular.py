@@ -11,11 +11,11 @@ from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
 from vibe_rl.algorithms.common.table_index import TableIndex
-from vibe_rl.nn.distributions import any_allowed, best, masked
+from vibe_rl.nn.distributions import any_allowed, best, epsilon_greedy, masked, pick
 from vibe_rl.options import option
 from vibe_rl.schedule import linear_schedule
 from vibe_rl.trees import merge_time
-from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
+from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
 _MAX_VISITS = 2**31 - 2
 
@@ -112,10 +112,20 @@ class TabularAgent(Agent):
         allowed = jnp.ones(values.shape, bool) if mask is None else mask
         if noise is None:  # The first value of an action that was never tried is no evidence.
             return best(masked(values, visits > 0), allowed), None
-        scores = jnp.where(allowed, self.preferences(values, visits), -jnp.inf)
-        # Ties are drawn, or an empty table would always give the first action.
-        tied = ~(scores < scores.max(axis=1, keepdims=True))
-        return any_allowed(allowed & (tied | (noise[:, :1] < policy.epsilon)), noise[:, 1]), None
+        candidates = self._preferred(values, visits, allowed) | (noise[:, :1] < policy.epsilon)
+        return any_allowed(allowed & candidates, noise[:, 1]), None
+
+    def policy_outputs(self, policy: Table, memory: jax.Array | None, obs: PyTree) -> PolicyOutputs:
+        rows, mask = self.index(obs), self.action_mask(obs)
+        values, visits = policy.values[rows], policy.visits[rows]
+        allowed = jnp.ones(values.shape, bool) if mask is None else mask
+        preferred = allowed & self._preferred(values, visits, allowed)
+        value = pick(values, self.act(policy, memory, obs, None)[0])
+        return PolicyOutputs(epsilon_greedy(preferred, allowed, policy.epsilon), value, values)
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        return {path: path for path in ("policy.values", "policy.visits")}
 
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
@@ -152,6 +162,11 @@ class TabularAgent(Agent):
     def review(self, metrics: dict[str, np.ndarray]) -> None:
         if broken := int(np.max(metrics.pop("broken", 0))):
             raise self.index.not_one_hot(broken)
+
+    def _preferred(self, values: jax.Array, visits: jax.Array, allowed: jax.Array) -> jax.Array:
+        """Every action that ties for the best, or an empty table would always give the first."""
+        scores = jnp.where(allowed, self.preferences(values, visits), -jnp.inf)
+        return ~(scores < scores.max(axis=1, keepdims=True))
 
     def _epsilon(self, step: jax.Array) -> jax.Array:
         config = self.config

@@ -17,7 +17,14 @@ log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 # The other runner fields leave the path of training alone, or are the budget.
-_FIXED_RUNNER_FIELDS = ("seed", "buffer_size", "warmup_steps", "num_envs", "frame_stack")
+_FIXED_RUNNER_FIELDS = (
+    "seed",
+    "buffer_size",
+    "warmup_steps",
+    "num_envs",
+    "frame_stack",
+    "init_from",
+)
 
 
 @dataclasses.dataclass
@@ -119,7 +126,11 @@ def _from_json(fields: dict[str, Any]) -> Position:
 
 
 def _identity(record: dict[str, Any]) -> dict[str, Any]:
-    runner = {"frame_stack": 1, **record.get("runner", {})}  # Older runs lack it.
+    runner = {
+        "frame_stack": 1,
+        "init_from": None,
+        **record.get("runner", {}),
+    }  # Older runs lack them.
     fields = {
         **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
         "custom_optimizer": record.get("custom_optimizer", False),

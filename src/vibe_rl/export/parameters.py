@@ -1,0 +1,54 @@
+"""The parameters of a policy's distribution, as a stochastic export gives them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.errors import UsageError
+from vibe_rl.nn.distributions import Categorical, Gaussian, MultiCategorical, SquashedGaussian
+from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.types import PyTree
+
+_KINDS = {
+    Categorical: "categorical",
+    MultiCategorical: "categorical",
+    Gaussian: "gaussian",
+    SquashedGaussian: "squashed_gaussian",
+}
+
+
+def distribution_kind(agent: Agent, weights: PyTree) -> str:
+    """The distribution's name in an export. A policy that has none is refused."""
+    found, one = [], agent.task.observation_spec
+    jax.eval_shape(
+        lambda obs: found.append(agent.policy_outputs(weights, agent.blank_memory(1), obs)),
+        jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), one),
+    )
+    if (kind := type(found[0].distribution)) not in _KINDS:
+        raise UsageError(
+            f"A stochastic export needs one of the distributions of vibe_rl.nn, but the method "
+            f"policy_outputs of {type(agent).__name__} gives none. Export the greedy policy."
+        )
+    return _KINDS[kind]
+
+
+def parameter_names(kind: str | None) -> tuple[str, ...]:
+    return () if kind is None else ("logits",) if kind == "categorical" else ("mean", "log_std")
+
+
+def parameters(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> list[jax.Array]:
+    """In the order of `parameter_names`. A Gaussian's are in the action space's own units."""
+    distribution, space = (
+        agent.policy_outputs(weights, memory, obs).distribution,
+        agent.task.action_space,
+    )
+    if isinstance(distribution, Categorical | MultiCategorical):
+        return [distribution.logits]
+    mean, log_std = (x.reshape(-1, *space.shape) for x in distribution)
+    if isinstance(distribution, SquashedGaussian):
+        return [mean, log_std]
+    decoder = ActionDecoder(space)
+    radius = np.maximum(decoder.radius, 1e-30).astype(np.float32)  # An entry may be a constant.
+    return [mean * radius + decoder.centre.astype(np.float32), log_std + np.log(radius)]

@@ -1,0 +1,161 @@
+"""Starts a run from the weights and statistics of an earlier run or policy."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.checkpoint import DamagedCheckpointError, layout
+from vibe_rl.errors import UsageError
+from vibe_rl.options import shown_value
+from vibe_rl.policy.file import LEARNER_MEMBER, is_zip, policy_file, read_tensors, zip_member
+from vibe_rl.policy.policy import Policy, parts_of
+from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.trees import by_name
+from vibe_rl.types import AgentState
+
+log = logging.getLogger("vibe_rl")
+
+Arrays = dict[str, np.ndarray]  # By their dotted paths in an `AgentState`.
+
+POLICY_OBJECT = "<a Policy from Python>"  # What `runner.init_from` records of one.
+_IN_CHECKPOINT = ".run.agent."
+# Settings that decide shapes, and settings that change what weights of the same shape mean.
+_SHAPING = (
+    *("hidden_sizes", "normalize_obs", "shared_backbone", "recurrent", "memory_size", "dueling"),
+    *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins"),
+)
+_MEANING = ("activation", "obs_keys", "normalize_reward")
+
+
+class _Source(NamedTuple):
+    arrays: Arrays
+    settings: dict[str, Any]  # Of its algorithm.
+
+
+def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Arrays:
+    """The arrays that `agent` takes from `source`. Shapes that disagree are refused by name."""
+    label = "the policy" if isinstance(source, Policy) else source
+    stored, settings = _read(source)
+    own, arrays = by_name(shapes), Arrays()
+    for path, source_path in agent.warm_start_sources.items():
+        expected, found = _under(path, own), _under(source_path, stored)
+        if path.startswith("learner.") and not (found and expected):
+            if expected:
+                log.info("There is no %s in %s, so that starts afresh.", path, label)
+            continue
+        if problems := _problems(source_path, expected, found):
+            more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+            flags = _differing(_SHAPING, agent, settings)
+            fix = f"It was trained with {flags}." if flags else "The spaces or networks differ."
+            raise UsageError(f"Cannot start from {label}: {'; '.join(problems[:3])}{more}. {fix}")
+        arrays |= {path + rest: array for rest, array in found.items()}
+    if flags := _differing(_MEANING, agent, settings):
+        log.warning("The first weights were trained with %s, unlike this run.", flags)
+    return arrays
+
+
+def with_arrays(state: AgentState, arrays: Arrays) -> AgentState:
+    """`state` with copies of `arrays`, each placed as the one that it replaces."""
+
+    def placed(name: str, old: jax.Array) -> jax.Array:
+        if name not in arrays:
+            return old
+        return jax.device_put(np.array(arrays[name]), old.sharding if old.committed else None)
+
+    leaves = [placed(name, leaf) for name, leaf in by_name(state).items()]
+    return jax.tree.unflatten(jax.tree.structure(state), leaves)
+
+
+def check_source_survives(runner: RunnerConfig, run_dir: Any) -> None:
+    """Refuse to overwrite the very run that a warm start reads."""
+    places = [Path(place).resolve() for place in (run_dir, runner.checkpoint_dir) if place]
+    source = runner.overwrite and runner.init_from and Path(runner.init_from).resolve()
+    if source and any(map(source.is_relative_to, places)):
+        raise UsageError(
+            f"runner.overwrite would replace {runner.init_from}, which this run starts from. "
+            "Choose another directory."
+        )
+
+
+def _read(source: str | Policy) -> _Source:
+    if isinstance(source, Policy):
+        agent, weights, _ = parts_of(source)
+        return _Source(by_name({"policy": jax.device_get(weights)}), vars(agent.config))
+    if source == POLICY_OBJECT:
+        raise UsageError("The run starts from a Policy object. Pass it again as init_from=...")
+    if checkpoint := _latest_checkpoint(RunDir.at(source)):
+        return _read_checkpoint(checkpoint)
+    path = policy_file(source)
+    tensors, settings = read_tensors(path)
+    arrays = {f"policy.{name}": tensor for name, tensor in tensors.items()}
+    if is_zip(path):  # A model of vibe_rl.sb3 holds its critics too.
+        try:
+            arrays |= safetensors.numpy.load(zip_member(path, LEARNER_MEMBER))
+        except (ValueError, safetensors.SafetensorError) as error:
+            raise UsageError(f"Cannot start from {path}: {error}.") from None
+    return _Source(arrays, settings)
+
+
+def _latest_checkpoint(run: RunDir) -> Path | None:
+    if not run.root.is_dir():
+        return None
+    runner = run.load_config().get("runner") if run.config_path.is_file() else None
+    place = runner.get("checkpoint_dir") if isinstance(runner, dict) else None
+    directory = run / str(place) if place else run.checkpoints
+    steps = layout.list_steps(directory)
+    return layout.step_path(directory, steps[-1]) if steps else None
+
+
+def _read_checkpoint(checkpoint: Path) -> _Source:
+    from vibe_rl.checkpoint.storage import read_arrays  # Orbax is slow to import.
+
+    try:
+        stored, metadata = read_arrays(checkpoint)
+    except DamagedCheckpointError as error:
+        raise UsageError(f"{error} Start from the run's policy file instead.") from None
+    arrays = {  # From `.layers[0]` and `.weights['a']` to `.layers.0` and `.weights.a`.
+        re.sub(r"\['?(.*?)'?\]", r".\1", name.removeprefix(_IN_CHECKPOINT)): array
+        for name, array in stored.items()
+        if name.startswith(_IN_CHECKPOINT)
+    }
+    return _Source(arrays, metadata.get("config", {}).get("algo", {}))
+
+
+def _under(path: str, named: dict[str, Any]) -> dict[str, Any]:
+    """The leaves at or below `path`, by the rest of their names."""
+    return {name[len(path) :]: x for name, x in named.items() if f"{name}.".startswith(f"{path}.")}
+
+
+def _problems(path: str, expected: dict[str, Any], found: Arrays) -> list[str]:
+    def in_words(leaf: Any) -> str:
+        return "absent" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
+
+    problems = []
+    for rest in expected | found:
+        name = (path + rest).removeprefix("policy.")
+        theirs, ours = in_words(found.get(rest)), in_words(expected.get(rest))
+        if theirs != ours:
+            problems.append(f"{name:.80} is {theirs} there and {ours} here")
+        elif not np.isfinite(found[rest]).all():
+            problems.append(f"{name:.80} holds a NaN or an infinity")
+    return problems
+
+
+def _differing(names: tuple[str, ...], agent: Agent, settings: dict[str, Any]) -> str:
+    """The flags that would give this run the source's value of each of `names`."""
+    flags = []
+    for name in names:
+        if name in settings and hasattr(agent.config, name):
+            theirs, ours = (
+                shown_value(tuple(x) if isinstance(x, list) else x)
+                for x in (settings[name], getattr(agent.config, name))
+            )
+            flags += [f"--algo.{name} {theirs:.60}"] if theirs != ours else []
+    return " ".join(flags)
