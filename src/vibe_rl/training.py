@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vibe_rl import __version__
 from vibe_rl.configs.formats.documents import SUFFIXES, read_document
 from vibe_rl.configs.layers import variables
 from vibe_rl.configs.overrides import override, resolve, run_name
@@ -31,6 +30,7 @@ from vibe_rl.runner.io.progress import progress_display
 from vibe_rl.runner.plan import check_agreement, planned
 from vibe_rl.runner.report import Observer
 from vibe_rl.runner.warm_start import POLICY_OBJECT, check_source_survives
+from vibe_rl.version import __version__
 
 
 @dataclasses.dataclass(frozen=True)

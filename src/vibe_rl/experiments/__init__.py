@@ -1,7 +1,8 @@
 """Many runs at once: seeds, comparisons and searches. Only training imports JAX."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vibe_rl.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from vibe_rl.experiments.comparison import Comparison, compare
@@ -19,22 +20,10 @@ __all__ = [
     "tune",
 ]
 
-_HOMES = {
-    "Comparison": "comparison",
-    "compare": "comparison",
-    "RunResult": "jobs",
-    "SearchResult": "tuning.search",
-    "tune": "tuning.search",
-    "train_many": "seeds",
-    "train_seeds": "seeds",
+_EXPORTS = {
+    "comparison": ("Comparison", "compare"),
+    "jobs": ("RunResult",),
+    "seeds": ("train_many", "train_seeds"),
+    "tuning.search": ("SearchResult", "tune"),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

@@ -12,7 +12,6 @@ from typing import Any
 import gymnasium
 import jax
 
-from vibe_rl import __version__
 from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
 from vibe_rl.configs.presets import preset
 from vibe_rl.configs.train_config import TrainConfig
@@ -24,6 +23,7 @@ from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
 from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
+from vibe_rl.version import __version__
 
 log = logging.getLogger("vibe_rl")
 

@@ -1,7 +1,8 @@
 """The configs, entry points and callbacks of the FUSION simulator, on this library's own."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vibe_rl.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from vibe_rl.fusion import workflow_runner
@@ -26,25 +27,9 @@ __all__ = [
 ]
 
 # Each loads on first use, because `run_train` has settings to make before JAX is imported.
-_HOMES = {
-    "BlockingRateCallback": "callbacks",
-    "EpisodicRewardCallback": "callbacks",
-    "LearnRateEntCallback": "callbacks",
-    "SimEnv": "environments",
-    "UnifiedSimEnv": "environments",
-    "create_environment": "environments",
-    "load_config": "environments",
-    "train_rl_agent": "workflow_runner",
+_EXPORTS = {
+    "callbacks": ("BlockingRateCallback", "EpisodicRewardCallback", "LearnRateEntCallback"),
+    "environments": ("SimEnv", "UnifiedSimEnv", "create_environment", "load_config"),
+    "workflow_runner": ("train_rl_agent",),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name == "workflow_runner":
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _EXPORTS, ["workflow_runner"])

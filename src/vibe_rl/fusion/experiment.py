@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vibe_rl import __version__
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.layers import Table, placed, variables
 from vibe_rl.configs.overrides import Resolved, override, resolve
@@ -24,6 +23,7 @@ from vibe_rl.fusion.hyperparameters import (
 from vibe_rl.fusion.schedules import HELD, Schedule, Schedules, schedule_of
 from vibe_rl.fusion.simulation import Simulation, loads_of, simulation_of
 from vibe_rl.options import field_types, suggestion
+from vibe_rl.version import __version__
 
 ALGORITHMS = ("ppo", "a2c", "dqn", "qr_dqn", *keys.TABULAR)
 _BUDGET = "runner.total_timesteps"

@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from vibe_rl import __version__
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.overrides import resolve
 from vibe_rl.configs.train_config import TrainConfig
@@ -20,6 +19,7 @@ from vibe_rl.fusion.schedules import Schedule, Schedules
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
 from vibe_rl.runner.io.recovery import check_unchanged
+from vibe_rl.version import __version__
 
 _DAMAGE = (KeyError, TypeError, AttributeError, ValueError)
 

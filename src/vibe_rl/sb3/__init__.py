@@ -1,10 +1,9 @@
 """Stable-Baselines3's names on this library's driver. It needs neither that package nor torch."""
 
-import importlib
-from typing import Any
+from vibe_rl.lazy import lazy_exports
 
 # Each loads on first use, so that a worker process that only steps an environment needs no JAX.
-_NAMES = {
+_EXPORTS = {
     "ppo": ("PPO",),
     "ppo_mask": ("MaskablePPO",),
     "a2c": ("A2C",),
@@ -30,16 +29,5 @@ _NAMES = {
     ),
     "common.wrappers": ("ActionMasker",),
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names}
-
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'vibe_rl.sb3' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"vibe_rl.sb3.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)
+__all__ = __dir__()
