@@ -5,10 +5,8 @@ where callbacks that were written for Stable-Baselines3 read them.
 """
 
 import logging
-import statistics
-import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +14,7 @@ from vibe_rl.runner.report import Report
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback
 from vibe_rl.sb3.session import Session
-
-if TYPE_CHECKING:
-    from vibe_rl.sb3.model import Model
+from vibe_rl.sb3.state import ModelState
 
 log = logging.getLogger("vibe_rl")
 
@@ -29,7 +25,12 @@ class _Stopped(Exception):
 
 class Learning:
     def __init__(
-        self, model: "Model", session: Session, callback: Any, log_interval: int | None, bar: bool
+        self,
+        model: ModelState,
+        session: Session,
+        callback: Any,
+        log_interval: int | None,
+        bar: bool,
     ) -> None:
         callback = as_callback(callback)
         callback = CallbackList([callback, ProgressBarCallback()]) if bar else callback
@@ -126,16 +127,3 @@ class Learning:
         if self._interval and count % self._interval == 0:
             self._model.logger.record(name, count, exclude="tensorboard")
             self._model.dump_logs()
-
-
-def dump_logs(model: "Model", first_step: int, began: float) -> None:
-    record, elapsed = model.logger.record, max(time.monotonic() - began, 1e-9)
-    for key, label in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
-        if model.ep_info_buffer:
-            record(label, statistics.fmean(episode[key] for episode in model.ep_info_buffer))
-    if model.ep_success_buffer:
-        record("rollout/success_rate", statistics.fmean(model.ep_success_buffer))
-    record("time/fps", int((model.num_timesteps - first_step) / elapsed))
-    record("time/time_elapsed", int(elapsed), exclude="tensorboard")
-    record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
-    model.logger.dump(step=model.num_timesteps)

@@ -1,7 +1,7 @@
 """What the models share. They translate names, and the native driver does the work."""
 
-import collections
 import inspect
+import os
 import time
 from typing import Any, ClassVar, Self
 
@@ -18,27 +18,22 @@ from vibe_rl.sb3 import archive, saving
 from vibe_rl.sb3.arguments import bound, check_overrides, defaults_of
 from vibe_rl.sb3.common.logger.logger import Logger, logger_for
 from vibe_rl.sb3.common.utils import set_random_seed
-from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
-from vibe_rl.sb3.learning import Learning, dump_logs
+from vibe_rl.sb3.learning import Learning
 from vibe_rl.sb3.normalization import normalization_for, requested
 from vibe_rl.sb3.policies import BasePolicy, CnnPolicy, policy_class
 from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.state import ModelState
 
 
-class Model:
+class Model(ModelState):
     """Each argument is also an attribute. A change to one holds from the next call of `learn`."""
 
     algorithm: ClassVar[str]
-    on_policy: ClassVar[bool]
     # The arguments that may be schedules, or be changed by a callback, and the settings they are.
     tunable: ClassVar[dict[str, tuple[str, ...]]]
-    # Our metrics, with their names in the logger and the factor between the two.
-    metric_names: ClassVar[dict[str, tuple[str, float]]]
 
     learning_rate: Any
-    gamma: float
-    stats_window_size: int
     tensorboard_log: Any
     verbose: int
     seed: int | None
@@ -55,19 +50,14 @@ class Model:
     def __init__(self, policy: Any, env: Any, *args: Any, **kwargs: Any) -> None:
         vars(self).update(bound(type(self).__name__, defaults_of(self.algorithm), args, kwargs))
         self.policy_class = policy_class(policy)
-        self.num_timesteps = self._n_updates = 0
-        self._total_timesteps, self._current_progress_remaining = 1, 1.0
-        self.ep_info_buffer: Any = collections.deque(maxlen=self.stats_window_size)
-        self.ep_success_buffer: Any = collections.deque(maxlen=self.stats_window_size)
-        self.logger: Logger = logger_for(0, None, "", True)
-        self._own_logger, self._start = True, (0, time.monotonic())
+        super().__init__()
+        self._own_logger = True
         # From NumPy's global generator, so that `set_random_seed` makes an unseeded script repeat.
         self._seed = convert(
             np.random.randint(2**31) if self.seed is None else self.seed, int, "seed"
         )
         self._rng = np.random.default_rng(self._seed % 2**32)
         self._learning = False
-        self.env: Any = None
         self._session: Session | None = None
         self._session_arguments: dict[str, Any] = {}
         self._normalization: dict[str, bool] | None = None  # The first environment decides.
@@ -96,10 +86,6 @@ class Model:
         return (self.env or self.policy).action_space
 
     @property
-    def n_envs(self) -> int:
-        return 1 if self.env is None else self.env.num_envs
-
-    @property
     def lr_schedule(self) -> Any:
         rate = self.learning_rate
         return rate if callable(rate) else lambda _: rate
@@ -108,17 +94,8 @@ class Model:
     def lr_schedule(self, schedule: Any) -> None:
         self.learning_rate = schedule
 
-    def get_env(self) -> Any:
-        return self.env
-
-    def get_vec_normalize_env(self) -> Any:
-        return None if self.env is None else unwrap_vec_normalize(self.env)
-
     def set_logger(self, logger: Logger) -> None:
         self.logger, self._own_logger = logger, False
-
-    def dump_logs(self) -> None:
-        dump_logs(self, *self._start)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model, the environments' next reset, and Python's and NumPy's generators."""
@@ -194,8 +171,21 @@ class Model:
 
         Replay is written only with `include=["replay_buffer"]`.
         """
-        own: dict[str, Any] = {"arguments": self._arguments(), "normalization": self._normalization}
-        saving.save(self, path, include, state=self._session or self._stored, **own)
+        schedules = {name: archive.sampled(getattr(self, name)) for name in self.tunable}
+        record = {
+            "class": self.algorithm,
+            "policy": self.policy_class.__name__,
+            "arguments": self._arguments() | schedules,
+            "options": {
+                "verbose": self.verbose,
+                "tensorboard_log": self.tensorboard_log and os.fspath(self.tensorboard_log),
+                "stats_window_size": self.stats_window_size,
+                "seed": self.seed,
+            },
+            "normalization": self._normalization,
+            "num_timesteps": self.num_timesteps,
+        }
+        saving.save(path, record, self.policy, self._session or self._stored, include)
 
     @classmethod
     def load(
@@ -211,9 +201,12 @@ class Model:
         """`custom_objects` and `kwargs` replace stored arguments."""
         known = defaults_of(cls.algorithm)
         given = {name: x for name, x in (custom_objects or {}).items() if name in known}
-        model, loaded = saving.load(cls, path, given | kwargs | {"device": device})
-        model._normalization, model._stored = loaded.normalization, loaded.arrays
-        model._keep_policy(*loaded.policy)
+        record, policy, arrays = saving.load(path, cls.algorithm)
+        arguments = record["arguments"] | record.get("options", {}) | given | kwargs
+        model = cls(record.get("policy"), None, **arguments | {"device": device})
+        model.num_timesteps = record["num_timesteps"]
+        model._normalization, model._stored = record.get("normalization"), arrays
+        model._keep_policy(*policy)
         if env is not None:
             model.set_env(env)
         return model

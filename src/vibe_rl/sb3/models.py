@@ -1,4 +1,4 @@
-"""The six models. Their arguments and defaults are in `configs.sb3_arguments`."""
+"""The six models. Their arguments and defaults are in `configs.zoo.sb3_arguments`."""
 
 import logging
 import os

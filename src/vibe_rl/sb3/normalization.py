@@ -1,12 +1,10 @@
 """What a `VecNormalize` asks of a model. The statistics themselves belong to the policy."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
-
-if TYPE_CHECKING:
-    from vibe_rl.sb3.model import Model
+from vibe_rl.sb3.state import ModelState
 
 log = logging.getLogger("vibe_rl")
 
@@ -20,7 +18,7 @@ def requested(envs: Any) -> tuple[bool, bool] | None:
 
 
 def normalization_for(
-    model: "Model", envs: Any, earlier: dict[str, bool] | None
+    model: ModelState, envs: Any, earlier: dict[str, bool] | None
 ) -> dict[str, bool]:
     """The first environment decides on observations, as the weights depend on that."""
     wrapper = unwrap_vec_normalize(envs)
