@@ -6,8 +6,8 @@ It goes through the driver of `vibe-rl train`, with logging on.
 import sys
 import tempfile
 
-from vibe_rl.cli.jax_settings import apply_jax_settings
 from vibe_rl.cli.start_up import starting_up
+from vibe_rl.launch.jax_settings import apply_jax_settings
 from workloads import PPO, Workload, workload
 
 

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from vibe_rl.cli import main
 from vibe_rl.configs.formats.ini_file import parse_ini
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import keys, load_config, run_train
-from vibe_rl.fusion.config import as_sim_dict, read_configs
-from vibe_rl.fusion.experiment import ALGORITHMS, translate_all
+from vibe_rl.fusion import load_config, run_train
 from vibe_rl.fusion.runs import caveats, check_config, runs_of
-from vibe_rl.fusion.simulation import loads_of, simulation_of
+from vibe_rl.fusion.settings import keys
+from vibe_rl.fusion.settings.config import as_sim_dict, read_configs
+from vibe_rl.fusion.settings.experiment import ALGORITHMS, translate_all
+from vibe_rl.fusion.settings.simulation import loads_of, simulation_of
 
 PPO_YAML = """\
 SimEnv:

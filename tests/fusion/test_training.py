@@ -26,7 +26,7 @@ from vibe_rl.fusion import (
     train_rl_agent,
     workflow_runner,
 )
-from vibe_rl.fusion.schedules import HELD, Scheduler
+from vibe_rl.fusion.settings.schedules import HELD, Scheduler
 from vibe_rl.metrics import read_metrics
 from vibe_rl.run_dir import RunDir, find_runs
 from vibe_rl.sb3 import BaseCallback, CheckpointCallback, DummyVecEnv, Monitor

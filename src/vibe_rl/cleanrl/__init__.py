@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 
 from vibe_rl.cleanrl.flags import parse_flags
-from vibe_rl.cli import status_of
-from vibe_rl.cli.jax_settings import apply_jax_settings
+from vibe_rl.launch.jax_settings import apply_jax_settings
+from vibe_rl.launch.program import status_of
 from vibe_rl.metrics import setup_logging
 
 __all__ = ["main"]

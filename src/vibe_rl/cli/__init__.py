@@ -1,18 +1,13 @@
 """The `vibe-rl` command. Results go to standard output; progress and errors to standard error."""
 
-import contextlib
 import importlib
-import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 
 import vibe_rl
-from vibe_rl.cli.jax_settings import apply_jax_settings
 from vibe_rl.cli.start_up import starting_up
-from vibe_rl.env.user_modules import import_user_module
-from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
-from vibe_rl.metrics import setup_logging
+from vibe_rl.errors import UsageError
+from vibe_rl.launch.program import prepare, split_imports, status_of
 from vibe_rl.options import suggestion
 
 __all__ = ["main"]
@@ -38,26 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status_of(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
 
 
-def run_command(command: Callable[[Sequence[str]], int | None], argv: Sequence[str]) -> int:
-    """Run a program of the package with the logging, `--import` and statuses of our commands."""
-
-    def run() -> int | None:
-        args, modules = _split_imports(argv)
-        _prepare(modules)
-        return command(args)
-
-    return status_of(run)
-
-
 def _dispatch(argv: Sequence[str]) -> int | None:
-    args, modules = _split_imports(argv)
+    args, modules = split_imports(argv)
     if not args or args[0] in ("-h", "--help"):
         print(_help())
     elif args[0] == "--version":
         print(f"vibe-rl {vibe_rl.__version__}")
     elif args[0] in _COMMANDS:
         with starting_up():
-            _prepare(modules, computes=args[0] not in ("plot", "compare"))
+            prepare(modules, computes=args[0] not in ("plot", "compare"))
             command = _command(args[0], args[1:])
         return command(args[1:], f"vibe-rl {args[0]}")
     else:
@@ -65,68 +49,13 @@ def _dispatch(argv: Sequence[str]) -> int | None:
     return None
 
 
-def _prepare(modules: Sequence[str], *, computes: bool = True) -> None:
-    setup_logging()
-    if computes:
-        apply_jax_settings()
-    with contextlib.redirect_stdout(sys.stderr):
-        for module in modules:
-            import_user_module(module, f"--import {module}")
-
-
 def _command(name: str, args: Sequence[str]) -> Callable[[Sequence[str], str], int | None]:
     if name in ("train", "resume", "tune"):  # These load JAX in any case.
-        from vibe_rl.fusion.dispatch import command_for
+        from vibe_rl.cli.fusion_dispatch import command_for
 
         if found := command_for(name, args):
             return found
     return importlib.import_module(f"vibe_rl.cli.{_COMMANDS[name][0]}").main
-
-
-def status_of(action: Callable[[], int | None]) -> int:
-    try:
-        status = action()
-        sys.stdout.flush()
-    except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        if not _reader_left():  # Then the pipe belongs to the user's environment.
-            raise
-        return 128 + signal.SIGPIPE
-    return status or 0
-
-
-def _split_imports(argv: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The command's own arguments, and the modules that `--import` names."""
-    args, modules = [], []
-    words = iter(argv)
-    for word in words:
-        flag, equals, module = word.partition("=")
-        if flag != "--import":
-            args.append(word)
-            continue
-        module = module if equals else next(words, "")
-        if not module or module.startswith("-"):
-            raise UsageError("--import needs the name of a module, as in --import my_envs.")
-        modules.append(module)
-    return args, modules
-
-
-def _reader_left() -> bool:
-    """Whether standard output is a closed pipe, as after `| head`. If so, silence it."""
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return True
-    return False
 
 
 def _help() -> str:

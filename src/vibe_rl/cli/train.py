@@ -5,11 +5,11 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
-from vibe_rl.cli.jax_settings import share_accelerator
 from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
+from vibe_rl.launch.jax_settings import share_accelerator
 from vibe_rl.training import run_training
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion.config import as_sim_dict
-from vibe_rl.fusion.schedules import Schedule, schedule_of
+from vibe_rl.fusion.settings.config import as_sim_dict
+from vibe_rl.fusion.settings.schedules import Schedule, schedule_of
 from vibe_rl.sb3.common.callbacks import BaseCallback
 
 log = logging.getLogger("vibe_rl")

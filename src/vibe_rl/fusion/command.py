@@ -13,19 +13,21 @@ from vibe_rl.configs.flags import (
     named_encoder,
     parse_env_kwargs,
     parse_train,
+    shown_value,
     split_settings,
 )
 from vibe_rl.configs.formats.documents import read_document
+from vibe_rl.configs.formats.fusion_markers import is_fusion
 from vibe_rl.configs.layers import Table, plain_name
 from vibe_rl.configs.overrides import flattened
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import keys, records, runs
-from vibe_rl.fusion.config import Origin, Rank, read_configs
-from vibe_rl.fusion.dispatch import is_fusion
+from vibe_rl.fusion import records, runs
 from vibe_rl.fusion.environments import DEPRECATED
-from vibe_rl.fusion.experiment import Translated, translate_all
-from vibe_rl.fusion.schedules import Schedules
-from vibe_rl.options import shown_value, suggestion
+from vibe_rl.fusion.settings import keys
+from vibe_rl.fusion.settings.config import Origin, Rank, read_configs
+from vibe_rl.fusion.settings.experiment import Translated, translate_all
+from vibe_rl.fusion.settings.schedules import Schedules
+from vibe_rl.options import suggestion
 from vibe_rl.run_dir import RunDir
 
 log = logging.getLogger("vibe_rl")

@@ -12,8 +12,8 @@ from vibe_rl.configs.layers import placed, plain_name
 from vibe_rl.env.gymnasium_adapter import GymnasiumAdapter
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.callbacks import EpisodicRewardCallback, LearnRateEntCallback
-from vibe_rl.fusion.config import SimDict, Source, as_sim_dict, given, sections_of, tell
-from vibe_rl.fusion.simulation import simulation_of
+from vibe_rl.fusion.settings.config import SimDict, Source, as_sim_dict, given, sections_of, tell
+from vibe_rl.fusion.settings.simulation import simulation_of
 from vibe_rl.sb3.common.callbacks import CallbackList
 
 DEPRECATED = (

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.configs.formats.fusion_markers import PLAN_FILE, SCHEDULES_FILE
 from vibe_rl.configs.overrides import resolve
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.fusion.config import RUN_SECTION
-from vibe_rl.fusion.dispatch import PLAN_FILE, SCHEDULES_FILE
-from vibe_rl.fusion.experiment import Experiment
-from vibe_rl.fusion.keys import MAX_RUNS
-from vibe_rl.fusion.schedules import Schedule, Schedules
+from vibe_rl.fusion.settings.config import RUN_SECTION
+from vibe_rl.fusion.settings.experiment import Experiment
+from vibe_rl.fusion.settings.keys import MAX_RUNS
+from vibe_rl.fusion.settings.schedules import Schedule, Schedules
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
 from vibe_rl.runner.io.recovery import check_unchanged

@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Sequence
 
-from vibe_rl.cli import run_command
+from vibe_rl.launch.program import prepare, split_imports, status_of
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status is as for `vibe-rl train`."""
 
-    def train(args: Sequence[str]) -> None:
+    def train() -> None:
+        args, modules = split_imports(sys.argv[1:] if argv is None else argv)
+        prepare(modules)
         from vibe_rl.fusion import command  # It imports JAX, whose settings have to come first.
 
         command.train(args, "python -m vibe_rl.fusion.run_train")
 
-    return run_command(train, sys.argv[1:] if argv is None else argv)
+    return status_of(train)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.configs.formats.fusion_markers import PLAN_FILE
 from vibe_rl.configs.overrides import override, resumed
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
@@ -16,10 +17,9 @@ from vibe_rl.errors import Interrupted, RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.files import RunPath, exclusive
 from vibe_rl.fusion import records
-from vibe_rl.fusion.dispatch import PLAN_FILE
-from vibe_rl.fusion.experiment import Experiment
-from vibe_rl.fusion.keys import MAX_RUNS
-from vibe_rl.fusion.schedules import Scheduler, Schedules
+from vibe_rl.fusion.settings.experiment import Experiment
+from vibe_rl.fusion.settings.keys import MAX_RUNS
+from vibe_rl.fusion.settings.schedules import Scheduler, Schedules
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training

@@ -9,13 +9,14 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
-from vibe_rl.fusion import hooks, keys
+from vibe_rl.fusion import hooks
 from vibe_rl.fusion.callbacks import LearnRateEntCallback
-from vibe_rl.fusion.config import SimDict, Source, as_sim_dict, tell
 from vibe_rl.fusion.environments import SimEnv, UnifiedSimEnv
-from vibe_rl.fusion.experiment import Experiment, algorithm_in, translate, translate_all
 from vibe_rl.fusion.runs import Run, train_all
-from vibe_rl.fusion.simulation import simulation_of
+from vibe_rl.fusion.settings import keys
+from vibe_rl.fusion.settings.config import SimDict, Source, as_sim_dict, tell
+from vibe_rl.fusion.settings.experiment import Experiment, algorithm_in, translate, translate_all
+from vibe_rl.fusion.settings.simulation import simulation_of
 from vibe_rl.runner.callbacks import LogPoint
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 from vibe_rl.sb3.normalization import requested

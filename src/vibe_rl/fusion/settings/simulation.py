@@ -9,8 +9,8 @@ from vibe_rl.env.builtin.optical.network import rate_distribution
 from vibe_rl.env.builtin.optical.observations import observation_keys
 from vibe_rl.env.builtin.optical.topology import NETWORKS, load_topology
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import keys
-from vibe_rl.fusion.config import SimDict
+from vibe_rl.fusion.settings import keys
+from vibe_rl.fusion.settings.config import SimDict
 from vibe_rl.options import suggestion
 
 # FUSION's names for the files in its data/raw.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from vibe_rl.configs.layers import placed
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion.config import SimDict
+from vibe_rl.fusion.settings.config import SimDict
 from vibe_rl.options import Options, option
 from vibe_rl.runner.callbacks import LogPoint
 

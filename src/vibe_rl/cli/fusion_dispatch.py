@@ -1,4 +1,4 @@
-"""Tells which command lines are this package's. It loads the rest only for those."""
+"""Finds the command lines that name a FUSION config or run. Only those import `vibe_rl.fusion`."""
 
 import functools
 import logging
@@ -7,26 +7,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vibe_rl.configs.formats.documents import read_document
+from vibe_rl.configs.formats.fusion_markers import PLAN_FILE, SCHEDULES_FILE, is_fusion
 from vibe_rl.configs.layers import plain_name
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 
 log = logging.getLogger("vibe_rl")
 
-SCHEDULES_FILE = "schedules.json"  # In a run whose settings move by episode.
-PLAN_FILE = "fusion_runs.json"  # In the parent of several runs.
-_SECTIONS = ("general", "topology", "spectrum", "routing", "snr", "rl", "ml", "file")
-
 Command = Callable[[Sequence[str], str], None]
-
-
-def is_fusion(document: dict[str, object]) -> bool:
-    return any(f"{name}_settings" in map(plain_name, document) for name in _SECTIONS)
 
 
 def command_for(name: str, args: Sequence[str]) -> Command | None:
     """What stands in for the command `name`, if its config or its run is FUSION's."""
-    if name == "resume" and any(_is_ours(RunDir.at(word)) for word in args):
+    if name == "resume" and any(_is_fusion_run(RunDir.at(word)) for word in args):
         from vibe_rl.fusion import command
 
         return command.resume
@@ -63,7 +56,7 @@ def _is_fusion_file(path: Path) -> bool:
     return os.path.isfile(path) and is_fusion(read_document(path))  # noqa: PTH113 (never raises)
 
 
-def _is_ours(run: RunDir) -> bool:
+def _is_fusion_run(run: RunDir) -> bool:
     return _has_schedules(run) if _has(run, "config.json") else _has(run, PLAN_FILE)
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.configs.formats.documents import read_document
+from vibe_rl.configs.formats.fusion_markers import is_fusion
 from vibe_rl.configs.layers import SECTIONS, Table, placed, plain_name, unquoted, without_places
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import keys
-from vibe_rl.fusion.dispatch import is_fusion
+from vibe_rl.fusion.settings import keys
 
 log = logging.getLogger("vibe_rl")
 

@@ -12,16 +12,16 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.env.builtin.optical.observations import observation_keys
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import keys
-from vibe_rl.fusion.config import Rank, SimDict, sections_of, tell
-from vibe_rl.fusion.hyperparameters import (
+from vibe_rl.fusion.settings import keys
+from vibe_rl.fusion.settings.config import Rank, SimDict, sections_of, tell
+from vibe_rl.fusion.settings.hyperparameters import (
     file_for,
     is_hyperparameters,
     named_algorithm,
     read_hyperparameters,
 )
-from vibe_rl.fusion.schedules import HELD, Schedule, Schedules, schedule_of
-from vibe_rl.fusion.simulation import Simulation, loads_of, simulation_of
+from vibe_rl.fusion.settings.schedules import HELD, Schedule, Schedules, schedule_of
+from vibe_rl.fusion.settings.simulation import Simulation, loads_of, simulation_of
 from vibe_rl.options import field_types, suggestion
 from vibe_rl.version import __version__
 

@@ -9,7 +9,7 @@ from vibe_rl.configs.layers import Table, placed, plain_name
 from vibe_rl.configs.zoo import file as zoo
 from vibe_rl.configs.zoo.section import Section
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion.config import SimDict
+from vibe_rl.fusion.settings.config import SimDict
 from vibe_rl.options import convert
 
 log = logging.getLogger("vibe_rl")

@@ -1,0 +1,1 @@
+"""Reads FUSION's settings, and translates them into this library's configs."""
