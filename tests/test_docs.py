@@ -31,7 +31,7 @@ def two_runs(tmp_path_factory):
 
 
 def run_command(line):
-    words = shlex.split(line.removeprefix("uv run "), comments=True)
+    words = shlex.split(re.sub(r"^uv run (--group \w+ )*", "", line), comments=True)
     if words[0] != "vibe-rl":  # The tests themselves, and the benchmarks.
         assert words[0] == "pytest" or (ROOT / words[0]).exists()
         return
