@@ -12,7 +12,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -21,7 +21,8 @@ from vibe_rl.errors import UsageError
 T = TypeVar("T")
 
 MAX_INTEGER = 2**63 - 1
-MAX_FLOAT = 3.4e38  # Training computes in float32.
+MAX_FLOAT = 3.4028234663852886e38  # The largest float32, in which training computes.
+EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number"}
 MAX_TUPLE_LENGTH = 64
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -30,15 +31,19 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 
 def option(
     default: T,
-    help: str,
+    help: str = "",
     *,
     above: float | None = None,
     at_least: float | None = None,
     at_most: float | None = None,
+    static: bool = False,
 ) -> T:
-    """A dataclass field with a line of help and a range. A tuple's range holds for each item."""
+    """A dataclass field with a line of help and a range. A tuple's range holds for each item.
+
+    In an environment's params, JAX never traces a `static` field, so it may decide a shape.
+    """
     limits = {"above": above, "at_least": at_least, "at_most": at_most}
-    return dataclasses.field(default=default, metadata={"help": help, **limits})
+    return dataclasses.field(default=default, metadata={"help": help, "static": static, **limits})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,7 +70,7 @@ def _checked(value: Any, kind: Any, field: dataclasses.Field, name: str) -> Any:
     value = convert(value, kind, name)
     for item in value if isinstance(value, tuple) else (value,):
         if item is not None:
-            _check_range(item, field, name)
+            check_range(item, field.metadata, name)
     return value
 
 
@@ -108,7 +113,7 @@ def convert(value: Any, kind: Any, name: str) -> Any:
     if origin is Literal:
         if isinstance(value, str) and value.strip().lower() in arguments:
             return value.strip().lower()
-        raise _refusal(name, "one of " + ", ".join(arguments), value)
+        raise refusal(name, "one of " + ", ".join(arguments), value)
     if origin is tuple:
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
             return ()
@@ -116,25 +121,31 @@ def convert(value: Any, kind: Any, name: str) -> Any:
         items = [items] if isinstance(items, numbers.Real) else items
         if not isinstance(items, list | tuple) or len(items) > MAX_TUPLE_LENGTH:
             like = "names, like a,b" if arguments[0] is str else "numbers, like 64,64"
-            raise _refusal(name, f"a list of at most {MAX_TUPLE_LENGTH} {like}", value)
+            raise refusal(name, f"a list of at most {MAX_TUPLE_LENGTH} {like}", value)
         if arguments[0] is str:  # A Tuple's entries are named by number.
             items = [str(item) if type(item) is int else item for item in items]
         return tuple(convert(item, arguments[0], name) for item in items)
     return _CONVERTERS[kind](value, name)
 
 
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """The choice that is most like `word`, if their similarity is at least `cutoff` out of 1."""
+    return next(iter(difflib.get_close_matches(word[:100], choices, 1, cutoff)), None)
+
+
 def suggestion(word: str, choices: Iterable[str], *, listing: bool = True) -> str:
     """A sentence that offers the closest choice. If none is close, it lists them or is empty."""
     choices = list(choices)
-    if close := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.75):
-        return f"Did you mean {close[0]}?"
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if match := closest(word.lower(), by_lower_case):
+        return f"Did you mean {by_lower_case[match]}?"
     return f"Choose from {', '.join(choices)}." if listing else ""
 
 
 def _to_bool(value: Any, name: str) -> bool:
     text = str(value).strip().lower()
     if text not in _BOOLEANS:
-        raise _refusal(name, "true or false", value)
+        raise refusal(name, EXPECTED[bool], value)
     return _BOOLEANS[text]
 
 
@@ -143,11 +154,11 @@ def _to_int(value: Any, name: str) -> int:
         # Decimal reads 1e6 and 1_000_000, and keeps digits that a float would round.
         number = Decimal(str(value))
     except (InvalidOperation, ValueError):
-        raise _refusal(name, "a whole number", value) from None
+        raise refusal(name, EXPECTED[int], value) from None
     if not number.is_finite() or number != number.to_integral_value():
-        raise _refusal(name, "a whole number", value)
+        raise refusal(name, EXPECTED[int], value)
     if number.copy_abs() > MAX_INTEGER:
-        raise _refusal(name, "a whole number below 2**63", value)
+        raise refusal(name, "a whole number below 2**63", value)
     return int(number)
 
 
@@ -157,35 +168,36 @@ def _to_float(value: Any, name: str) -> float:
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not abs(number) <= MAX_FLOAT:
-        raise _refusal(name, "a finite number", value)
+        raise refusal(name, EXPECTED[float], value)
     return number
 
 
 def _to_str(value: Any, name: str) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise _refusal(name, "text", value)
+        raise refusal(name, "text", value)
     return os.fspath(value)
 
 
 _CONVERTERS = {bool: _to_bool, int: _to_int, float: _to_float, str: _to_str}
 
 
-def _check_range(value: Any, field: dataclasses.Field, name: str) -> None:
-    above, low, high = (field.metadata.get(key) for key in ("above", "at_least", "at_most"))
+def check_range(value: Any, limits: Mapping[str, Any], name: str) -> None:
+    """Refuse a number outside `limits`, which has any of `option`'s three."""
+    above, low, high = (limits.get(key) for key in ("above", "at_least", "at_most"))
     if (
         (above is not None and value <= above)
         or (low is not None and value < low)
         or (high is not None and value > high)
     ):
-        limits = (("above", above), ("at least", low), ("at most", high))
-        wanted = " and ".join(f"{word} {limit}" for word, limit in limits if limit is not None)
-        raise _refusal(name, wanted, value)
+        bounds = (("above", above), ("at least", low), ("at most", high))
+        expected = " and ".join(f"{word} {limit}" for word, limit in bounds if limit is not None)
+        raise refusal(name, expected, value)
 
 
-def _refusal(name: str, wanted: str, value: Any) -> UsageError:
+def refusal(name: str, expected: str, value: Any) -> UsageError:
     shown = repr(value)
     shown = shown if len(shown) <= 60 else shown[:57] + "..."
-    return UsageError(f"{name} must be {wanted}, but is {shown}.")
+    return UsageError(f"{name} must be {expected}, but is {shown}.")
 
 
 def whole_number(name: str, value: Any, minimum: int) -> int:

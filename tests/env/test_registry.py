@@ -74,12 +74,16 @@ def test_built_in_options_take_the_type_of_their_field():
     [
         ("GridWorld-v0", {"sise": 3}, "no option 'sise'. Did you mean size"),
         ("GridWorld-v0", {"env_id": 3}, "no option 'env_id'"),
-        ("GridWorld-v0", {"size": 1}, "size of GridWorld-v0 must be at least 2, not 1"),
+        ("GridWorld-v0", {"size": 1}, "size of GridWorld-v0 must be at least 2, but is 1"),
         ("GridWorld-v0", {"size": 2.5}, "whole number"),
         ("GridWorld-v0", {"size": True}, "whole number"),
         ("GridWorld-v0", {"size": "big"}, "whole number"),
         ("GridWorld-v0", {"max_steps": 2**31}, "at most 2147483647"),
-        ("PixelGridWorld-v0", {"size": 33}, "size of PixelGridWorld-v0 must be at most 32"),
+        (
+            "PixelGridWorld-v0",
+            {"size": 33},
+            "size of PixelGridWorld-v0 must be at least 2 and at most 32",
+        ),
         ("Pendulum-v1", {"g": float("nan")}, "finite"),
         ("Pendulum-v1", {"g": 10**400}, "at most"),
         ("Pendulum-v1", {"dt": 0}, "above 0"),

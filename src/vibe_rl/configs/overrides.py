@@ -1,7 +1,6 @@
 """Lays settings from files, variables, flags and dicts over a config. All come through here."""
 
 import dataclasses
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
-from vibe_rl.options import checked, convert, field_types
+from vibe_rl.options import checked, closest, convert, field_types
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
 
@@ -254,5 +253,4 @@ def _nearest(key: str, known: list[str]) -> str | None:
     by_field |= {name: ours for name, ours in theirs.items() if ours in known}
     if "." not in key:
         by_field |= {name: name for name in (*SECTIONS, "preset", "algorithm") if name != key}
-    close = difflib.get_close_matches(field[:100], by_field, n=1, cutoff=0.7)
-    return by_field[close[0]] if close else None
+    return by_field.get(closest(field, by_field) or "")

@@ -1,50 +1,25 @@
 """Checks the options that a user passes to an environment."""
 
 import dataclasses
-import difflib
 import inspect
-import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from vibe_rl.errors import UsageError
+from vibe_rl.options import EXPECTED, MAX_FLOAT, check_range, convert, refusal, suggestion
 
 # Values end up in int32 and float32 arrays.
-_LARGEST = {int: 2**31 - 1, float: float(np.finfo(np.float32).max)}
-
-
-def option(
-    default: Any,
-    *,
-    at_least: float | None = None,
-    above: float | None = None,
-    at_most: float | None = None,
-    static: bool = False,
-) -> Any:
-    """A field of a params dataclass whose type and range `replace_params` checks.
-
-    JAX never traces a `static` field, so it may decide a shape.
-    """
-    metadata = {"option": (at_least, above, at_most), "static": static}
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-def did_you_mean(word: str, candidates: Iterable[str]) -> str:
-    """A sentence that offers the close matches, with a space in front; empty if there are none."""
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=3, cutoff=0.7)
-    if not matches:
-        return ""
-    return f" Did you mean {' or '.join(by_lower_case[match] for match in matches)}?"
+_LARGEST = {int: 2**31 - 1, float: MAX_FLOAT}
 
 
 def unknown_option(env_id: str, name: str, known: Collection[str]) -> UsageError:
     """The error for an option that the environment does not take."""
     offer = f"Its options are {', '.join(sorted(known))}." if known else "It takes no options."
-    return UsageError(f"{env_id} has no option {name!r}.{did_you_mean(name, known)} {offer}")
+    hint = f"{suggestion(name, known, listing=False)} {offer}".lstrip()
+    return UsageError(f"{env_id} has no option {name!r}. {hint}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,51 +94,32 @@ def replace_params(env_id: str, params: Any, changes: Mapping[str, Any]) -> Any:
         return params
     if dataclasses.is_dataclass(params) and not isinstance(params, type):
         fields = {field.name: field for field in dataclasses.fields(params)}
-        checked = {name: _checked(env_id, fields[name], value) for name, value in changes.items()}
+        checked = {
+            name: checked_field(env_id, fields[name], value) for name, value in changes.items()
+        }
         return dataclasses.replace(params, **checked)
     if isinstance(params, dict):
         return {**params, **changes}
     return params._replace(**changes)  # type: ignore[union-attr]
 
 
-def _checked(env_id: str, field: dataclasses.Field[Any], value: Any) -> Any:
-    if "option" not in field.metadata:
+def checked_field(env_id: str, field: dataclasses.Field[Any], value: Any) -> Any:
+    """`value`, checked if the field is a number or a switch that `option` made."""
+    if "at_least" not in field.metadata or field.type not in EXPECTED:
         return value
-    return checked_value(env_id, field.name, value, type(field.default), *field.metadata["option"])
+    return checked_value(env_id, field.name, value, field.type, **field.metadata)
 
 
-def checked_value(
-    env_id: str,
-    name: str,
-    value: Any,
-    kind: Any,
-    at_least: float | None = None,
-    above: float | None = None,
-    at_most: float | None = None,
-) -> Any:
-    """The option `name` as a `kind`, which is bool, int or float."""
+def checked_value(env_id: str, name: str, value: Any, kind: Any, **limits: Any) -> Any:
+    """The option `name` as a `kind`, which is bool, int or float.
 
-    def refuse(wanted: str) -> UsageError:
-        return UsageError(f"Option {name} of {env_id} must be {wanted}, not {value!r}.")
-
-    is_bool = isinstance(value, bool | np.bool_)
-    if kind is bool:
-        if not is_bool:
-            raise refuse("true or false")
-        return bool(value)
-
-    number: Any = value
-    wanted = "a whole number" if kind is int else "a finite number"
-    if is_bool or not isinstance(value, numbers.Real) or not -math.inf < number < math.inf:
-        raise refuse(wanted)
-    if kind is int and number != int(number):
-        raise refuse(wanted)
-    if at_least is not None and number < at_least:
-        raise refuse(f"at least {at_least}")
-    if above is not None and number <= above:
-        raise refuse(f"above {above}")
-    if at_most is not None and number > at_most:
-        raise refuse(f"at most {at_most}")
-    if abs(number) > _LARGEST[kind]:
-        raise refuse(f"at most {_LARGEST[kind]:.10g} in size")
-    return kind(number)
+    Text is refused, unlike in a config, because a constructor may get the same value unconverted.
+    """
+    label = f"Option {name} of {env_id}"
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) != (kind is bool):
+        raise refusal(label, EXPECTED[kind], value)
+    check_range(value, limits, label)
+    if kind in _LARGEST and abs(value) > _LARGEST[kind]:  # type: ignore[operator]
+        raise refusal(label, f"at most {_LARGEST[kind]:.10g} in size", value)
+    return convert(value, kind, label)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import difflib
 import importlib
 import io
 import logging
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.options import whole_number
+from vibe_rl.options import closest, whole_number
 from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice
 from vibe_rl.plotting.groups import group_by_config
 from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
@@ -139,10 +138,8 @@ def _check_style(style: str) -> None:
 
     known = ["default", *matplotlib.style.available]
     if style not in known and not Path(style).is_file():
-        close = difflib.get_close_matches(style, known, cutoff=0.5) or ["default", "ggplot"]
-        raise UsageError(
-            f"matplotlib has no style {style!r}. Try {' or '.join(close)}, or a style file."
-        )
+        match = closest(style, known, cutoff=0.5) or "default or ggplot"
+        raise UsageError(f"matplotlib has no style {style!r}. Try {match}, or a style file.")
 
 
 def _nothing_to_plot(runs: list[Run], x_key: str, y_key: str) -> UsageError:

@@ -11,9 +11,9 @@ import gymnasium
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, plain_name
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.configs.zoo.section import REFUSED, Section
-from vibe_rl.env.options import did_you_mean
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
 
 log = logging.getLogger("vibe_rl")
 
@@ -105,8 +105,8 @@ def _section_name(document: Table, env_id: str) -> str:
             return wanted if wanted in document else names[wanted.lower()]
     missing = f"{document.source} has no section for {env_id}"
     if "default" not in names:
-        hint = _needs_ini(document) or did_you_mean(bare, names.values()) or " Add one."
-        raise UsageError(f"{missing}, and no default.{hint}")
+        hint = suggestion(bare, names.values(), listing=False) or "Add one."
+        raise UsageError(f"{missing}, and no default.{_needs_ini(document) or f' {hint}'}")
     log.warning("%s. Using its default section.", missing)
     return names["default"]
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from vibe_rl.env.adapters.gymnax_spaces import convert_space
 from vibe_rl.env.base import Step
-from vibe_rl.env.options import Constructor, checked_value, did_you_mean, param_changes
+from vibe_rl.env.options import Constructor, checked_value, param_changes
 from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
 
 _LIMIT = "max_steps_in_episode"
 _NEVER = np.iinfo(np.int32).max
@@ -71,8 +72,8 @@ def make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[GymnaxAdapter, Any]:
     env_id = f"gymnax:{name}"
     if name not in gymnax.registered_envs:
         known = sorted(gymnax.registered_envs)
-        hint = did_you_mean(name, known) or f" Its ids are {', '.join(known)}."
-        raise UsageError(f"gymnax has no environment {name}.{hint}")
+        hint = suggestion(name, known, listing=False) or f"Its ids are {', '.join(known)}."
+        raise UsageError(f"gymnax has no environment {name}. {hint}")
 
     constructor = Constructor.of(_creator(name))
     constructor.check_required(env_id, kwargs)

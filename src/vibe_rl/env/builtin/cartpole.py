@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from vibe_rl.env.base import Step
 from vibe_rl.env.builtin.state import State
-from vibe_rl.env.options import option
+from vibe_rl.options import option
 
 
 @jax.tree_util.register_dataclass

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from vibe_rl.env.base import Step
 from vibe_rl.env.builtin.state import State
-from vibe_rl.env.options import option
+from vibe_rl.options import option
 
 _MOVES = np.array([[-1, 0], [0, 1], [1, 0], [0, -1]], np.int32)
 

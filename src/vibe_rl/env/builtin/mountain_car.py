@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from vibe_rl.env.base import Step
 from vibe_rl.env.builtin.state import State
-from vibe_rl.env.options import option
+from vibe_rl.options import option
 
 _LEFT, _RIGHT = -1.2, 0.6
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vibe_rl.env.builtin.gridworld import GridWorld, GridWorldParams
-from vibe_rl.env.options import option
+from vibe_rl.options import option
 
 _CELL = 8
 # The two colours share no channel.

@@ -12,9 +12,10 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from vibe_rl.env.options import Constructor, did_you_mean, unknown_option
+from vibe_rl.env.options import Constructor, unknown_option
 from vibe_rl.env.user_modules import import_user_module, search_in
 from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
 
 # `gymnasium.make` keeps these for itself.
 _MAKE_OPTIONS = frozenset({"max_episode_steps", "disable_env_checker"})
@@ -98,12 +99,14 @@ def _find_spec(env_id: str, jax_ids: Collection[str]) -> EnvSpec:
         raise UsageError(f"Gymnasium cannot build version {name}. Use {prefix}{latest.id}.")
 
     known = [*jax_ids, *(key for key in usable if "/" in name or "/" not in key)]
-    hint = did_you_mean(name, [key for key in known if key != name])
+    hint = suggestion(name, [key for key in known if key != name], listing=False)
     if imported is not None:
         origin = getattr(imported, "__file__", None) or module
-        raise UsageError(f"Importing {origin} does not register the environment {name}.{hint}")
-    hint = hint or f" If a module registers it, write MODULE:{name}."
-    raise UsageError(f"There is no environment {env_id}.{hint}")
+        raise UsageError(
+            f"Importing {origin} does not register the environment {name}. {hint}".rstrip()
+        )
+    hint = hint or f"If a module registers it, write MODULE:{name}."
+    raise UsageError(f"There is no environment {env_id}. {hint}")
 
 
 def _without_version(env_id: str) -> str:

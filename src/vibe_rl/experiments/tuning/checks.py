@@ -1,6 +1,5 @@
 """Checks, before any training, that the environment has what a search asks of it."""
 
-import difflib
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from vibe_rl.env import make
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Objects
 from vibe_rl.experiments.tuning.space import Space
+from vibe_rl.options import closest
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.evaluator import info_means
@@ -47,8 +47,8 @@ def check_metric(metric: Any, config: TrainConfig, objects: Objects) -> None:
     names = [*_SCORES, *(more or ())]
     if metric in names:
         return
-    if close := difflib.get_close_matches(metric, names, 1, 0.85):
-        raise UsageError(f"An evaluation gives no {metric}. Did you mean {close[0]}?")
+    if match := closest(metric, names, cutoff=0.85):
+        raise UsageError(f"An evaluation gives no {metric}. Did you mean {match}?")
     if more is not None:
         raise UsageError(f"An evaluation gives no {metric:.60}. Use one of {', '.join(names)}.")
 

@@ -1,14 +1,13 @@
 """FUSION's keys: those that we model, those that we do not, and those that change no result."""
 
 import dataclasses
-import difflib
 from typing import Any
 
 from vibe_rl.configs.layers import SECTIONS, guess
 from vibe_rl.configs.zoo.literals import parse_literal
 from vibe_rl.env.builtin.optical.network import rate_distribution
 from vibe_rl.errors import UsageError
-from vibe_rl.options import checked, field_types, option
+from vibe_rl.options import checked, closest, field_types, option
 
 MAX_RUNS = 1000
 TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
@@ -144,8 +143,9 @@ def typed(key: str, value: Any) -> Any:
     if is_native(key):
         return value
     value = _guessed(value, key) if isinstance(value, str) else value
-    if key not in KNOWN and (meant := _meant(key)):
-        raise UsageError(f"There is no key {key:.60}. Did you mean {meant}?")
+    # FUSION's versions differ in their keys, so only a near miss of one that counts is refused.
+    if key not in KNOWN and (match := closest(key, KNOWN, cutoff=0.85)) in DEFAULTS:
+        raise UsageError(f"There is no key {key:.60}. Did you mean {match}?")
     return value
 
 
@@ -167,9 +167,3 @@ def _guessed(text: str, key: str) -> Any:
         return _SWITCHES.get(text.lower(), guess(text, key))
     except UsageError:  # Nothing reads it, so it may stay text.
         return text
-
-
-def _meant(key: str) -> str | None:
-    """FUSION's versions differ in their keys, so only a near miss of one that counts is refused."""
-    close = difflib.get_close_matches(key[:100], KNOWN, n=1, cutoff=0.85)
-    return close[0] if close and close[0] in DEFAULTS else None

@@ -10,13 +10,12 @@ import jax
 from vibe_rl.env.builtin.optical.modulation import Modulation, by_reach, by_table
 from vibe_rl.env.builtin.optical.network import Network, rate_distribution
 from vibe_rl.env.builtin.optical.topology import load_topology
-from vibe_rl.env.options import checked_value, option
+from vibe_rl.env.options import checked_field
 from vibe_rl.errors import UsageError
-from vibe_rl.options import convert
+from vibe_rl.options import convert, option
 
 MAX_SLOTS_IN_ALL = 2**22
 MAX_PATHS_IN_ALL = 200_000
-_NAME = "the optical network"
 
 
 @jax.tree_util.register_dataclass
@@ -40,43 +39,48 @@ class NetworkOptions:
     """The options that do. The defaults are those of the DeepRMSA benchmark."""
 
     topology: Any
-    k_paths: int = 5
+    k_paths: int = option(5, at_least=1, at_most=200)
     path_order: str = "km"
-    shared_fibre: bool = False
-    cores: int = 1
-    num_slots: int = 100
-    guard_slots: int = 1
+    shared_fibre: bool = option(False)
+    cores: int = option(1, at_least=1, at_most=100)
+    num_slots: int = option(100, at_least=1, at_most=10_000)
+    guard_slots: int = option(1, at_least=0, at_most=100)
     rates: Any = tuple(range(25, 101))
-    slot_width: float = 12.5
+    slot_width: float = option(12.5, at_least=0.001)
     reaches: Any = (2500, 1250, 625)
     modulation: Any = None
     mod_assumption: str = "DEFAULT"
 
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = checked_field("the optical network", field, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
     def network(self) -> Network:
-        chances = rate_distribution(self.rates)
+        probabilities = rate_distribution(self.rates)
         network = Network(
             topology=load_topology(self.topology),
-            k_paths=checked_value(_NAME, "k_paths", self.k_paths, int, 1, at_most=200),
+            k_paths=self.k_paths,
             path_order=convert(self.path_order, Literal["km", "hops"], "path_order"),
-            shared_fibre=checked_value(_NAME, "shared_fibre", self.shared_fibre, bool),
-            cores=checked_value(_NAME, "cores", self.cores, int, 1, at_most=100),
-            num_slots=checked_value(_NAME, "num_slots", self.num_slots, int, 1, at_most=10_000),
-            guard_slots=checked_value(_NAME, "guard_slots", self.guard_slots, int, 0, at_most=100),
-            rates=tuple(chances),
-            probabilities=tuple(chances.values()),
-            modulation=self._modulation(list(chances)),
+            shared_fibre=self.shared_fibre,
+            cores=self.cores,
+            num_slots=self.num_slots,
+            guard_slots=self.guard_slots,
+            rates=tuple(probabilities),
+            probabilities=tuple(probabilities.values()),
+            modulation=self._modulation(list(probabilities)),
         )
         _check_size(network)
         return network
 
     def _modulation(self, rates: list[float]) -> Modulation:
-        width = checked_value(_NAME, "slot_width", self.slot_width, float, at_least=0.001)
         reaches = convert(self.reaches, tuple[float, ...], "reaches")
         if any(km <= 0 for km in reaches):
             raise UsageError(f"reaches are lengths in km, above 0, but are {self.reaches!r:.60}.")
         assumption = convert(self.mod_assumption, str, "mod_assumption")
+        defaults = NetworkOptions.slot_width, NetworkOptions.reaches
         has_table = self.modulation is not None
-        if has_table and (width, reaches) != (NetworkOptions.slot_width, NetworkOptions.reaches):
+        if has_table and (self.slot_width, reaches) != defaults:
             raise UsageError(
                 "modulation gives the slots of every request, so slot_width and reaches would have "
                 "no effect. Leave them out, or leave out modulation."
@@ -88,7 +92,7 @@ class NetworkOptions:
                 "Give that file as modulation."
             )
         if not has_table:
-            return by_reach(rates, width, reaches)
+            return by_reach(rates, self.slot_width, reaches)
         if not isinstance(self.modulation, str | os.PathLike | dict):
             raise UsageError(
                 f"modulation is DEFAULT, a file or a dict, not {self.modulation!r:.60}."

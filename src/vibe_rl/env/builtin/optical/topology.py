@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import networkx
 
 from vibe_rl.env.builtin.optical.text_file import read_text
-from vibe_rl.env.options import did_you_mean
 from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
 
 log = logging.getLogger("vibe_rl")
 
@@ -54,8 +54,8 @@ def load_topology(source: Any) -> Topology:
         path = Path(__file__).parent / "networks" / f"{name.lower()}.txt"
     elif not os.path.lexists(path):
         raise UsageError(
-            f"topology is {name!r}, which is neither a file nor a built-in network."
-            f"{did_you_mean(name, NETWORKS)} The built-in ones are {', '.join(NETWORKS)}."
+            f"topology is {name!r}, which is neither a file nor a built-in network. "
+            f"{suggestion(name, NETWORKS)}"
         )
     return _topology(_rows(read_text(path, "topology"), name), name)
 

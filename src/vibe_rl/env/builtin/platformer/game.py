@@ -27,7 +27,7 @@ from vibe_rl.env.builtin.platformer.world import (
     patrols_of,
     rings_taken,
 )
-from vibe_rl.env.options import option
+from vibe_rl.options import option
 
 FRAME_SKIP = 4
 NONE, LEFT, RIGHT, JUMP, LEFT_JUMP, RIGHT_JUMP, DOWN, DOWN_JUMP = range(8)

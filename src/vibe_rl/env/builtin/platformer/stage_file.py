@@ -21,8 +21,8 @@ from vibe_rl.env.builtin.platformer.stage import (
     Segment,
     Stage,
 )
-from vibe_rl.env.options import did_you_mean
 from vibe_rl.errors import UsageError
+from vibe_rl.options import suggestion
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 << 10
@@ -148,10 +148,7 @@ def _check_fields(
     known = [*required, *optional]
     for name in fields:
         if name not in known:
-            raise UsageError(
-                f"{place} takes no field {name!r:.40}.{did_you_mean(name[:40], known)} "
-                f"It takes {', '.join(known)}."
-            )
+            raise UsageError(f"{place} takes no field {name!r:.40}. {suggestion(name, known)}")
     for name in required:
         if name not in fields:
             raise UsageError(f"{place} lacks the field {name}.")
@@ -161,8 +158,7 @@ def _word(value: Any, choices: Collection[str], place: str, field: str) -> str:
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in choices:
         raise UsageError(
-            f"{place} has the unknown {field} {value!r:.40}.{did_you_mean(word[:40], choices)} "
-            f"Choose from {', '.join(choices)}."
+            f"{place} has the unknown {field} {value!r:.40}. {suggestion(word, choices)}"
         )
     return word
 
