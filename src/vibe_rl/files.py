@@ -1,5 +1,6 @@
-"""Writing a file so that a crash cannot tear it, and keeping a directory to one process."""
+"""Reading a user's text file, writing a file atomically, and locking a directory."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,6 +10,32 @@ from pathlib import Path
 from vibe_rl.errors import StorageError, UsageError
 
 RunPath = str | os.PathLike[str] | None
+
+
+def read_text(
+    path: str | os.PathLike[str], what: str, limit: int, *, pipe: bool = False, cp1252: bool = False
+) -> str:
+    """A file of up to `limit` bytes, in UTF-8 or UTF-16. `what` names its kind, for messages.
+
+    Opening a pipe can block for ever, so one is read only with `pipe`. With `cp1252`, a file that
+    is not Unicode is taken for a spreadsheet's export on Windows.
+    """
+    try:
+        if not pipe and Path(path).exists() and not Path(path).is_file():
+            raise ValueError("it is not a file")
+        with Path(path).open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"it is larger than {limit:,} bytes")
+        # It knows byte-order marks and UTF-16. Statistical detectors misread files this short.
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        if cp1252:
+            return data.decode("cp1252", errors="replace")
+        reason: object = "the text is not UTF-8. Save it again as UTF-8"
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+    raise UsageError(f"Cannot read the {what} {path}: {reason}.")
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

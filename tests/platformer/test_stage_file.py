@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from vibe_rl.cli import main
 from vibe_rl.env.builtin.platformer.stage import SHAPES, Segment, Stage
-from vibe_rl.env.builtin.platformer.stage_file import parse_stage, read_stage
+from vibe_rl.env.builtin.platformer.stage_file import read_stage
 from vibe_rl.env.builtin.platformer.terrain import Column, stage_atlas
 from vibe_rl.errors import UsageError
 
@@ -20,6 +20,11 @@ HEAD = 'name = "Mine"\ntime_limit = 450\n'
 CLEAN = HEAD + 'segments = [\n{type = "gap", length = 6},\n{type = "step", height = -2},\n]\n'
 MINE = Stage("Mine", 450, "meadow", (Segment("gap", 6), Segment("step", height=-2)))
 TABLES = '[[segments]]\ntype = "gap"\nlength = 6\n\n[[segments]]\ntype = "step"\nheight = -2'
+
+
+def parse_stage(data):
+    Path("stage.toml").write_bytes(data)
+    return read_stage("stage.toml")
 
 
 def second(segment):
@@ -84,7 +89,7 @@ def test_segments_become_these_columns():
         (CLEAN.replace("=", ":"), "not valid TOML.*line 1"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a." * 50_000 + "a = 1", "line 1 has more than 200 dots"),
-        (CLEAN + "#" * 300_000, "at most 256 KiB"),
+        (CLEAN + "#" * 300_000, "larger than 262,144 bytes"),
     ],
     ids=lambda value: value[-40:],
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.errors import UsageError
-from vibe_rl.files import write_atomically
+from vibe_rl.files import read_text, write_atomically
 from vibe_rl.strict_json import deeper_than, unique_keys
 
 FORMAT_VERSION = 1
@@ -31,32 +31,19 @@ def write_config(path: Path, config: Any) -> None:
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a JSON object of up to 4 MiB and 32 levels. The result always has `format_version`."""
-    return parse_config(config_bytes(Path(path), MAX_CONFIG_BYTES), Path(path))
+    return parse_config(read_text(path, "config", MAX_CONFIG_BYTES, pipe=True), path)
 
 
-def config_bytes(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read the config {path}: {error.strerror or error}.") from None
-    if len(data) > limit:
-        raise UsageError(f"Cannot read the config {path}: it is larger than {limit:,} bytes.")
-    return data
-
-
-def parse_config(data: bytes, path: Path) -> dict[str, Any]:
+def parse_config(text: str, path: str | os.PathLike[str]) -> dict[str, Any]:
     too_deep = f"values are nested more than {MAX_CONFIG_DEPTH} levels deep"
     try:
-        config = json.loads(data, object_pairs_hook=unique_keys)
+        config = json.loads(text, object_pairs_hook=unique_keys)
         if not isinstance(config, dict):
             raise ValueError("it must hold one JSON object, in braces")
         if deeper_than(config, MAX_CONFIG_DEPTH):
             raise ValueError(too_deep)
     except json.JSONDecodeError as error:
         problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
-    except UnicodeDecodeError:
-        problem = "the text is not UTF-8"
     except RecursionError:
         problem = too_deep
     except ValueError as error:

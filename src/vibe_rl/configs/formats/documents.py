@@ -1,6 +1,5 @@
 """Reads a config file, in the format that its name says, with the line of every key."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from vibe_rl.configs.formats.ini_file import parse_ini
 from vibe_rl.configs.formats.yaml_file import parse_yaml
 from vibe_rl.configs.layers import Table
 from vibe_rl.errors import UsageError
-from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, config_bytes, parse_config
+from vibe_rl.files import read_text
+from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, parse_config
 
 # PyYAML is pure Python, and takes about a second for this much.
 MAX_TEXT_BYTES = 256 << 10
@@ -26,16 +26,12 @@ def read_document(path: str | os.PathLike[str]) -> Table:
     path = Path(path)
     path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
     parse = _PARSERS.get(path.suffix.lower())
-    data = config_bytes(path, MAX_TEXT_BYTES if parse else MAX_CONFIG_BYTES)
-    try:
-        text = data.decode(json.detect_encoding(data))  # It knows byte-order marks and UTF-16.
-    except UnicodeDecodeError:
-        raise UsageError(f"Cannot read the config {path}: the text is not UTF-8.") from None
+    text = read_text(path, "config", MAX_TEXT_BYTES if parse else MAX_CONFIG_BYTES, pipe=True)
     if parse:
         return parse(text, str(path))
     if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
         raise UsageError(f"Cannot tell the format of {path}. End it in .yaml, .ini or .json.")
-    return _with_places(parse_config(data, path), _key_lines(text), str(path))
+    return _with_places(parse_config(text, path), _key_lines(text), str(path))
 
 
 def _key_lines(text: str) -> Iterator[int]:

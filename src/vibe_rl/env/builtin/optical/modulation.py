@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from vibe_rl.env.builtin.optical.text_file import read_text
 from vibe_rl.errors import UsageError
+from vibe_rl.files import read_text
 from vibe_rl.options import convert
 
+MAX_BYTES = 1 << 20
 MAX_FORMATS = 32
 
 # The DEFAULT assumption of the FUSION simulator (github.com/SDNNetSim/FUSION, MIT licence).
@@ -82,13 +83,12 @@ def read_assumption(source: Any, assumption: str) -> Mapping[str, Any]:
     name, document = "modulation", source
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
+        text = read_text(source, "modulation file", MAX_BYTES, cp1252=True)
         try:
-            document = json.loads(read_text(source, "modulation file"))
+            document = json.loads(text)
         except json.JSONDecodeError as error:
             raise UsageError(f"{name}:{error.lineno}: this is not JSON. {error.msg}.") from None
-        except (RecursionError, ValueError) as error:
-            if isinstance(error, UsageError):
-                raise
+        except (RecursionError, ValueError):
             raise UsageError(f"{name} is nested too deeply, or a number is too long.") from None
     assumptions = _lowered(document, name)
     if assumption.lower() not in assumptions:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import networkx
 
-from vibe_rl.env.builtin.optical.text_file import read_text
 from vibe_rl.errors import UsageError
+from vibe_rl.files import read_text
 from vibe_rl.options import suggestion
 
+MAX_BYTES = 1 << 20
 log = logging.getLogger("vibe_rl")
 
 NETWORKS = ("NSFNET", "COST239", "COST266")
@@ -57,7 +58,7 @@ def load_topology(source: Any) -> Topology:
             f"topology is {name!r}, which is neither a file nor a built-in network. "
             f"{suggestion(name, NETWORKS)}"
         )
-    return _topology(_rows(read_text(path, "topology"), name), name)
+    return _topology(_rows(read_text(path, "topology", MAX_BYTES, cp1252=True), name), name)
 
 
 def _is_list(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """Reads and checks a stage file, which is TOML."""
 
-import json
 import math
 import os
 import tomllib
@@ -22,6 +21,7 @@ from vibe_rl.env.builtin.platformer.stage import (
     Stage,
 )
 from vibe_rl.errors import UsageError
+from vibe_rl.files import read_text
 from vibe_rl.options import suggestion
 
 FORMAT_VERSION = 1
@@ -34,23 +34,16 @@ _MAX_DOTS_IN_A_LINE = 200
 def read_stage(path: Any) -> Stage:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"The option stage is the path of a TOML file, not {path!r:.60}.")
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    text = read_text(path, "stage", MAX_BYTES)
     try:
-        path = Path(path).expanduser()
-        if path.exists() and not path.is_file():  # Opening a named pipe would wait for ever.
-            raise UsageError("it is not a file")
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UsageError(f"Cannot read the stage {path}: {reason}.") from None
-    try:
-        return parse_stage(data)
+        return _stage(text)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
 
-def parse_stage(data: bytes) -> Stage:
-    top = _fields(_document(data), "the stage")
+def _stage(text: str) -> Stage:
+    top = _fields(_document(text), "the stage")
     version = _whole(top.pop("format_version", FORMAT_VERSION), "format_version", 1, 10**6)
     if version != FORMAT_VERSION:
         raise UsageError(f"format_version is {version}, but this vibe-rl reads {FORMAT_VERSION}.")
@@ -87,13 +80,8 @@ def _check_totals(segments: tuple[Segment, ...]) -> None:
                 )
 
 
-def _document(data: bytes) -> dict[str, Any]:
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"a stage file holds at most {MAX_BYTES >> 10} KiB.")
-    try:
-        lines = data.decode(json.detect_encoding(data)).splitlines()  # It knows byte-order marks.
-    except UnicodeDecodeError:
-        raise UsageError("the text is not UTF-8. Save it again as UTF-8.") from None
+def _document(text: str) -> dict[str, Any]:
+    lines = text.splitlines()
     for number, line in enumerate(lines, start=1):
         if line.count(".") > _MAX_DOTS_IN_A_LINE and not line.lstrip().startswith("#"):
             raise UsageError(f"line {number} has more than {_MAX_DOTS_IN_A_LINE} dots.")
