@@ -23,3 +23,11 @@ def require(extra: str, purpose: str) -> None:
             raise UsageError(
                 f"{purpose} needs {module}. In the vibe-rl checkout, run: pip install '.[{extra}]'"
             )
+
+
+def unsupported(extra: str, name: str) -> UsageError:
+    """The error for a version of an extra's package that lacks a private name that we patch."""
+    return UsageError(
+        f"The installed {_MODULES[extra][0]} has no {name}, which vibe-rl needs. For a supported "
+        f"version, run this in the vibe-rl checkout: pip install '.[{extra}]'"
+    )

@@ -199,6 +199,24 @@ def test_a_mistake_at_the_first_step_leaves_only_what_was_there(start):
     assert Path("old/notes.txt").exists()
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+        "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
+        "ray._private.node.Node.start_api_server",
+        "ray._private.node.Node",
+    ],
+)
+def test_a_ray_that_lacks_a_patched_name_is_refused_before_it_starts(name, monkeypatch, capsys):
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started."))
+    monkeypatch.delattr(name)
+    assert main([*TRAIN, "--seeds", "2", "--ray"]) == 2
+    assert f"The installed ray has no {name}" in capsys.readouterr().err
+    assert "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER" not in os.environ
+    assert list(Path().iterdir()) == []
+
+
 def test_a_cluster_that_does_not_answer_is_refused_at_once():
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))  # It does not listen.

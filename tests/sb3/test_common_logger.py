@@ -99,3 +99,10 @@ def test_an_unknown_format_is_refused_before_any_file_is_made():
     with pytest.raises(UsageError, match="Did you mean tensorboard"):
         configure("logs", ["csv", "tensorbord"])
     assert not Path("logs").exists()
+
+
+def test_a_tensorboardx_that_lacks_the_patched_name_is_refused(monkeypatch):
+    monkeypatch.setattr("tensorboardX.SummaryWriter", lambda *_, **__: object())
+    output = logger_for(0, "board", "PPO").output_formats[0]
+    with pytest.raises(UsageError, match=r"tensorboardX has no SummaryWriter\._get_file_writer"):
+        output.writer.add_text("direct", "words", 4)

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Job, RunResult
 from vibe_rl.experiments.workers.payload import pack, run_payload
-from vibe_rl.extras import require
+from vibe_rl.extras import require, unsupported
 
 LOCAL = "local"
 MAX_RETRIES = 3
@@ -42,8 +42,8 @@ class RayWorkers:
         self._ray = ray = self._exit.enter_context(_connection(address, count))
         resources = ray.cluster_resources()
         gpus = devices if resources.get("GPU") else 0
-        room = resources["GPU"] // gpus if gpus else resources.get("CPU", 0)
-        self.count = count or max(1, int(room))
+        capacity = resources["GPU"] // gpus if gpus else resources.get("CPU", 0)
+        self.count = count or max(1, int(capacity))
         self._task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=MAX_RETRIES)(run_payload)
 
     def submit(self, job: Job) -> Future[RunResult | None]:
@@ -82,17 +82,16 @@ def _connection(address: str, cpus: int | None) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ALWAYS))
         import ray
-        from ray._private import node, ray_constants
 
-        # Ray reads these two on import, which may have been long ago.
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        # Ray reads both of these constants on import, which may have been long ago.
+        _patch_private(stack, "ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
         options: dict[str, Any] = {"logging_level": logging.ERROR}
         if address == LOCAL:
             stack.enter_context(patch.dict(os.environ, _LOOPBACK))
-            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            _patch_private(stack, "ray_constants.ENABLE_RAY_CLUSTER", False)
             # With the dashboard and the statistics both off, this process would still start, and
             # ask three clouds' metadata servers where it is. Tasks have no use for it.
-            stack.enter_context(patch.object(node.Node, "start_api_server", lambda *_, **__: None))
+            _patch_private(stack, "node.Node.start_api_server", lambda *_, **__: None)
             options |= {"include_dashboard": False, "num_cpus": cpus}
             options["_node_ip_address"] = "127.0.0.1"
         stack.callback(ray.shutdown)
@@ -105,6 +104,14 @@ def _connection(address: str, cpus: int | None) -> Iterator[Any]:
             reason = str(error).strip().partition("\n")[0]
             raise UsageError(f"Cannot use Ray at {address}: {reason:.200}") from None
         yield ray
+
+
+def _patch_private(stack: contextlib.ExitStack, name: str, value: Any) -> None:
+    """Ray has no public switch for these. Without them, it would reach beyond loopback."""
+    try:
+        stack.enter_context(patch(f"ray._private.{name}", value))
+    except (AttributeError, ImportError):
+        raise unsupported("ray", f"ray._private.{name}") from None
 
 
 def _check_reachable(address: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from vibe_rl.extras import unsupported
 from vibe_rl.metrics import TensorBoardBackend
 from vibe_rl.sb3.common.logger.formats import Excluded, KVWriter, included
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
@@ -37,6 +38,8 @@ class TensorBoardOutputFormat(KVWriter):
         from tensorboardX import SummaryWriter
 
         writer = SummaryWriter(str(self._folder), write_to_disk=False)
+        if not hasattr(writer, "_get_file_writer"):  # Its events would be lost without a word.
+            raise unsupported("tensorboard", "SummaryWriter._get_file_writer")
         # It must share our file: TensorBoard stops reading one as soon as a later one appears.
         writer._get_file_writer = self._events
         return writer
