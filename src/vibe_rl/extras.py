@@ -20,9 +20,13 @@ def require(extra: str, purpose: str) -> None:
     """Refuse at once if the packages of an extra are missing, without importing them."""
     for module in _MODULES[extra]:
         if importlib.util.find_spec(module) is None:
-            raise UsageError(
-                f"{purpose} needs {module}. In the vibe-rl checkout, run: pip install '.[{extra}]'"
-            )
+            raise missing(extra, purpose, module)
+
+
+def missing(extra: str, purpose: str, module: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs {module}. In the vibe-rl checkout, run: pip install '.[{extra}]'"
+    )
 
 
 def unsupported(extra: str, name: str) -> UsageError:

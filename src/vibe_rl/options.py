@@ -24,9 +24,8 @@ MAX_INTEGER = 2**63 - 1
 MAX_FLOAT = 3.4028234663852886e38  # The largest float32, in which training computes.
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number"}
 MAX_TUPLE_LENGTH = 64
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
+SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_BOOLEANS = SWITCHES | {"true": True, "1": True, "false": False, "0": False}
 
 
 def option(
@@ -198,6 +197,14 @@ def refusal(name: str, expected: str, value: Any) -> UsageError:
     shown = repr(value)
     shown = shown if len(shown) <= 60 else shown[:57] + "..."
     return UsageError(f"{name} must be {expected}, but is {shown}.")
+
+
+def bounded_int(value: Any, name: str, low: int, high: int) -> int:
+    """`value`, which may be text, as an `int` from `low` to `high`."""
+    number = _to_int(value, name)
+    if not low <= number <= high:
+        raise refusal(name, f"from {low} to {high:,}", number)
+    return number
 
 
 def whole_number(name: str, value: Any, minimum: int) -> int:

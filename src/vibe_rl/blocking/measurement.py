@@ -17,7 +17,7 @@ from vibe_rl.env.builtin.optical.baselines import BASELINES
 from vibe_rl.env.builtin.optical.options import OpticalParams
 from vibe_rl.env.options import replace_params
 from vibe_rl.errors import UsageError
-from vibe_rl.options import convert
+from vibe_rl.options import bounded_int, convert
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.types import PyTree
@@ -71,9 +71,9 @@ def measure_blocking(
     names = list(dict.fromkeys(convert(name, str, "A method") for name in listed))
     if not names:
         raise UsageError(f"Name a method: a run, or one of {', '.join(BASELINES)}.")
-    steps = math.ceil(_count(requests, "requests", RUNS, MAX_REQUESTS) / RUNS)
-    warmup = None if warmup is None else _count(warmup, "warmup", 0, 10**9)
-    key = stream_key(_count(seed, "seed", 0, 2**63 - 1), Stream.TRAFFIC)
+    steps = math.ceil(bounded_int(requests, "requests", RUNS, MAX_REQUESTS) / RUNS)
+    warmup = None if warmup is None else bounded_int(warmup, "warmup", 0, 10**9)
+    key = stream_key(bounded_int(seed, "seed", 0, 2**63 - 1), Stream.TRAFFIC)
     asked = () if loads is None else convert(np.ravel(loads).tolist(), tuple[float, ...], "loads")
     checked = [replace_params("the network", OpticalParams(), {"load": x}).load for x in asked]
     players = open_methods(names, env_id, env_kwargs or {}, encoder)
@@ -101,13 +101,6 @@ def interval(blocked: np.ndarray, requests: int) -> tuple[float, float, float]:
     mean = int(blocked.sum()) / (count * requests)
     half = float(special.stdtrit(count - 1, 0.975) * shares.std(ddof=1) / math.sqrt(count))
     return mean, max(mean - half, 0.0), min(mean + half, 1.0)
-
-
-def _count(value: Any, name: str, low: int, high: int) -> int:
-    number = convert(value, int, name)
-    if not low <= number <= high:
-        raise UsageError(f"{name} must be from {low} to {high:,}, but is {number:,}.")
-    return number
 
 
 def _player(method: Method, key: np.ndarray) -> Callable[[float, int, int], np.ndarray]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from vibe_rl.checkpoint import layout, manifest
 from vibe_rl.errors import UsageError
+from vibe_rl.files import writing
 
 _MAGIC = b"\nvibe_rl index\n"
 _LENGTH = struct.Struct("<Q")
@@ -36,7 +37,7 @@ def save_eqx(path: str | os.PathLike[str], pytree: Any) -> Path:
                 raise UsageError(f"The leaf {name} does not fit in 64 bits.") from None
     trailer = manifest.encode({"leaves": index, "crc32": zlib.crc32(buffer.getvalue())})
     buffer.write(trailer + _LENGTH.pack(len(trailer)) + _MAGIC)
-    with layout.writing(path):
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         layout.replace_file(path, buffer.getvalue())
     return path

@@ -14,11 +14,12 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
-from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.errors import UsageError
+from vibe_rl.files import writing
 from vibe_rl.options import whole_number
 
 MANIFEST = "checkpoint.json"
@@ -185,17 +186,6 @@ def replace_file(path: Path, data: bytes) -> None:
 
 def entries(directory: Path) -> list[Path]:
     return [directory / name for name in _names(directory)]
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Report a failure of the operating system as a `StorageError` about `path`."""
-    try:
-        yield
-    except StorageError:
-        raise
-    except OSError as error:
-        raise StorageError(f"Could not write {path}: {error.strerror or error}.") from error
 
 
 def _names(directory: Path) -> list[str]:

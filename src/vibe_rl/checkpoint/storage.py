@@ -21,6 +21,7 @@ import orbax.checkpoint as ocp
 
 from vibe_rl.checkpoint import layout, leaves, manifest
 from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.files import writing
 
 _ARRAY_FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
 # Orbax numbers its operations in a global, so those of two threads must not overlap.
@@ -62,7 +63,7 @@ def write(directory: Path, target: Path, snapshot: Snapshot, *, keep: bool = Fal
     stage = layout.scratch_path(directory)
     arrays = stage / f"arrays-{secrets.token_hex(6)}"
     try:
-        with layout.writing(target):
+        with writing(target):
             _sweep(directory)
             stage.mkdir(parents=True)
             if snapshot.arrays:

@@ -15,7 +15,7 @@ from vibe_rl.experiments.workers.local import Processes, Threads, Workers, cores
 from vibe_rl.experiments.workers.payload import pack
 from vibe_rl.experiments.workers.ray_cluster import LOCAL, RayWorkers
 from vibe_rl.metrics.jsonl import last_row
-from vibe_rl.options import convert
+from vibe_rl.options import bounded_int
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.io.progress import new_bar
 from vibe_rl.runner.signals import StopRequest, stop_requests
@@ -31,10 +31,7 @@ Show = Callable[[float, str], None]  # The share that is done, and a few words.
 
 
 def counted(value: Any, name: str, low: int = 1, high: int = MAX_RUNS) -> int:
-    number: int = convert(value, int, name)
-    if not low <= number <= high:
-        raise UsageError(f"{name} must be from {low} to {high:,}, but is {number:,}.")
-    return number
+    return bounded_int(value, name, low, high)
 
 
 class Batch:

@@ -10,7 +10,8 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.errors import UsageError
+from vibe_rl.files import writing
 from vibe_rl.metrics.jsonl import MAX_DEPTH, MAX_LINE_BYTES, mend_last_line
 
 _log = logging.getLogger("vibe_rl")
@@ -40,13 +41,11 @@ class MetricsLogger:
         self.path = Path(path)
         self._backends = list(backends or ())
         self._origin = time.monotonic()
-        try:
+        with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if mend_last_line(self.path):
                 _log.warning("Removed the incomplete last line of %s.", self.path)
             self._file = self.path.open("ab", buffering=0)
-        except OSError as error:
-            raise self._failure(error) from error
 
     def write(self, row: Mapping[str, Any]) -> None:
         """Append one row. NumPy and JAX values become Python numbers and lists."""
@@ -86,11 +85,9 @@ class MetricsLogger:
 
     def sync(self) -> int:
         """Force the rows onto the disk, and return the size of the file in bytes."""
-        try:
+        with writing(self.path):
             os.fsync(self._file.fileno())
             return os.fstat(self._file.fileno()).st_size
-        except OSError as error:
-            raise self._failure(error) from error
 
     def close(self) -> None:
         """Close the backends and the file. Closing again does nothing."""
@@ -100,10 +97,8 @@ class MetricsLogger:
                 backend.close()
             except Exception as error:
                 self._warn(backend, error)
-        try:
+        with writing(self.path):
             self._file.close()
-        except OSError as error:
-            raise self._failure(error) from error
 
     def __enter__(self) -> Self:
         return self
@@ -113,17 +108,15 @@ class MetricsLogger:
 
     def _append(self, data: bytes) -> None:
         written = 0
-        try:
-            while written < len(data):
-                written += self._file.write(data[written:])
-        except OSError as error:
-            # Half a row would spoil the next one, once there is space again.
-            with suppress(OSError):
-                self._file.truncate(os.fstat(self._file.fileno()).st_size - written)
-            raise self._failure(error) from error
-
-    def _failure(self, error: OSError) -> StorageError:
-        return StorageError(f"Could not write {self.path}: {error.strerror or error}.")
+        with writing(self.path):
+            try:
+                while written < len(data):
+                    written += self._file.write(data[written:])
+            except OSError:
+                # Half a row would spoil the next one, once there is space again.
+                with suppress(OSError):
+                    self._file.truncate(os.fstat(self._file.fileno()).st_size - written)
+                raise
 
     def _warn(self, backend: Backend, error: Exception) -> None:
         _log.warning(

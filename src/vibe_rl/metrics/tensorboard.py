@@ -9,7 +9,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.errors import StorageError
+from vibe_rl.extras import missing
 
 
 class TensorBoardBackend:
@@ -28,10 +29,7 @@ class TensorBoardBackend:
             from tensorboardX.proto import event_pb2
             from tensorboardX.record_writer import masked_crc32c
         except ImportError as error:
-            raise UsageError(
-                "Logging to TensorBoard needs tensorboardX. "
-                "In the vibe-rl checkout, run: pip install '.[tensorboard]'"
-            ) from error
+            raise missing("tensorboard", "Logging to TensorBoard", "tensorboardX") from error
         self._event = event_pb2.Event
         self._checksum = masked_crc32c
         self._step = 0

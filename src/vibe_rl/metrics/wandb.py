@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.extras import missing
 
 _ID_FILE = "wandb_id.txt"
 
@@ -31,10 +32,7 @@ class WandbBackend:
             from wandb import init
             from wandb.errors import Error
         except ImportError as error:
-            raise UsageError(
-                "Logging to Weights & Biases needs wandb. "
-                "In the vibe-rl checkout, run: pip install '.[wandb]'"
-            ) from error
+            raise missing("wandb", "Logging to Weights & Biases", "wandb") from error
         # Without this, a second backend in one process would write into the first one's run.
         defaults: dict[str, Any] = {"reinit": "create_new"}
         saved_id = None

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from vibe_rl.checkpoint import layout
 from vibe_rl.errors import UsageError
+from vibe_rl.files import writing
 from vibe_rl.options import whole_number
 from vibe_rl.run_dir.config_file import read_config, write_config
 
@@ -164,7 +165,7 @@ class RunDir:
             self.best_policy_path,
             self.config_path,
         ):
-            with layout.writing(path):
+            with writing(path):
                 if path.is_file() or path.is_symlink():
                     path.unlink()
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from vibe_rl.configs.layers import SECTIONS, Table, guess, placed, plain_name, unquoted
 from vibe_rl.errors import UsageError
+from vibe_rl.options import SWITCHES
 
 _TOP_LEVEL = ("default", "train")  # For tools that cannot write a key outside a section.
 _SECTION = re.compile(r"\[([^\]]*)\]")
 _ENTRY = re.compile(r"([^=:]+)[=:](.*)")
 # A comment starts a line or follows a space, and is never inside quotes.
 _QUOTE_OR_COMMENT = re.compile(r""""[^"]*"|'[^']*'|(?P<comment>(?<!\S)[#;])""")
-_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def parse_ini(text: str, name: str) -> Table:
@@ -62,4 +62,4 @@ def _value(section: str, key: str, text: str) -> Any:
     if "env_kwargs" not in (section, plain_name(key.partition(".")[0])):
         return unquoted(text) if text else None
     text = unquoted(text)  # Quotes give no type in INI, and a "false" kept as text would be true.
-    return _SWITCHES[text.lower()] if text.lower() in _SWITCHES else guess(text, key)
+    return SWITCHES[text.lower()] if text.lower() in SWITCHES else guess(text, key)

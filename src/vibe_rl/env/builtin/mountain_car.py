@@ -45,6 +45,8 @@ class MountainCarContinuousParams(MountainCarParams):
 class _Valley:
     """What the two cars share. Both observe `[position, velocity]`."""
 
+    render_fps = 30
+
     def observation_space(self, params: MountainCarParams) -> spaces.Box:
         low = np.array([_LEFT, -params.max_speed], np.float32)
         return spaces.Box(low, np.array([_RIGHT, params.max_speed], np.float32))
@@ -66,8 +68,6 @@ class _Valley:
 class MountainCar(_Valley):
     """Actions 0, 1 and 2 drive left, coast and drive right. Every step gives -1."""
 
-    render_fps = 30
-
     def default_params(self) -> MountainCarParams:
         return MountainCarParams()
 
@@ -85,8 +85,6 @@ class MountainCar(_Valley):
 @dataclasses.dataclass(frozen=True)
 class MountainCarContinuous(_Valley):
     """The action is a throttle in [-1, 1]. A step costs `0.1 action^2`; the goal gives 100."""
-
-    render_fps = 30
 
     def default_params(self) -> MountainCarContinuousParams:
         return MountainCarContinuousParams()

@@ -7,7 +7,7 @@ from vibe_rl.configs.layers import SECTIONS, guess
 from vibe_rl.configs.zoo.literals import parse_literal
 from vibe_rl.env.builtin.optical.network import rate_distribution
 from vibe_rl.errors import UsageError
-from vibe_rl.options import checked, closest, field_types, option
+from vibe_rl.options import SWITCHES, checked, closest, field_types, option
 
 MAX_RUNS = 1000
 TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
@@ -121,7 +121,6 @@ _WITHOUT_EFFECT = """
 
 KNOWN = (*DEFAULTS, *_UNMODELLED, *_WITHOUT_EFFECT)
 _KINDS = field_types(Modelled)
-_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def is_native(key: str) -> bool:
@@ -164,6 +163,6 @@ def _guessed(text: str, key: str) -> Any:
     try:
         if text.startswith(("{", "[")):
             return parse_literal(text, key)
-        return _SWITCHES.get(text.lower(), guess(text, key))
+        return SWITCHES.get(text.lower(), guess(text, key))
     except UsageError:  # Nothing reads it, so it may stay text.
         return text

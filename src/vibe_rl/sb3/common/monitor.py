@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from vibe_rl.errors import StorageError, UsageError
+from vibe_rl.errors import UsageError
+from vibe_rl.files import writing
 from vibe_rl.sb3.common.wrappers import checked_env
 
 __all__ = [
@@ -161,15 +162,12 @@ class ResultsWriter:
         """There is nothing to flush."""
 
     def _write(self, mode: str, cells: Sequence[Any], before: str = "") -> None:
-        try:
+        with writing(self.path):
             if mode == "w":
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open(mode, newline="", encoding="utf-8") as file:
                 file.write(before)
                 csv.writer(file).writerow(cells)
-        except OSError as error:
-            reason = error.strerror or error
-            raise StorageError(f"Could not write {self.path}: {reason}.") from error
 
 
 def get_monitor_files(path: str | os.PathLike[str]) -> list[str]:

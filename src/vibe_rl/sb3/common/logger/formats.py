@@ -10,8 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from vibe_rl.errors import StorageError
-from vibe_rl.files import write_atomically
+from vibe_rl.files import write_atomically, writing
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
 
 Excluded = Mapping[str, Sequence[str]]
@@ -40,12 +39,8 @@ class _TextFile:
         write_atomically(self.path, b"")
 
     def write(self, text: str) -> None:
-        try:
-            with self.path.open("a", encoding="utf-8", newline="") as file:
-                file.write(text)
-        except OSError as error:
-            reason = error.strerror or error
-            raise StorageError(f"Could not write {self.path}: {reason}.") from error
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
+            file.write(text)
 
     def flush(self) -> None:
         pass
