@@ -37,7 +37,7 @@ def test_processes_share_the_trials_and_take_over_those_of_a_dead_one(join):
     first.close()
     adopted = second.claim(HERE, 3)
     assert (adopted.number, adopted.settings, adopted.reported) == (0, mine.settings, 1)
-    assert not adopted.doomed
+    assert not adopted.should_prune
     last = join().claim(HERE, 3)
     assert last.number == 2 and last.settings not in (mine.settings, yours.settings)
     assert second.claim(HERE, 3) is None
@@ -64,7 +64,7 @@ def test_the_median_prunes_and_a_tie_goes_to_the_faster_learner(join, sign):
     assert study.best().number == 1
     assert [study.report(study.claim(HERE, 9), 25, sign * x) for x in (3.4, 3.6)] == [True, False]
     study.close()
-    assert [study.claim(HERE, 9).doomed for _ in range(2)] == [True, False]
+    assert [study.claim(HERE, 9).should_prune for _ in range(2)] == [True, False]
 
 
 def test_a_study_with_other_settings_is_not_joined(join):

@@ -74,8 +74,10 @@ def measure_blocking(
     steps = math.ceil(bounded_int(requests, "requests", RUNS, MAX_REQUESTS) / RUNS)
     warmup = None if warmup is None else bounded_int(warmup, "warmup", 0, 10**9)
     key = stream_key(bounded_int(seed, "seed", 0, 2**63 - 1), Stream.TRAFFIC)
-    asked = () if loads is None else convert(np.ravel(loads).tolist(), tuple[float, ...], "loads")
-    checked = [replace_params("the network", OpticalParams(), {"load": x}).load for x in asked]
+    requested = (
+        () if loads is None else convert(np.ravel(loads).tolist(), tuple[float, ...], "loads")
+    )
+    checked = [replace_params("the network", OpticalParams(), {"load": x}).load for x in requested]
     players = open_methods(names, env_id, env_kwargs or {}, encoder)
 
     results = []
@@ -96,7 +98,7 @@ def interval(blocked: np.ndarray, requests: int) -> tuple[float, float, float]:
     Blocking comes in bursts, so a binomial interval would be too narrow. This is Student's.
     """
     shares, count = blocked / requests, len(blocked)
-    if not blocked.any():  # No spread to go by: the rule of three.
+    if not blocked.any():  # The variance is zero, so use the rule of three.
         return 0.0, 0.0, min(3 / (count * requests), 1.0)
     mean = int(blocked.sum()) / (count * requests)
     half = float(special.stdtrit(count - 1, 0.975) * shares.std(ddof=1) / math.sqrt(count))

@@ -43,12 +43,12 @@ def snapshot(pytree: Any) -> tuple[dict[str, Entry], dict[str, np.ndarray]]:
 
 def check(index: Mapping[str, Entry], like: Any, source: Path) -> None:
     """Raise `UsageError`, naming the leaves, unless `like` is a template for `index`."""
-    wanted = {name: describe(name, leaf) for name, leaf in named(like).items()}
+    expected = {name: describe(name, leaf) for name, leaf in named(like).items()}
     problems = [
         f"{name} is {_in_words(index.get(name))} in the checkpoint "
-        f"but {_in_words(wanted.get(name))} in the template"
-        for name in {**wanted, **index}
-        if name not in index or name not in wanted or not _fits(index[name], wanted[name])
+        f"but {_in_words(expected.get(name))} in the template"
+        for name in {**expected, **index}
+        if name not in index or name not in expected or not _fits(index[name], expected[name])
     ]
     if problems:
         more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
@@ -103,12 +103,12 @@ def is_key(leaf: Any) -> bool:
     return isinstance(leaf, _ARRAYS) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _fits(saved: Entry, wanted: Entry) -> bool:
+def _fits(saved: Entry, expected: Entry) -> bool:
     # jit and eval_shape turn a Python number into an array of shape (), so the two stand in for
     # each other.
-    if "value" in saved or "value" in wanted:
-        return _scalar_type(saved) is _scalar_type(wanted)
-    return all(saved.get(field) == wanted.get(field) for field in ("shape", "dtype"))
+    if "value" in saved or "value" in expected:
+        return _scalar_type(saved) is _scalar_type(expected)
+    return all(saved.get(field) == expected.get(field) for field in ("shape", "dtype"))
 
 
 def _scalar_type(entry: Entry) -> type | None:

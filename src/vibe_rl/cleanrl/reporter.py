@@ -42,7 +42,7 @@ class Reporter(contextlib.ExitStack):
             rows.append(
                 {"step": step, "charts/episodic_return": score, "charts/episodic_length": length}
             )
-        losses = {theirs: point.metrics[ours] for theirs, ours in _LOSSES.items()}
+        losses = {tag: point.metrics[metric] for tag, metric in _LOSSES.items()}
         sps = int(point.metrics["sps"])  # Not since the start, where compiling would swamp it.
         shown = ", ".join(f"{name}={value:.6g}" for name, value in losses.items())
         lines += [f"global_step={point.step}, {shown}", f"SPS: {sps}"]
@@ -50,7 +50,7 @@ class Reporter(contextlib.ExitStack):
             {"step": point.step, "charts/SPS": sps, "charts/learning_rate": point.metrics["lr"]}
             | {f"losses/{name}": value for name, value in losses.items()}
         )
-        say("\n".join(lines))
+        print_safely("\n".join(lines))
         self._write(rows)
 
     def _write(self, rows: list[dict[str, Any]]) -> None:
@@ -66,16 +66,16 @@ class Reporter(contextlib.ExitStack):
 
     def _open(self) -> dict[str, Any]:
         flags, folder, backends = self._flags, self._folder, {}
-        wanted: dict[str, Any] = {"TensorBoard": lambda: TensorBoardBackend(folder)}
+        requested: dict[str, Any] = {"TensorBoard": lambda: TensorBoardBackend(folder)}
         if flags.track:
-            wanted["Weights & Biases"] = lambda: WandbBackend(
+            requested["Weights & Biases"] = lambda: WandbBackend(
                 flags.wandb_project_name,
                 entity=flags.wandb_entity,
                 config=self._config,
                 run_dir=folder,
                 name=folder.name,
             )
-        for name, start in wanted.items():
+        for name, start in requested.items():
             try:
                 backends[name] = self.enter_context(contextlib.closing(start()))
             except Exception as error:
@@ -83,7 +83,7 @@ class Reporter(contextlib.ExitStack):
         return backends
 
 
-def say(text: str) -> None:
+def print_safely(text: str) -> None:
     """Print at once. If the reader has left, as `| head` does, training goes on unheard."""
     try:
         print(text, flush=True)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from vibe_rl.cleanrl.agent_file import write_agent
-from vibe_rl.cleanrl.reporter import Reporter, say
+from vibe_rl.cleanrl.reporter import Reporter, print_safely
 from vibe_rl.cleanrl.settings import in_flags, train_config
 from vibe_rl.errors import UsageError
 from vibe_rl.extras import require
@@ -30,13 +30,13 @@ def run(flags: argparse.Namespace) -> None:
     except UsageError as error:
         raise UsageError(in_flags(str(error))) from None
     if importlib.util.find_spec("torch") is None:
-        say(
+        print_safely(
             f"torch is not installed, so {AGENT_FILE} is not written; `uv sync --group train` "
             f"installs it. The policy is {result.run_dir.policy_path}."
         )
     else:
         write_agent(result.policy, folder / AGENT_FILE)
-        say(f"model saved to {folder / AGENT_FILE}")
+        print_safely(f"model saved to {folder / AGENT_FILE}")
 
 
 def _new_folder(env_id: str, exp_name: str, seed: int) -> Path:

@@ -84,9 +84,9 @@ def _env_id(given: str) -> str:
     else:
         return f"{_SPEEDNIK}:{given}"  # With the module, so that `resume` and `eval` find it too.
     prefix = "Platformer-"
-    ours = [name.removeprefix(prefix) for name in registered_ids() if name.startswith(prefix)]
-    if stage not in ours:
-        offer = ", ".join(f"speednik/{name}" for name in ours)
+    built_in = [name.removeprefix(prefix) for name in registered_ids() if name.startswith(prefix)]
+    if stage not in built_in:
+        offer = ", ".join(f"speednik/{name}" for name in built_in)
         raise UsageError(
             f"speednik {why}, and vibe-rl has no stage {stage!r}. Choose from {offer}."
         )

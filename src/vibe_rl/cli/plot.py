@@ -140,11 +140,11 @@ def _discover(base_dir: str, experiment_name: str | None) -> list[Path]:
 
 
 def _point_out_mixtures(paths: list[Path]) -> None:
-    from vibe_rl.plotting.groups import differing, shaping
+    from vibe_rl.plotting.groups import differing, training_settings
     from vibe_rl.plotting.runs import group_runs, locate_runs
 
     for label, runs in group_runs(locate_runs(paths), "auto").items():
-        if keys := differing([shaping(run.config) for run in runs if run.config]):
+        if keys := differing([training_settings(run.config) for run in runs if run.config]):
             _log.warning(
                 "The curve %r averages runs that differ in %s. --group-by config separates them.",
                 label,

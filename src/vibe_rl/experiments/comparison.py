@@ -18,7 +18,7 @@ from vibe_rl.experiments import statistics
 from vibe_rl.experiments.statistics import Estimate
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.plotting.config import PlotConfig
-from vibe_rl.plotting.groups import differing, group_by_config, shaping
+from vibe_rl.plotting.groups import differing, group_by_config, training_settings
 from vibe_rl.plotting.plot import output_path, plot_groups, read_usable
 from vibe_rl.plotting.runs import Paths, Run, locate_runs
 from vibe_rl.plotting.series import Series, numeric_keys, read_series
@@ -55,7 +55,7 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Improvement:
-    """The chance that a run of `group` beats a run of `over`. A tie counts half."""
+    """The probability that a run of `group` beats a run of `over`. A tie counts half."""
 
     group: str
     over: str
@@ -64,7 +64,7 @@ class Improvement:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """What `compare` returns: each group's scores, and the chances that one beats another."""
+    """What `compare` returns: each group's scores, and the probabilities of improvement."""
 
     metric: str
     lower_is_better: bool
@@ -118,7 +118,7 @@ def compare(
         name: _distinct(name, group, scores, warnings)
         for name, group in group_by_config(list(scores)).items()
     }
-    settings = {name: shaping(group[0].config) for name, group in members.items()}
+    settings = {name: training_settings(group[0].config) for name, group in members.items()}
     keys, sign = differing(list(settings.values())), -1 if lower_is_better else 1
     by_env: dict[str, list[Group]] = {}
     for name, group in members.items():
@@ -128,11 +128,11 @@ def compare(
         estimates = statistics.mean(values), statistics.interquartile_mean(values)
         env = repr(sorted(item for item in mine.items() if item[0].startswith("env_")))
         by_env.setdefault(env, []).append(Group(name, shown, own, *estimates))
-    for rivals in by_env.values():
-        rivals.sort(key=lambda group: (-sign * group.iqm.value, -sign * group.mean.value))
+    for ranked in by_env.values():
+        ranked.sort(key=lambda group: (-sign * group.iqm.value, -sign * group.mean.value))
 
     groups = tuple(itertools.chain(*by_env.values()))
-    pairs = tuple(pair for rivals in by_env.values() for pair in _improvements(rivals, sign))
+    pairs = tuple(pair for ranked in by_env.values() for pair in _improvements(ranked, sign))
     warnings += _doubts(groups, list(by_env.values()))
     ordered = {group.name: {run: series[run] for run in members[group.name]} for group in groups}
     return Comparison(metric, lower_is_better, groups, pairs, tuple(warnings), ordered)
@@ -206,9 +206,9 @@ def _improvements(ranked: list[Group], sign: int) -> Iterator[Improvement]:
     # Beyond a few groups, only the first pairs are of use: the best against each of the others.
     count = None if len(ranked) <= _MAX_GROUPS_FOR_ALL_PAIRS else len(ranked) - 1
     for pair in itertools.islice(pairs, count):
-        ours, theirs = ([sign * score.value for score in group.scores] for group in pair)
-        chance = statistics.probability_of_improvement(ours, theirs)
-        yield Improvement(pair[0].name, pair[1].name, chance)
+        xs, ys = ([sign * score.value for score in group.scores] for group in pair)
+        probability = statistics.probability_of_improvement(xs, ys)
+        yield Improvement(pair[0].name, pair[1].name, probability)
 
 
 def _doubts(groups: tuple[Group, ...], by_env: list[list[Group]]) -> Iterator[str]:
@@ -221,8 +221,8 @@ def _doubts(groups: tuple[Group, ...], by_env: list[list[Group]]) -> Iterator[st
         steps = sorted(score.step for score in group.scores)
         if steps[0] < steps[-1] * (1 - _LAST_PART):
             yield f"The runs of {group.name} end between steps {steps[0]:,} and {steps[-1]:,}."
-    for rivals in by_env:
-        ends = {group.name: max(score.step for score in group.scores) for group in rivals}
+    for ranked in by_env:
+        ends = {group.name: max(score.step for score in group.scores) for group in ranked}
         last = max(ends.values())
         if short := [f"{name} at {n:,}" for name, n in ends.items() if n < last * (1 - _LAST_PART)]:
             yield f"The longest group ends at step {last:,}, but {_some(short)}."

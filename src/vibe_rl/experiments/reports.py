@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from vibe_rl.experiments.comparison import Comparison, Group
 from vibe_rl.experiments.statistics import RESAMPLES
 from vibe_rl.plotting.bootstrap import CONFIDENCE
-from vibe_rl.plotting.groups import spelt
+from vibe_rl.plotting.groups import format_setting
 
 FORMAT_VERSION = 1
 
@@ -36,18 +36,18 @@ def as_markdown(comparison: Comparison) -> str:
 
 
 def as_csv(comparison: Comparison) -> str:
-    """A row for each group. The chance is that of the best group on its environment beating it."""
+    """A row for each group, with the probability that the best on its environment beats it."""
     keys, ends = _setting_keys(comparison), ("", "_low", "_high")
     numbers = [name + end for name in ("mean", "iqm", "p_best_improves") for end in ends]
     rows: list[list[Any]] = [
         ["group", "metric", "seeds", "steps", *numbers, *keys, "runs", "format_version"]
     ]
     for group in comparison.groups:
-        chance = next(
+        probability = next(
             (i.probability for i in comparison.improvements if i.over == group.name), None
         )
         row = [group.name, comparison.metric, len(group.scores), _steps(group)]
-        for estimate in (group.mean, group.iqm, chance):
+        for estimate in (group.mean, group.iqm, probability):
             row += dataclasses.astuple(estimate) if estimate else [None] * len(ends)
         row += [group.settings.get(key, "") for key in keys]
         rows.append([*row, "; ".join(str(score.path) for score in group.scores), FORMAT_VERSION])
@@ -91,7 +91,7 @@ def csv_text(rows: Sequence[Sequence[Any]]) -> str:
     def cell(value: Any) -> Any:
         if value is None or type(value) in (int, float):
             return value
-        text = printable(spelt(value))
+        text = printable(format_setting(value))
         # A spreadsheet would run it as a formula, unless an apostrophe comes first.
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -124,14 +124,16 @@ def _tables(comparison: Comparison) -> Iterator[tuple[str, Table]]:
         table = [["group", *keys]]
         for group in groups:
             own = group.settings
-            table.append([group.name, *(spelt(own[key]) if key in own else "-" for key in keys)])
+            table.append(
+                [group.name, *(format_setting(own[key]) if key in own else "-" for key in keys)]
+            )
         if len(keys) > len(groups):  # The longer side goes down the page.
             table[0][0] = "setting"
             table = [list(column) for column in zip(*table, strict=True)]
         yield "Settings that differ", table
     if pairs := comparison.improvements:
-        chances = [[pair.group, pair.over, format(pair.probability, ".2f")] for pair in pairs]
-        yield "Probability of improvement", [["group", "over", f"chance {interval}"], *chances]
+        rows = [[pair.group, pair.over, format(pair.probability, ".2f")] for pair in pairs]
+        yield "Probability of improvement", [["group", "over", f"chance {interval}"], *rows]
 
 
 def _setting_keys(comparison: Comparison) -> list[str]:

@@ -32,9 +32,9 @@ def interquartile_mean(scores: Sequence[float]) -> Estimate:
     return _trimmed_mean(scores, len(scores) // 4)
 
 
-def probability_of_improvement(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
-    """P(X > Y) + P(X = Y) / 2 for a run X of ours and Y of theirs: Mann-Whitney's U over nm."""
-    wins = (np.sign(np.subtract.outer(np.sort(ours), np.sort(theirs))) + 1) / 2
+def probability_of_improvement(xs: Sequence[float], ys: Sequence[float]) -> Estimate:
+    """P(X > Y) + P(X = Y) / 2 for a run X of `xs` and Y of `ys`: Mann-Whitney's U over nm."""
+    wins = (np.sign(np.subtract.outer(np.sort(xs), np.sort(ys))) + 1) / 2
     if min(wins.shape) < 2:
         return Estimate(float(wins.mean()))
     rows, columns = (resample_weights(size, RESAMPLES, at) for at, size in enumerate(wins.shape))

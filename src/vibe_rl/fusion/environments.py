@@ -12,7 +12,14 @@ from vibe_rl.configs.layers import placed, plain_name
 from vibe_rl.env.gymnasium_adapter import GymnasiumAdapter
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.callbacks import EpisodicRewardCallback, LearnRateEntCallback
-from vibe_rl.fusion.settings.config import SimDict, Source, as_sim_dict, given, sections_of, tell
+from vibe_rl.fusion.settings.config import (
+    SimDict,
+    Source,
+    as_sim_dict,
+    given,
+    log_notices,
+    sections_of,
+)
 from vibe_rl.fusion.settings.simulation import simulation_of
 from vibe_rl.sb3.common.callbacks import CallbackList
 
@@ -31,7 +38,9 @@ def load_config(
     """
     sim_dict = as_sim_dict(config_path, args_dict)
     everything = sections_of(sim_dict).values()
-    tell(sim_dict.told, [line for one in everything for line in simulation_of(one).notices])
+    log_notices(
+        sim_dict.logged, [line for one in everything for line in simulation_of(one).notices]
+    )
     return sim_dict
 
 
@@ -49,7 +58,7 @@ class _FusionEnv(GymnasiumAdapter):
                 if render_mode != "rgb_array":
                     raise UsageError(f"render_mode is rgb_array or None, not {render_mode!r:.60}.")
         super().__init__(simulation.env_id, render_mode, **simulation.options | own)
-        tell(self.sim_dict.told, simulation.notices)
+        log_notices(self.sim_dict.logged, simulation.notices)
         self._over = False
 
     def reset(

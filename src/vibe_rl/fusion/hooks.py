@@ -89,7 +89,7 @@ class _Model:
     def __init__(self, run: Run, envs: Any, callback: CallbackList) -> None:
         self.env, self.n_envs, self.num_timesteps = envs, envs.num_envs, 0
         self.logger = logger_for(0)
-        self._callback, self._going, self._steps = callback, True, 0
+        self._callback, self._continue_training, self._steps = callback, True, 0
         algo = run.config.algo
         self._rollout = getattr(algo, "n_steps", getattr(algo, "train_freq", 1))
         self._settings = {name: x for name, x in _TUNABLE.items() if hasattr(algo, x)}
@@ -103,14 +103,14 @@ class _Model:
 
     def step(self, bridge: Bridge, actions: np.ndarray) -> Any:
         callback = self._callback
-        if self._going and self._steps == 0:
+        if self._continue_training and self._steps == 0:
             callback.on_rollout_start()
         result = bridge.take_step(actions)
         self.num_timesteps += self.n_envs
-        if self._going:
+        if self._continue_training:
             names = dict(zip(("new_obs", "rewards", "dones", "infos"), result, strict=True))
             callback.update_locals(names | {"actions": actions, "n_steps": self._steps})
-            self._going = callback.on_step()
+            self._continue_training = callback.on_step()
             self._steps = (self._steps + 1) % self._rollout
             if self._steps == 0:
                 callback.on_rollout_end()
@@ -127,7 +127,7 @@ class _Model:
             if is_number and name not in point.metrics:
                 point.log(**{name: value})
         self.logger.dump(point.step)
-        if not self._going:
+        if not self._continue_training:
             point.stop()
 
     def _show(self, algo: Any) -> None:

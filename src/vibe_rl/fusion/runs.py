@@ -64,7 +64,7 @@ def train_all(
     hooks: Hooks | None = None,
     **options: Any,
 ) -> Iterator[tuple[Run, Any]]:
-    """Each run and its result, as it ends. A lone run is written in `run_dir` itself.
+    """Each run and its result, as it ends. A single run is written in `run_dir` itself.
 
     `options` go to `run_training`. What one of the runs would refuse is refused before the first.
     """

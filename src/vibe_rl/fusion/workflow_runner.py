@@ -14,7 +14,7 @@ from vibe_rl.fusion.callbacks import LearnRateEntCallback
 from vibe_rl.fusion.environments import SimEnv, UnifiedSimEnv
 from vibe_rl.fusion.runs import Run, train_all
 from vibe_rl.fusion.settings import keys
-from vibe_rl.fusion.settings.config import SimDict, Source, as_sim_dict, tell
+from vibe_rl.fusion.settings.config import SimDict, Source, as_sim_dict, log_notices
 from vibe_rl.fusion.settings.experiment import Experiment, algorithm_in, translate, translate_all
 from vibe_rl.fusion.settings.simulation import simulation_of
 from vibe_rl.runner.callbacks import LogPoint
@@ -97,11 +97,11 @@ def _experiment(settings: SimDict, own: SimDict, envs: Any, *, scheduled: bool) 
 
     `envs` is the VecEnv to step from Python, or None for a compiled run.
     """
-    simulation, asked = simulation_of(own), simulation_of(settings)
+    simulation, requested_simulation = simulation_of(own), simulation_of(settings)
     notices = [
         settings.about(key, f"the environment was made with {own[key]!s:.100}, which holds")
-        for option, key in asked.keys.items()
-        if asked.options[option] != simulation.options[option]
+        for option, key in requested_simulation.keys.items()
+        if requested_simulation.options[option] != simulation.options[option]
     ]
     flags = {key: value for key, value in own.items() if key.startswith("env_kwargs.")}
     if envs is not None:
@@ -112,14 +112,14 @@ def _experiment(settings: SimDict, own: SimDict, envs: Any, *, scheduled: bool) 
             flags["algo.normalize_obs"] = normalize[0]
             if algorithm_in(settings) in ("ppo", "a2c"):
                 flags["algo.normalize_reward"] = normalize[1]
-    simulation = simulation._replace(notices=asked.notices + notices)
+    simulation = simulation._replace(notices=requested_simulation.notices + notices)
     experiment, _, notices = translate(settings, simulation, (), flags, scheduled=scheduled)
-    tell(settings.told, notices)
+    log_notices(settings.logged, notices)
     return dataclasses.replace(experiment, loads=[experiment.config.env_kwargs["load"]])
 
 
-def _check_keys(wanted: Sequence[str], space: Any) -> None:
-    if missing := [key for key in wanted if key not in getattr(space, "spaces", ())]:
+def _check_keys(required: Sequence[str], space: Any) -> None:
+    if missing := [key for key in required if key not in getattr(space, "spaces", ())]:
         raise UsageError(
             f"The algorithm reads {', '.join(missing)}, which env does not observe. Add that to "
             f"its obs_space, as in 'obs_3,{missing[0]}', or pass the environment unwrapped."

@@ -20,7 +20,7 @@ _INCIDENTAL = {"format_version", "library_version", "seed"} | {
 _MAX_SETTINGS_IN_NAME = 3
 
 
-def shaping(config: Mapping[str, Any]) -> dict[str, Any]:
+def training_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a config.json that shape the run, under dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
@@ -42,10 +42,10 @@ def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if len(values(key)) > 1]
 
 
-def spelt(value: Any) -> str:
+def format_setting(value: Any) -> str:
     """A setting's value, much as a flag takes it."""
     if isinstance(value, list | tuple):
-        return ",".join(map(spelt, value)) or "none"
+        return ",".join(map(format_setting, value)) or "none"
     if isinstance(value, float):
         return f"{value:.6g}"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
@@ -56,7 +56,9 @@ def group_by_config(runs: list[Run]) -> dict[str, list[Run]]:
     found: dict[str, list[Run]] = {}
     for run in runs:
         # A setting that is none equals one that an older version did not write.
-        given = {key: value for key, value in shaping(run.config).items() if value is not None}
+        given = {
+            key: value for key, value in training_settings(run.config).items() if value is not None
+        }
         found.setdefault(json.dumps(given or run.name, sort_keys=True), []).append(run)
     groups = list(found.values())
     return dict(zip(_names(groups), groups, strict=True))
@@ -66,19 +68,24 @@ def _names(groups: list[list[Run]]) -> list[str]:
     """The directory's name where that tells a group from the rest, and otherwise its settings."""
     folders = [{run.name for run in group} for group in groups]
     uses = Counter(name for names in folders for name in names)
-    settings = [shaping(group[0].config) for group in groups]
+    settings = [training_settings(group[0].config) for group in groups]
 
     @functools.cache
-    def telling(algorithm: str) -> list[str]:
+    def distinguishing(algorithm: str) -> list[str]:
         alike = [other for other in settings if str(other.get("algorithm")) == algorithm]
         return differing(alike)[:_MAX_SETTINGS_IN_NAME]
 
     names = []
-    for group, own, mine in zip(groups, folders, settings, strict=True):
-        name = group[0].name if len(own) == 1 else str(mine.get("algorithm", group[0].name))
+    for group, own, group_settings in zip(groups, folders, settings, strict=True):
+        name = (
+            group[0].name if len(own) == 1 else str(group_settings.get("algorithm", group[0].name))
+        )
         if len(own) > 1 or uses[name] > 1:
-            keys = telling(str(mine.get("algorithm")))
-            name += "".join(f" {key.rpartition('.')[2]}={spelt(mine.get(key))}" for key in keys)
+            keys = distinguishing(str(group_settings.get("algorithm")))
+            name += "".join(
+                f" {key.rpartition('.')[2]}={format_setting(group_settings.get(key))}"
+                for key in keys
+            )
         names.append(name)
     uses = Counter(names)
     return [name if uses[name] == 1 else f"{name} #{at + 1}" for at, name in enumerate(names)]

@@ -148,5 +148,5 @@ def _nothing_to_plot(runs: list[Run], x_key: str, y_key: str) -> UsageError:
     if not keys:
         return UsageError(f"There are no metrics in {where} yet.")
     absent = [key for key in (y_key, x_key) if key not in keys]
-    wanted = f"a number for {absent[0]!r}" if absent else f"both {x_key!r} and {y_key!r}"
-    return UsageError(f"No row of {where} has {wanted}. The keys are {', '.join(sorted(keys))}.")
+    expected = f"a number for {absent[0]!r}" if absent else f"both {x_key!r} and {y_key!r}"
+    return UsageError(f"No row of {where} has {expected}. The keys are {', '.join(sorted(keys))}.")

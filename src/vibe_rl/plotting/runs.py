@@ -33,7 +33,7 @@ class Run:
 
     @property
     def path(self) -> Path:
-        """What the run is named after: its directory, or a lone file without the suffix."""
+        """What the run is named after: its directory, or a single file without the suffix."""
         return self.root or self.log.with_suffix("")
 
     @property

@@ -56,8 +56,8 @@ def check_overrides(kind: type) -> None:
 
 
 def _check_device(device: Any) -> None:
-    wanted = str(device).lower().partition(":")[0].replace("cuda", "gpu")
-    if wanted not in ("auto", jax.default_backend()):
+    requested = str(device).lower().partition(":")[0].replace("cuda", "gpu")
+    if requested not in ("auto", jax.default_backend()):
         log.warning(
             "device=%.40r is not honoured: JAX has chosen the %s. The variable JAX_PLATFORMS, "
             "as cpu or cuda, chooses another.",

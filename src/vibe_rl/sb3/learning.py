@@ -91,8 +91,8 @@ class Learning:
                 "n_steps": self._steps,
             }
         )
-        going = callback.on_step()
-        if going is not None and not going:
+        continue_training = callback.on_step()
+        if continue_training is not None and not continue_training:
             raise _Stopped
         for index in np.flatnonzero(dones).tolist() if dones.any() else ():
             self._record_episode(infos[index])
@@ -120,8 +120,8 @@ class Learning:
         model._n_updates += updates
         if updates:
             model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
-            for ours, (theirs, factor) in model.metric_names.items():
-                model.logger.record(theirs, factor * float(report.metrics[ours][0]))
+            for metric, (tag, factor) in model.metric_names.items():
+                model.logger.record(tag, factor * float(report.metrics[metric][0]))
 
     def _dump_at(self, count: int, name: str) -> None:
         if self._interval and count % self._interval == 0:

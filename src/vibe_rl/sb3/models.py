@@ -115,7 +115,7 @@ class DQN(_ReplayModel):
 
     @property
     def exploration_rate(self) -> float:
-        """The chance that `predict` acts at random. A new value holds until the next update."""
+        """The epsilon of `predict`. A new value holds until the next update."""
         session, copy = self._session, self._policy
         if session and (copy is None or copy[0] != (session, session.version)):
             return float(session.state.policy.epsilon)  # Without copying every weight.

@@ -25,8 +25,8 @@ def is_zoo(document: Mapping[str, Any]) -> bool:
     """Whether a file has sections for environments, and none of our own keys."""
     if not isinstance(document, Table):
         return False
-    ours = {*SECTIONS, *HEADER, "env_id"} - {"format_version"}
-    if any(plain_name(key.partition(".")[0]) in ours for key in document):
+    native_keys = {*SECTIONS, *HEADER, "env_id"} - {"format_version"}
+    if any(plain_name(key.partition(".")[0]) in native_keys for key in document):
         return False
     return any(
         re.search(r"(?i)^default$|-v\d+$", name)
@@ -100,9 +100,9 @@ def _section_name(document: Table, env_id: str) -> str:
         )
     bare = env_id.rpartition(":")[2]
     atari = ["atari"] if bare.startswith("ALE/") or "NoFrameskip" in bare else []
-    for wanted in (env_id, bare, *atari):
-        if wanted in document or wanted.lower() in names:
-            return wanted if wanted in document else names[wanted.lower()]
+    for candidate in (env_id, bare, *atari):
+        if candidate in document or candidate.lower() in names:
+            return candidate if candidate in document else names[candidate.lower()]
     missing = f"{document.source} has no section for {env_id}"
     if "default" not in names:
         hint = suggestion(bare, names.values(), listing=False) or "Add one."

@@ -73,8 +73,8 @@ def translate_policy(given: Arguments, policy: Any) -> None:
         )
         fixed["share_features_extractor"] = on_policy, shared
         fixed["normalize_images"] = True, "images are scaled by the bounds of their space"
-    for name, (ours, instead) in fixed.items():
-        if name in options and given.read(f"policy_kwargs.{name}", type(ours)) != ours:
+    for name, (supported, instead) in fixed.items():
+        if name in options and given.read(f"policy_kwargs.{name}", type(supported)) != supported:
             given.notice(f"policy_kwargs.{name}", f"= {options[name]} is not supported: {instead}.")
 
 

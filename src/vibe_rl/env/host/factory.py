@@ -87,10 +87,10 @@ def _find_spec(env_id: str, jax_ids: Collection[str]) -> EnvSpec:
         return usable[name]
 
     stem = _without_version(name)
-    ours = [key for key in jax_ids if _without_version(key) == stem and not module]
+    jax_versions = [key for key in jax_ids if _without_version(key) == stem and not module]
     versions = [spec for key, spec in usable.items() if _without_version(key) == stem]
-    if ours:
-        raise UsageError(f"There is no environment {env_id}. Use {ours[-1]}.")
+    if jax_versions:
+        raise UsageError(f"There is no environment {env_id}. Use {jax_versions[-1]}.")
     if versions:
         latest = max(versions, key=lambda spec: spec.version or 0)
         if name == stem:  # Gymnasium takes an id without a version to mean the latest.

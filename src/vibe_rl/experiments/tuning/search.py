@@ -25,7 +25,7 @@ from vibe_rl.experiments.tuning.trials import Rules, TrialLoop
 from vibe_rl.extras import require
 from vibe_rl.files import RunPath, exclusive, write_atomically
 from vibe_rl.options import convert
-from vibe_rl.plotting.groups import shaping, spelt
+from vibe_rl.plotting.groups import format_setting, training_settings
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION
 from vibe_rl.runner.callbacks import Callback
@@ -162,7 +162,7 @@ def _describe(dimensions: Space, config: TrainConfig) -> None:
     given = flattened(config)
     for key, one in dimensions.items():
         lacking = key in given and not one.holds(given[key])
-        note = f", which leaves out the config's {spelt(given[key])}" if lacking else ""
+        note = f", which leaves out the config's {format_setting(given[key])}" if lacking else ""
         log.info("  %s %s%s", key, one, note)
 
 
@@ -182,7 +182,7 @@ def _identity(search: Mapping[str, Any]) -> dict[str, Any]:
     """All that decides what a trial's score means, under flat keys."""
     identity = {f"space.{key}": value for key, value in search["space"].items()}
     names = ("seeds", "prune", "metric", "lower_is_better", "study_name", "shared")
-    identity |= {name: search[name] for name in names} | shaping(search["config"])
+    identity |= {name: search[name] for name in names} | training_settings(search["config"])
     identity["runner.seed"] = dotted(search["config"]).get("runner.seed")
     return json.loads(json.dumps(identity))  # So that a tuple equals the list it was saved as.
 

@@ -16,7 +16,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.tuning.default_spaces import DEFAULT_SPACES
 from vibe_rl.options import convert, suggestion
-from vibe_rl.plotting.groups import spelt
+from vibe_rl.plotting.groups import format_setting
 
 FORMAT_VERSION = 1
 MAX_SETTINGS = 64
@@ -42,7 +42,7 @@ class Range:
 
     def __str__(self) -> str:
         scale = " on a log scale" if self.log else f" in steps of {self.step}" if self.step else ""
-        return f"from {spelt(self.low)} to {spelt(self.high)}{scale}"
+        return f"from {format_setting(self.low)} to {format_setting(self.high)}{scale}"
 
     def suggest(self, trial: Any, key: str) -> Any:
         if isinstance(self.low, int):
@@ -71,7 +71,7 @@ class Choice:
     choices: tuple[Any, ...]
 
     def __str__(self) -> str:
-        return f"one of {' | '.join(map(spelt, self.choices))}"
+        return f"one of {' | '.join(map(format_setting, self.choices))}"
 
     @property
     def _stored(self) -> list[Any]:

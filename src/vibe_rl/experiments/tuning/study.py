@@ -44,7 +44,7 @@ class Claim:
     directory: Path
     settings: dict[str, Any]
     reported: int  # How many scores it had reported by then.
-    doomed: bool  # Whether the last of them prunes it, which a kill kept from happening.
+    should_prune: bool  # Whether the last of them prunes it, which a kill kept from happening.
 
 
 def sqlite_url(path: Path) -> str:
@@ -148,19 +148,19 @@ class Study:
             state = TrialState.PRUNED if score is None else TrialState.COMPLETE
             self._study.tell(trial, score, state, skip_if_finished=True)
 
-    def end_as_twin(self, claim: Claim) -> int | None:
+    def end_if_duplicate(self, claim: Claim) -> int | None:
         """End it as an earlier trial of the same settings ended, if any did, and give its number.
 
         Trials share their seeds, so training it would only give the same scores again.
         """
         trial = self._held[claim.number][0]
-        for twin in self._frozen(TrialState.COMPLETE, TrialState.PRUNED):
-            if twin.params == trial.params and not claim.reported:
-                for percent, score in twin.intermediate_values.items():
+        for duplicate in self._frozen(TrialState.COMPLETE, TrialState.PRUNED):
+            if duplicate.params == trial.params and not claim.reported:
+                for percent, score in duplicate.intermediate_values.items():
                     self.report(claim, percent, score)
-                final = twin.value if twin.state == TrialState.COMPLETE else None
-                self.end(claim, final, twin.user_attrs.get("error"))
-                return twin.number
+                final = duplicate.value if duplicate.state == TrialState.COMPLETE else None
+                self.end(claim, final, duplicate.user_attrs.get("error"))
+                return duplicate.number
         return None
 
     def give_up_metric(self) -> bool:
@@ -189,12 +189,12 @@ class Study:
     def best(self) -> Trial | None:
         """Of equal scores, as where many trials solve the task, the one that learned soonest."""
 
-        def merit(frozen: FrozenTrial) -> tuple[float, float]:
+        def rank(frozen: FrozenTrial) -> tuple[float, float]:
             on_the_way = sum(frozen.intermediate_values.values())
             return self._sign * (frozen.value or 0.0), self._sign * on_the_way
 
         complete = self._frozen(TrialState.COMPLETE)
-        return self._summary(max(complete, key=merit)) if complete else None
+        return self._summary(max(complete, key=rank)) if complete else None
 
     def _frozen(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states)
@@ -222,9 +222,9 @@ class Study:
                     self._study.sampler = optuna.samplers.PartialFixedSampler(fixed, sampler)
             settings = {key: one.suggest(trial, key) for key, one in self._space.items()}
             mine = next(t for t in self._frozen(*TrialState) if t.number == trial.number)
-            reported, doomed = len(mine.intermediate_values), trial.should_prune()
+            reported, should_prune = len(mine.intermediate_values), trial.should_prune()
             self._held[trial.number] = trial, lock.pop_all()
-            return Claim(trial.number, directory, settings, reported, doomed)
+            return Claim(trial.number, directory, settings, reported, should_prune)
         return None
 
     def _untried(self, number: int, total: int) -> list[tuple[Any, ...]]:

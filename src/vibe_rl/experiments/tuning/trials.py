@@ -13,7 +13,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.batch import Batch
 from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, in_a_line, quietly, with_runner
-from vibe_rl.plotting.groups import spelt
+from vibe_rl.plotting.groups import format_setting
 from vibe_rl.run_dir import RunDir
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class TrialLoop:
                     trial.exception, outcome = outcome, job.failed(outcome)
                 trial.results[job.run] = outcome
                 if len(trial.results) == len(trial.jobs):
-                    self._judge(trial)
+                    self._score(trial)
             if ended:
                 self._fill()
             self._study.show_life()
@@ -81,9 +81,9 @@ class TrialLoop:
     def _fill(self) -> None:
         rules = self._rules
         while self._batch.has_room and (claim := self._study.claim(self._folder, rules.trials)):
-            if (twin := self._study.end_as_twin(claim)) is not None:
+            if (earlier := self._study.end_if_duplicate(claim)) is not None:
                 log.info(
-                    "Trial %d has the settings of trial %d, and its result.", claim.number, twin
+                    "Trial %d has the settings of trial %d, and its result.", claim.number, earlier
                 )
                 continue
             self._open[claim.directory] = trial = _Open(claim, claim.reported)
@@ -103,7 +103,7 @@ class TrialLoop:
                 own = with_runner(config, seed=seed, eval_every=0, plot=False, video=False)
                 run = RunDir.at(claim.directory / f"seed_{seed}")
                 trial.jobs.append(Job(own, run, rules.objects))
-            if claim.doomed:
+            if claim.should_prune:
                 self._end(trial, None, note="was pruned")
             else:
                 self._advance(trial)
@@ -115,7 +115,7 @@ class TrialLoop:
                 trial.results.pop(job.run, None)  # Otherwise it ended before its last pause.
                 self._batch.submit(dataclasses.replace(job, pause_at=self._pause(job, trial.stage)))
         if len(trial.results) == len(trial.jobs):
-            self._judge(trial)
+            self._score(trial)
 
     def _pause(self, job: Job, stage: int) -> int | None:
         if stage >= len(self._pauses):
@@ -124,7 +124,7 @@ class TrialLoop:
         step = runner.total_timesteps * self._pauses[stage] // 100
         return max(1, round(step / runner.log_interval)) * runner.log_interval
 
-    def _judge(self, trial: _Open) -> None:
+    def _score(self, trial: _Open) -> None:
         results = [trial.results[job.run] for job in trial.jobs]
         if failed := next((result for result in results if result.error), None):
             return self._end(trial, None, f"Seed {failed.seed}: {failed.error}")
@@ -154,7 +154,9 @@ class TrialLoop:
         del self._open[claim.directory]
         for job in trial.jobs:  # Replay makes them large. The log and the policies stay.
             layout.clear(job.run.checkpoints)
-        settings = " ".join(f"{key}={spelt(value)}" for key, value in claim.settings.items())
+        settings = " ".join(
+            f"{key}={format_setting(value)}" for key, value in claim.settings.items()
+        )
         if error:
             words = "Trial %d failed | %s | %s"
             log.warning(words, claim.number, settings, error, exc_info=trial.exception)

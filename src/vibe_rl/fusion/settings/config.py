@@ -51,7 +51,7 @@ class SimDict(dict[str, Any]):
         self.origins: dict[str, Origin] = {}
         self.further: dict[str, SimDict] = {}
         self.notices: list[str] = []
-        self.told: set[str] = set()  # The notices that the user has had.
+        self.logged: set[str] = set()  # The notices that the user has seen.
 
     def __missing__(self, key: str) -> "SimDict":
         return self if key == "s1" else self.further[key]
@@ -149,7 +149,7 @@ def as_sim_dict(source: Source, overrides: Mapping[str, Any] | None = None) -> S
     origins = {name: _origins(main) | _origins(own) | on_top for name, own in runs.items()}
     first = _joined({"s1": _origins(main) | on_top} | origins)
     if isinstance(main, SimDict):
-        first.notices, first.told = main.notices, main.told
+        first.notices, first.logged = main.notices, main.logged
     return first
 
 
@@ -157,10 +157,10 @@ def sections_of(sim_dict: SimDict) -> dict[str, SimDict]:
     return {"s1": sim_dict, **sim_dict.further}
 
 
-def tell(told: set[str], notices: Iterable[str]) -> None:
-    """Log, as one notice, those that are not in `told` yet."""
-    if new := [line for line in dict.fromkeys(notices) if line not in told]:
-        told.update(new)
+def log_notices(logged: set[str], notices: Iterable[str]) -> None:
+    """Log, as one notice, those that are not in `logged` yet."""
+    if new := [line for line in dict.fromkeys(notices) if line not in logged]:
+        logged.update(new)
         log.warning("Not modelled, or not as written:\n  %s", "\n  ".join(new))
 
 

@@ -13,7 +13,7 @@ from vibe_rl.env import make
 from vibe_rl.env.builtin.optical.observations import observation_keys
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings import keys
-from vibe_rl.fusion.settings.config import Rank, SimDict, sections_of, tell
+from vibe_rl.fusion.settings.config import Rank, SimDict, log_notices, sections_of
 from vibe_rl.fusion.settings.hyperparameters import (
     file_for,
     is_hyperparameters,
@@ -73,7 +73,7 @@ def translate_all(
         others = used - {algorithm_in(one)}
         own = [d for d in documents if not (is_hyperparameters(d) and named_algorithm(d) in others)]
         found[name] = translate(one, simulation_of(one), own, flags)
-    tell(sim_dict.told, [line for one in found.values() for line in one.notices])
+    log_notices(sim_dict.logged, [line for one in found.values() for line in one.notices])
     return found
 
 
@@ -129,20 +129,22 @@ def translate(
     elif files or (not neural and sim_dict["hyperparams_path"]):
         source = files[0].source if files else sim_dict["hyperparams_path"]
         notices.append(f"{source}: {algorithm} takes its hyperparameters from the INI file alone.")
-    usual = _usual(first.config, params.max_steps, budget or requests, files=bool(defaults))
-    second = resolve(None, [defaults, usual, *below, *above], encoder=True)
+    short_run = _short_run_defaults(
+        first.config, params.max_steps, budget or requests, files=bool(defaults)
+    )
+    second = resolve(None, [defaults, short_run, *below, *above], encoder=True)
 
     derived = Table(_DERIVED)
     derived[_BUDGET] = _whole_batches(second.config, requests)
     if not neural:
         derived |= _table(sim_dict, second.config, env.network, notices)
-    wanted = observation_keys(second.config.env_kwargs["observation"])
+    observed = observation_keys(second.config.env_kwargs["observation"])
     missing = [
-        k for k in derived.get("algo.obs_keys", second.config.algo.obs_keys) if k not in wanted
+        k for k in derived.get("algo.obs_keys", second.config.algo.obs_keys) if k not in observed
     ]
     last = Table(_DERIVED)
-    last.update({"env_kwargs.observation": [*wanted, *missing]} if missing else {})
-    resolved = resolve(None, [defaults, usual, derived, *below, *above, last], encoder=True)
+    last.update({"env_kwargs.observation": [*observed, *missing]} if missing else {})
+    resolved = resolve(None, [defaults, short_run, derived, *below, *above, last], encoder=True)
 
     schedules = _schedules(sim_dict, resolved.config, params.max_steps, neural, scheduled)
     searched = sim_dict["optuna_trials"] if sim_dict["optimize_hyperparameters"] else 0
@@ -177,23 +179,23 @@ def _layer(sim_dict: SimDict, algorithm: str, rank: Rank) -> Table:
     return layer
 
 
-def _usual(config: TrainConfig, episode: int, budget: int, *, files: bool) -> Table:
+def _short_run_defaults(config: TrainConfig, episode: int, budget: int, *, files: bool) -> Table:
     """What suits runs as short as FUSION's often are. A YAML file has its own batch sizes."""
-    usual = Table(_DERIVED)
+    short_run = Table(_DERIVED)
     algo: Any = config.algo
-    usual["runner.log_interval"] = episode
-    usual["runner.eval_every"] = max(budget // 10, 10 * episode)
-    usual["runner.checkpoint_interval"] = max(budget // 5, 10 * episode)
+    short_run["runner.log_interval"] = episode
+    short_run["runner.eval_every"] = max(budget // 10, 10 * episode)
+    short_run["runner.checkpoint_interval"] = max(budget // 5, 10 * episode)
     if hasattr(algo, "epsilon_decay_steps"):
-        usual["algo.epsilon_decay_steps"] = HELD
+        short_run["algo.epsilon_decay_steps"] = HELD
         if algo.epsilon_end > algo.epsilon_start:  # A default must not make it rise.
-            usual["algo.epsilon_end"] = algo.epsilon_start
+            short_run["algo.epsilon_end"] = algo.epsilon_start
     if not files and hasattr(algo, "n_steps"):
-        usual["algo.n_steps"] = min(algo.n_steps, max(episode, 4))
+        short_run["algo.n_steps"] = min(algo.n_steps, max(episode, 4))
     if not files and hasattr(algo, "target_update_freq"):
-        usual["runner.warmup_steps"] = min(episode // 5, 1000)
-        usual["algo.target_update_freq"] = min(episode, 1000)
-    return usual
+        short_run["runner.warmup_steps"] = min(episode // 5, 1000)
+        short_run["algo.target_update_freq"] = min(episode, 1000)
+    return short_run
 
 
 def _whole_batches(config: TrainConfig, requests: int) -> int:

@@ -98,7 +98,7 @@ def read_hyperparameters(
 
 def _heading(document: Table) -> str:
     names = [name for name in document if name != "format_version"]
-    ours = sorted(filter(zoo.is_fusion_heading, names), key=str.lower)
-    if not ours and len(names) != 1:
+    headings = sorted(filter(zoo.is_fusion_heading, names), key=str.lower)
+    if not headings and len(names) != 1:
         raise UsageError(f"{document.source} must hold its hyperparameters under the key SimEnv.")
-    return (ours or names)[0]
+    return (headings or names)[0]

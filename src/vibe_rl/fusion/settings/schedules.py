@@ -51,8 +51,8 @@ def schedule_of(
     """
     key, rate = f"{prefix}_update", sim_dict["decay_rate"]
     written, end = sim_dict[f"{prefix}_start"], sim_dict[f"{prefix}_end"]
-    usual = "exp_decay" if prefix == "epsilon" and rate is not None else "linear_decay"
-    update = (sim_dict[key] or usual).lower()
+    default = "exp_decay" if prefix == "epsilon" and rate is not None else "linear_decay"
+    update = (sim_dict[key] or default).lower()
     with placed(sim_dict.place(key)):
         if update not in ("linear_decay", "exp_decay"):
             raise UsageError(f"{key} is {update!r:.60}. Choose linear_decay or exp_decay.")

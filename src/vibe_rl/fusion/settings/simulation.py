@@ -62,7 +62,7 @@ def simulation_of(sim_dict: SimDict) -> Simulation:
         instead = keys.departure(key, value)
         if instead and (has_network or key != "feature_extractor"):
             notices.append(sim_dict.about(key, instead))
-    worked_out = {
+    derived = {
         ("topology", "network"): _links(sim_dict, notices),
         ("path_order", "path_ordering"): _path_order(sim_dict, notices),
         ("rates", keys.RATES): {str(k): v for k, v in sim_dict[keys.RATES].items()},
@@ -70,10 +70,10 @@ def simulation_of(sim_dict: SimDict) -> Simulation:
         ("mod_assumption", "mod_assumption"): sim_dict["mod_assumption"].upper(),
         ("observation", "obs_space"): _observation(sim_dict, notices),
     } | {(option, key): sim_dict[key] for key, option in _RENAMED.items()}
-    options = {option: value for (option, _), value in worked_out.items()} | _CONVENTIONS
+    options = {option: value for (option, _), value in derived.items()} | _CONVENTIONS
     name = sim_dict["network"].upper()
     env_id = f"Optical-{name if name in NETWORKS else 'NSFNET'}-v0"
-    return Simulation(env_id, options, dict(worked_out.keys()), notices)
+    return Simulation(env_id, options, dict(derived.keys()), notices)
 
 
 def loads_of(sim_dict: SimDict) -> list[float]:
@@ -133,10 +133,10 @@ def _modulation(sim_dict: SimDict, notices: list[str]) -> Any:
         with placed(sim_dict.place(key)):
             by_table(rates, path, assumption)  # Here, while a message can name the file.
         # Only what is read: the file may hold more, and numbers that JSON has no room for.
-        wanted = ("max_length", "slots_needed")
+        used_fields = ("max_length", "slots_needed")
         table = {
             rate: {
-                name: {field: x for field, x in entry.items() if field.lower() in wanted}
+                name: {field: x for field, x in entry.items() if field.lower() in used_fields}
                 for name, entry in formats.items()
             }
             for rate, formats in read_assumption(path, assumption).items()

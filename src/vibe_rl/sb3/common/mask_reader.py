@@ -30,11 +30,11 @@ class MaskReader:
         if not self._size:
             return None
         given = self._given(obs, dones, infos)
-        asked = self._envs.env_method(MASK_METHOD) if self.has_method else [None] * len(given)
-        if all(mask is None for mask in (*given, *asked)):
+        from_method = self._envs.env_method(MASK_METHOD) if self.has_method else [None] * len(given)
+        if all(mask is None for mask in (*given, *from_method)):
             return None
         batch = np.ones((len(given), self._size), bool)
-        for index, sources in enumerate(zip(given, asked, strict=True)):
+        for index, sources in enumerate(zip(given, from_method, strict=True)):
             masks = [as_mask(x, self._space, self._size) for x in sources if x is not None]
             if masks:
                 batch[index] = masks[0]

@@ -24,5 +24,5 @@ def least_spectrum(env: Optical, state: OpticalState) -> jax.Array:
 
 
 BASELINES: dict[str, Callable[[Optical, OpticalState], jax.Array]] = {
-    rule.__name__: rule for rule in (sp_ff, ksp_ff, least_spectrum)
+    heuristic.__name__: heuristic for heuristic in (sp_ff, ksp_ff, least_spectrum)
 }

@@ -30,16 +30,18 @@ class Optical:
     """Environments with the same options are equal, so that they share compiled code."""
 
     render_fps = 10
-    home: ClassVar[str]
+    default_topology: ClassVar[str]
     defaults: ClassVar[OpticalParams]
 
     def __init__(
         self, *, observation: Any = "default", truncate_holding: bool = True, **options: Any
     ) -> None:
         self.keys = observations.observation_keys(observation)
-        self.truncate = checked_value(self.home, "truncate_holding", truncate_holding, bool)
-        self.network = NetworkOptions(**{"topology": self.home, **options}).network()
-        self._identity = self.home, self.keys, self.truncate, self.network
+        self.truncate = checked_value(
+            self.default_topology, "truncate_holding", truncate_holding, bool
+        )
+        self.network = NetworkOptions(**{"topology": self.default_topology, **options}).network()
+        self._identity = self.default_topology, self.keys, self.truncate, self.network
         self._hash = hash(self._identity)
 
     # `make` reads the options' names here.
@@ -136,12 +138,12 @@ class Optical:
 
 
 class Nsfnet(Optical):
-    home, defaults = "NSFNET", OpticalParams(load=250.0, holding_time=25.0)
+    default_topology, defaults = "NSFNET", OpticalParams(load=250.0, holding_time=25.0)
 
 
 class Cost239(Optical):
-    home, defaults = "COST239", OpticalParams(load=600.0, holding_time=30.0)
+    default_topology, defaults = "COST239", OpticalParams(load=600.0, holding_time=30.0)
 
 
 class Cost266(Optical):
-    home, defaults = "COST266", OpticalParams(load=300.0, holding_time=25.0)
+    default_topology, defaults = "COST266", OpticalParams(load=300.0, holding_time=25.0)

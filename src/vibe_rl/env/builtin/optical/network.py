@@ -82,7 +82,7 @@ class Network:
 
 
 def rate_distribution(rates: Any, name: str = "rates") -> dict[float, float]:
-    """The chance of each rate in Gb/s, from a dict of them or a list of equally likely ones."""
+    """The probability of each rate in Gb/s, from a dict or a list of equally likely rates."""
     if isinstance(rates, Mapping):
         pairs = list(rates.items())
     else:
@@ -94,16 +94,16 @@ def rate_distribution(rates: Any, name: str = "rates") -> dict[float, float]:
         raise UsageError(f"{name} needs from 1 to {MAX_RATES:,} rates, but has {len(pairs):,}.")
     found: dict[float, float] = {}
     for key, value in pairs:
-        rate, chance = (
+        rate, probability = (
             convert(key, float, f"A rate in {name}"),
             convert(value, float, f"{name}.{key}"),
         )
-        if not 0 < rate <= 1e6 or chance < 0:
+        if not 0 < rate <= 1e6 or probability < 0:
             raise UsageError(
-                f"{name} gives the rate {rate:g} the probability {chance:g}. A rate is above 0 "
-                "and at most 1,000,000 Gb/s, and a probability is at least 0."
+                f"{name} gives the rate {rate:g} the probability {probability:g}. A rate is "
+                "above 0 and at most 1,000,000 Gb/s, and a probability is at least 0."
             )
-        found[rate] = found.get(rate, 0.0) + chance
+        found[rate] = found.get(rate, 0.0) + probability
     total = sum(found.values())
     if abs(total - 1) > 1.0001e-3:  # Thirds may be written as 0.333.
         raise UsageError(f"The probabilities in {name} must sum to 1, but sum to {total:g}.")

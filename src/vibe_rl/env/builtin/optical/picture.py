@@ -40,8 +40,8 @@ def draw_spectrum(network: Network, state: Any, params: Any) -> np.ndarray:
     offered, blocked = state.tally.sum(axis=1).tolist()
     request = f"Request {int(state.time) + 1:,}: {rate:g} Gb/s from {source} to {destination}"
     draw.text((_LEFT, 8), request, _INK, font)
-    room = f"It fits on {fits} of {network.k_paths} paths"
-    draw.text((_LEFT, 28), room, _FAINT if fits else _ALARM, font)
+    caption = f"It fits on {fits} of {network.k_paths} paths"
+    draw.text((_LEFT, 28), caption, _FAINT if fits else _ALARM, font)
     status = f"Blocked: {blocked / offered:.1%}" if offered else "Warming up"
     draw.text((_LEFT + width, 28), status, _FAINT, font, "ra")
     return np.array(image)

@@ -169,8 +169,8 @@ def _check_graph(graph: Any, name: str) -> None:
         )
     main = max(networkx.connected_components(graph), key=len)
     if apart := [graph.nodes[key] for key in graph if key not in main]:
-        home = next(graph.nodes[key]["label"] for key in graph if key in main)
+        reachable = next(graph.nodes[key]["label"] for key in graph if key in main)
         raise UsageError(
             f"{apart[0]['place']}: the network is disconnected. No path leads from node "
-            f"{apart[0]['label']!r:.40} to node {home!r:.40}."
+            f"{apart[0]['label']!r:.40} to node {reachable!r:.40}."
         )

@@ -99,8 +99,8 @@ class _View:
                 self._fill_below(wave, colour)
 
     def _runs(self, *kinds: Kind) -> Iterator[list[int]]:
-        for wanted, run in itertools.groupby(self._seen, lambda i: self._columns.kind[i] in kinds):
-            if wanted:
+        for matches, run in itertools.groupby(self._seen, lambda i: self._columns.kind[i] in kinds):
+            if matches:
                 yield list(run)
 
     def _surface(self, run: list[int]) -> list[Point]:

@@ -74,22 +74,22 @@ def draw_backdrop(canvas: Canvas, theme: Theme, left: float, bottom: float) -> N
 
 def draw_ornament(canvas: Canvas, theme: Theme, index: int, x: float, y: float) -> None:
     """Now and then something stands behind a level column: a tree, a bush, a flower or a lamp."""
-    luck, (dark, light) = scatter(index, 2), theme.leaves
+    roll, (dark, light) = scatter(index, 2), theme.leaves
     if theme.industrial:
         if index % 11 == 0:
             canvas.rod((x, y), (x, y + 62), 3, dark)
             canvas.rod((x, y + 62), (x + 11, y + 64), 3, dark)
             canvas.box((x + 12, y + 60), 11, 5, light, 2)
-    elif index % 3 == 0 and luck < 0.25:
-        top = y + 40 + 80 * luck
+    elif index % 3 == 0 and roll < 0.25:
+        top = y + 40 + 80 * roll
         rectangle(canvas, x - 3, y, x + 3, top, theme.earth[1])
         for dx, dy, radius in (-14, 0, 14), (14, 1, 13), (0, 13, 18):
             canvas.disc((x + dx, top + dy), radius, dark)
         canvas.disc((x + 4, top + 17), 11, light)
-    elif luck > 0.93:
+    elif roll > 0.93:
         canvas.disc((x - 3, y + 2), 8, dark)
         canvas.disc((x + 5, y), 7, light)
-    elif luck > 0.8:
+    elif roll > 0.8:
         canvas.rod((x, y), (x, y + 8), 1.5, dark)
         canvas.disc((x, y + 9), 2.7, "#FFFFFF" if index % 2 else "#FF7A9C")
 

@@ -102,9 +102,12 @@ def _segment(table: Any, place: str) -> Segment:
     if shape.default_height is not None:
         fields.setdefault("height", shape.default_height)
     ranges = {"length": (shape.shortest, MAX_LENGTH), "height": (shape.lowest, MAX_HEIGHT)}
-    wanted = {name: (low, high) for name, (low, high) in ranges.items() if low is not None}
-    _check_fields(fields, place, wanted, () if kind == "step" else ("rings",))
-    sizes = {name: _whole(fields[name], f"the {name} of {place}", *wanted[name]) for name in wanted}
+    required_ranges = {name: (low, high) for name, (low, high) in ranges.items() if low is not None}
+    _check_fields(fields, place, required_ranges, () if kind == "step" else ("rings",))
+    sizes = {
+        name: _whole(fields[name], f"the {name} of {place}", *required_ranges[name])
+        for name in required_ranges
+    }
     rings = fields.get("rings", False)
     if not isinstance(rings, bool):
         raise UsageError(f"rings of {place} must be true or false, not {rings!r:.40}.")

@@ -73,8 +73,8 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         if rows:
             left, right = (max(map(len, column)) for column in zip(*rows, strict=True))
             lines = [f"| {name:{left}} | {text:{right}} |" for name, text in rows]
-            rule = "-" * len(lines[0])
-            self.write_sequence(["\n".join([rule, *lines, rule])])
+            border = "-" * len(lines[0])
+            self.write_sequence(["\n".join([border, *lines, border])])
 
     def write_sequence(self, sequence: list[str]) -> None:
         print(*sequence, file=self._file, flush=True)
@@ -110,7 +110,7 @@ class CSVOutputFormat(KVWriter):
 
 
 def included(values: Mapping[str, Any], excluded: Excluded, *formats: str) -> dict[str, Any]:
-    """The values that none of `formats` is to leave out, with lone numbers as Python's own."""
+    """The values that none of `formats` is to leave out, with scalars as Python's own."""
     return {
         key: value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
         for key, value in values.items()

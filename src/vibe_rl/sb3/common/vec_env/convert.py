@@ -19,7 +19,7 @@ from vibe_rl.sb3.common.wrappers import checked_env
 def as_vec_env(env: Any, *, monitor: bool = True) -> VecEnv:
     """Take a Gymnasium id, an environment or a VecEnv, which may be Stable-Baselines3's own.
 
-    A VecEnv is returned as it is. With `monitor`, a lone environment gets a `Monitor` if it has
+    A VecEnv is returned as it is. With `monitor`, a single environment gets a `Monitor` if it has
     none.
     """
     if is_vec_env(env):
@@ -30,10 +30,10 @@ def as_vec_env(env: Any, *, monitor: bool = True) -> VecEnv:
                 stacklevel=1,  # One place, so that it shows once and not at each evaluation.
             )
         return env
-    lone = checked_env(factory_for(env, {})() if isinstance(env, str) else env)
-    if monitor and not has_monitor(lone):
-        lone = Monitor(lone)
-    return DummyVecEnv([lambda: lone])
+    single = checked_env(factory_for(env, {})() if isinstance(env, str) else env)
+    if monitor and not has_monitor(single):
+        single = Monitor(single)
+    return DummyVecEnv([lambda: single])
 
 
 def factory_for(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.Env]:

@@ -49,12 +49,12 @@ class SubprocVecEnv(VecEnv):
         self.closed = False
         try:
             for index, payload in enumerate(payloads):
-                ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs, payload), daemon=True)
+                parent_end, worker_end = context.Pipe()
+                process = context.Process(target=_serve, args=(worker_end, payload), daemon=True)
                 process.start()
-                theirs.close()
+                worker_end.close()
                 self.processes.append(process)
-                self._pipes.append(ours)
+                self._pipes.append(parent_end)
                 self._owing.add(index)
             spaces = self._answers(range(len(payloads)), starting=True)[0]
             super().__init__(len(payloads), *spaces)
