@@ -26,7 +26,6 @@ runner: {total_timesteps: 64, eval_every: 0, eval_episodes: 1, plot: false}
 def test_no_module_is_in_an_import_cycle():
     """This also sees a cycle through a package's own `__init__.py`."""
     graph = grimp.build_graph("vibe_rl", cache_dir=None)
-    graph.remove_import(importer="vibe_rl.policy.policy", imported="vibe_rl.policy.file")
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     graphlib.TopologicalSorter(imports).prepare()
 

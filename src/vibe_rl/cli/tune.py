@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train, shown_value
+from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.experiments.reports import number_layout, printable
 from vibe_rl.experiments.tuning.search import SearchResult, tune
 from vibe_rl.launch.jax_settings import share_accelerator
+from vibe_rl.options import shown_value
 
 _OPTIONS = (
     *("trials", "space", "seeds", "test_seeds", "prune", "metric", "lower_is_better"),

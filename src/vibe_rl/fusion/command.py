@@ -13,7 +13,6 @@ from vibe_rl.configs.flags import (
     named_encoder,
     parse_env_kwargs,
     parse_train,
-    shown_value,
     split_settings,
 )
 from vibe_rl.configs.formats.documents import read_document
@@ -27,7 +26,7 @@ from vibe_rl.fusion.settings import keys
 from vibe_rl.fusion.settings.config import Origin, Rank, read_configs
 from vibe_rl.fusion.settings.experiment import Translated, translate_all
 from vibe_rl.fusion.settings.schedules import Schedules
-from vibe_rl.options import suggestion
+from vibe_rl.options import shown_value, suggestion
 from vibe_rl.run_dir import RunDir
 
 log = logging.getLogger("vibe_rl")

@@ -18,11 +18,11 @@ import safetensors.numpy
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
-from vibe_rl.policy.file import POLICY_MEMBER, zip_member
+from vibe_rl.policy.file import LEARNER_MEMBER, POLICY_MEMBER, zip_member
 from vibe_rl.policy.policy import Policy
 
 FORMAT_VERSION = 1
-_RECORD, _LEARNER = "model.json", "learner.safetensors"
+_RECORD = "model.json"
 _MAX_RECORD = 2**22
 _SCHEDULE_POINTS = 1001
 
@@ -70,7 +70,7 @@ def write_model(file: File, record: Mapping[str, Any], policy: Policy, learner: 
         archive.writestr(_RECORD, text)
         policy.save(Path(folder) / POLICY_MEMBER)
         archive.write(Path(folder) / POLICY_MEMBER, POLICY_MEMBER)
-        archive.writestr(_LEARNER, safetensors.numpy.save(learner))
+        archive.writestr(LEARNER_MEMBER, safetensors.numpy.save(learner))
     if isinstance(file, str | os.PathLike):
         write_atomically(with_suffix(file, ".zip"), buffer.getvalue())
     elif hasattr(file, "write"):
@@ -88,7 +88,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
         for name, kind in (("class", str), ("arguments", dict), ("num_timesteps", int)):
             if not isinstance(record[name], kind):
                 raise ValueError(f"its record has a wrong {name}")
-        return record, safetensors.numpy.load(zip_member(path, _LEARNER))
+        return record, safetensors.numpy.load(zip_member(path, LEARNER_MEMBER))
     except KeyError as error:
         problem = f"its record lacks {error}"
     except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:

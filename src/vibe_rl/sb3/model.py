@@ -12,7 +12,8 @@ from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.configs.zoo.sb3_names import from_sb3
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
-from vibe_rl.policy.policy import Origin, parts_of
+from vibe_rl.policy.file import Origin
+from vibe_rl.policy.policy import parts_of
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.sb3 import archive, saving
 from vibe_rl.sb3.arguments import bound, check_overrides, defaults_of

@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 from vibe_rl.errors import UsageError
-from vibe_rl.policy.file import read_policy
-from vibe_rl.policy.policy import Parts, Policy
+from vibe_rl.policy.file import Parts, read_policy
+from vibe_rl.policy.policy import Policy
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.session import REPLAY, Session
 from vibe_rl.trees import by_name

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.registry import algorithm_of, built_in_parent
 from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import dotted, placed, plain_name
 from vibe_rl.configs.overrides import field_kinds, flattened, override
@@ -107,7 +107,8 @@ SpaceSource = Mapping[str, Any] | str | os.PathLike[str] | None
 def read_space(source: SpaceSource, config: TrainConfig) -> Space:
     """From a file, a dict shaped like one, or with None, the algorithm's default."""
     if source is None:
-        name = algorithm_of(config.algo).name
+        algorithm = algorithm_of(config.algo)
+        name = (built_in_parent(algorithm.agent) or algorithm).name
         if name not in DEFAULT_SPACES:
             raise UsageError(f"{name} has no default search space. Give one with --space FILE.")
         source = DEFAULT_SPACES[name]
