@@ -65,3 +65,14 @@ def plain_logger(monkeypatch):
     logger.setLevel(logging.NOTSET)
     yield
     logger.setLevel(level)
+
+
+@pytest.fixture
+def registry():
+    """Forget the algorithms that a test registers."""
+    from vibe_rl.algorithms.registry import ALGORITHMS
+
+    before = dict(ALGORITHMS)
+    yield ALGORITHMS
+    ALGORITHMS.clear()
+    ALGORITHMS.update(before)

@@ -23,7 +23,9 @@ def distribution_kind(agent: Agent, weights: PyTree) -> str:
     """The distribution's name in an export. A policy that has none is refused."""
     found, one = [], agent.task.observation_spec
     jax.eval_shape(
-        lambda obs: found.append(agent.policy_outputs(weights, agent.blank_memory(1), obs)),
+        lambda *args: found.append(agent.policy_outputs(*args)),
+        weights,
+        agent.blank_memory(1),
         jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), one),
     )
     if (kind := type(found[0].distribution)) not in _KINDS:

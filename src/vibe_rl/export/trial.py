@@ -42,8 +42,8 @@ def check_export(
         same &= _agree(found[1], memory, inputs.memory.space)
     if stochastic:
         agent, weights, _ = parts_of(policy)
-        rows = jax.vmap(lambda row: parameters(agent, weights, *inputs.for_agent(row)))
-        for theirs, ours in zip(found[::-1], jax.jit(rows)(batch)[::-1], strict=False):
+        rows = jax.vmap(lambda w, row: parameters(agent, w, *inputs.for_agent(row)), (None, 0))
+        for theirs, ours in zip(found[::-1], jax.jit(rows)(weights, batch)[::-1], strict=False):
             close = np.isclose(theirs, ours[:, 0], rtol=_TOLERANCE, atol=_TOLERANCE)
             same &= close.reshape(count, -1).all(axis=1)
     if (wrong := count - same.sum()) > max(1, count // _ROWS_PER_TIE):

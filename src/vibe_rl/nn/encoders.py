@@ -99,7 +99,7 @@ class EncoderSpec:
     """
 
     def __init__(self, source: Any, layout: Layout) -> None:
-        self._source = source
+        self._source, self._layout = source, layout
         found = [part.space for part in layout.parts]
         self._space = layout.seen_space
         if not isinstance(source, eqx.Module):
@@ -120,6 +120,9 @@ class EncoderSpec:
                 f"{jax.tree.map(np.shape, out)!r:.60}."
             )
         self.features: int = out.size
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Equinox's tree structures do not survive pickling.
+        return EncoderSpec, (self._source, self._layout)
 
     def weights(self, key: jax.Array) -> dict[str, jax.Array]:
         found = by_name(eqx.filter(self._build(key), eqx.is_inexact_array))

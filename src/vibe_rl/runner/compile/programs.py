@@ -86,7 +86,7 @@ class Program:
 class _Slot:
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self.caller = caller = threading.local()
-        self.first_call, self.compiled = threading.Lock(), False
+        self.options, self.first_call, self.compiled = options, threading.Lock(), False
         self._traced = traced = list[Computation]()
 
         def call(*args: Any) -> Any:
