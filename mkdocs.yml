@@ -21,13 +21,19 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
+  - quickstart.md
+  - Guides:
+      - guides/first-experiment.md
+      - guides/not-learning.md
+      - guides/changing-an-algorithm.md
   - Using it:
-      - quickstart.md
       - configuration.md
       - environments.md
       - your-environment.md
       - runs.md
+      - policies.md
       - checkpoints.md
+      - warm-starts.md
       - plotting.md
       - callbacks.md
       - export.md
