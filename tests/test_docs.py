@@ -6,19 +6,26 @@ import pkgutil
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN
 from vibe_rl.cli import main
 from vibe_rl.configs.flags import shown_help
+from vibe_rl.env import registry, user_modules
 from vibe_rl.options import shown_value
 from vibe_rl.runner import RunnerConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# A block that starts with a file's name is not run. It is an excerpt if the file is in examples/,
+# and otherwise the reader is to save it under that name.
+FILE_NAME = re.compile(r"# (\S+\.py)\n")
+SLOW = {*ROOT.glob("docs/guides/*.md"), ROOT / "docs/warm-starts.md"}
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +35,29 @@ def two_runs(tmp_path_factory):
         flags = f"--runner.total_timesteps 4e3 --runner.eval_every 0 --runner.seed {seed}"
         assert main(["train", "cartpole_ppo", *flags.split(), "--run-dir", str(runs / name)]) == 0
     return runs
+
+
+@pytest.fixture
+def own_registries(tmp_path, monkeypatch):
+    """Forget what a page registers, and the modules that it imports from its directory."""
+    monkeypatch.syspath_prepend(tmp_path)
+    registries = ALGORITHMS, registry._REGISTERED, gymnasium.registry, user_modules.foreign_modules
+    before = [known.copy() for known in registries]
+    yield
+    own = {path.stem for path in tmp_path.glob("*.py")} | {"examples"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
+    for known, old in zip(registries, before, strict=True):
+        if known is gymnasium.registry:  # A package that the page imported keeps its ids.
+            old |= {id: spec for id, spec in known.items() if isinstance(spec.entry_point, str)}
+        known.clear()
+        known.update(old)
+
+
+def shortened(line):
+    """A guide's command with a fifth of its budget and two seeds. Its scores are not checked."""
+    line = re.sub(r"(?<=total_timesteps )\S+", lambda budget: f"{float(budget[0]) / 5:.0f}", line)
+    return re.sub(r"--seeds \d+", "--seeds 2", line)
 
 
 def run_command(line):
@@ -43,18 +73,36 @@ def run_command(line):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page in SLOW else [])
+        for page in PAGES
+        if BLOCK.search(page.read_text())
+    ],
 )
-def test_examples_run(page, two_runs, request):
+def test_examples_run(page, two_runs, own_registries):
     shutil.copytree(two_runs, "runs", symlinks=True)
-    request.addfinalizer(lambda: ALGORITHMS.pop("reinforce", None))
+    shutil.copytree(ROOT / "examples/forks", "examples/forks")
     names = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
+        if file := FILE_NAME.match(code):
+            if not file[1].startswith("examples/"):
+                Path(file[1]).write_text(code)
+        elif language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
             for line in code.splitlines():
-                run_command(line)
+                run_command(shortened(line) if page in SLOW else line)
+
+
+def test_excerpts_match_their_files():
+    quoted = set()
+    for page in PAGES:
+        for _, code in BLOCK.findall(page.read_text()):
+            if (file := FILE_NAME.match(code)) and file[1].startswith("examples/"):
+                assert f"\n{code[file.end() :]}" in (ROOT / file[1]).read_text(), page.name
+                quoted.add(ROOT / file[1])
+    assert quoted >= set(ROOT.glob("examples/forks/*.py"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
