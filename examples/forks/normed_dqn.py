@@ -22,8 +22,9 @@ class NormedDQN(DQN):
         )
 
     def make_optimizer(self, lr):
+        limit = self.config.max_grad_norm
         return optax.chain(
-            optax.clip_by_global_norm(self.config.max_grad_norm),
+            optax.identity() if limit is None else optax.clip_by_global_norm(limit),
             optax.nadamw(lr, weight_decay=1e-3),
         )
 

@@ -25,7 +25,8 @@ class SurpriseReplay(ReplayWrapper):
         return jnp.where(self.errors[one] >= self.errors[other], one, other)
 
     def update(self, indices, td_error):
-        return dataclasses.replace(self, errors=self.errors.at[indices].set(td_error))
+        errors = self.errors.at[indices].set(td_error)
+        return dataclasses.replace(super().update(indices, td_error), errors=errors)
 
 
 class SurpriseSAC(SAC):

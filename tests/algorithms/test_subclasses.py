@@ -160,6 +160,8 @@ def test_a_run_with_its_own_optimiser_resumes_exactly_and_only_with_it(capsys):
         assert "optimizer=..." in capsys.readouterr().err
     with pytest.raises(UsageError, match="custom_optimizer was true"):
         run("parts", 96, None)
+    with pytest.raises(UsageError, match="the optimizer that the run began with"):
+        run("parts", 96, optax.sgd(0.1))
     run("parts", 96, optimizer)
     assert weights("parts") == weights("whole")
     with pytest.raises(UsageError, match="cannot set lr"):
@@ -234,3 +236,41 @@ def test_a_subclass_from_a_users_module_trains_in_worker_processes():
     assert done.returncode == 0, done.stderr
     assert column(timeless_rows("run/seed_1/logs/metrics.jsonl"), "mine") == [1, 1]
     assert "fork" not in sys.modules
+
+
+def mlp(*sizes):
+    return lambda self, key: vibe_rl.nn.uniform_mlp(sizes, "relu", key=key)
+
+
+@pytest.mark.parametrize(
+    ("parent", "methods", "message"),
+    [
+        ("dqn", {"make_network": mlp(1, 5)}, r"make_network must map a batch \[B, 1\] to \[B, 2\]"),
+        ("sac", {"make_critic": mlp(2, 2)}, r"make_critic must map a batch \[B, 2\] to \[B, 1\]"),
+        ("ppo", {"make_network": mlp(1, 2)}, "must return an nn.ActorCritic"),
+        (
+            "ppo",
+            {"make_network": lambda *x: PPO.make_network(*x)._replace(actor=mlp(1, 3)(*x))},
+            "The actor of make_network",
+        ),
+        ("ppo", {"loss": lambda self, network, batch: (batch.value, {})}, "one number"),
+        ("sac", {"actor_loss": lambda *args: (0.0, {})}, "the metric entropy"),
+    ],
+)
+def test_a_hook_that_breaks_its_contract_is_named(parent, methods, message, registry):
+    known = registry[parent]
+    register("broken", known.config, type("Broken", (known.agent,), methods))
+    with pytest.raises(UsageError, match=message):
+        train(JaxToy(toy_for(parent)), config_for("broken", parent, registry))
+    assert not Path("run").exists()
+
+
+def test_a_setting_that_a_subclass_never_reads_is_named(registry, caplog):
+    class Fixed(DQN):
+        def make_optimizer(self, lr):
+            return optax.adamw(lr, weight_decay=self.config.weight_decay)
+
+    register("fixed", DQNConfig, Fixed)
+    config = config_for("fixed", "dqn", registry, optimizer="sgd", weight_decay=0.1)
+    with planned(make("CartPole-v1"), config, runner()):
+        assert caplog.messages == ["Fixed is built without reading algo.optimizer."]

@@ -100,6 +100,11 @@ def test_what_does_not_fit_is_refused_by_name_before_anything_exists(
     assert not list(Path().iterdir())
 
 
+def test_another_algorithms_weights_are_refused_by_its_name(source):
+    with pytest.raises(UsageError, match="It was trained by ppo"):
+        vibe_rl.train("dqn", env="CartPole-v1", init_from=source.run_dir)
+
+
 def test_another_activation_is_named_in_a_warning(source, caplog):
     config = small("ppo", normalize_obs=True, activation="relu")
     fit(make("CartPole-v1"), config, init_from=source.run_dir)

@@ -32,10 +32,10 @@ class AlgorithmConfig(Options):
 
     def __init_subclass__(cls) -> None:
         def flatten(config: AlgorithmConfig) -> tuple[list[Any], tuple[Any, ...]]:
-            kinds = field_types(cls)
+            kinds, values = field_types(cls), vars(config)
             traced = tuple(name for name in kinds if kinds[name] in (float, float | None))
-            static = tuple((name, getattr(config, name)) for name in kinds if name not in traced)
-            return [getattr(config, name) for name in traced], (traced, static)
+            static = tuple((name, values[name]) for name in kinds if name not in traced)
+            return [values[name] for name in traced], (traced, static)
 
         def unflatten(layout: tuple[Any, ...], leaves: Any) -> AlgorithmConfig:
             # Skips the checks: they ran on the host, and cannot run on tracers.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete
 
+from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.off_policy import (
     MAX_COUNT,
     OffPolicy,
@@ -91,7 +92,9 @@ class DQN(OffPolicyAgent):
         )
 
     def init(self, key: jax.Array) -> AgentState:
-        network = with_encoder(self.make_encoder(key), self.make_network(key))
+        outputs = int(self.task.action_space.n) * self.atoms
+        head = checked_network(self.make_network(key), "make_network", self.encoded_size, outputs)
+        network = with_encoder(self.make_encoder(key), head)
         opt_state = init_optimizer(self.optimizer(self.config.lr), network)
         training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), jnp.int32(0))
         policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Box
 
+from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.off_policy import (
     OffPolicy,
     OffPolicyAgent,
@@ -17,6 +18,7 @@ from vibe_rl.algorithms.common.off_policy import (
 )
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.losses import td_target
+from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import SquashedGaussian
 from vibe_rl.nn.encoders import Encoded, Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
@@ -87,8 +89,12 @@ class SAC(OffPolicyAgent):
 
     def init(self, key: jax.Array) -> AgentState:
         config, (actor_key, *keys) = self.config, jax.random.split(key, 3)
-        actor = with_encoder(self.make_encoder(actor_key), self.make_actor(actor_key))
-        critics = with_encoder(self.make_encoder(keys[0]), tuple(map(self.make_critic, keys)))
+        inputs, actions = self.encoded_size, self.action_size
+        actor = checked_network(self.make_actor(actor_key), "make_actor", inputs, 2 * actions)
+        one, two = map(self.make_critic, keys)
+        checked_network(one, "make_critic", inputs + actions, 1)
+        actor = with_encoder(self.make_encoder(actor_key), actor)
+        critics = with_encoder(self.make_encoder(keys[0]), (one, two))
         log_alpha = jnp.log(jnp.asarray(config.init_alpha, jnp.float32))
         training = SACTraining(
             critics,
@@ -212,6 +218,8 @@ class SAC(OffPolicyAgent):
                 key=actor_key,
             )
             if config.autotune_alpha:
+                if "entropy" not in actor_metrics:
+                    raise UsageError("actor_loss must give the metric entropy, which tunes alpha.")
                 # The gradient of log_alpha (entropy - target): too little entropy raises alpha.
                 gradient = jnp.mean(actor_metrics["entropy"]) - target_entropy
                 change, alpha_state = alpha_optimizer.update(gradient, alpha_state, log_alpha)

@@ -102,9 +102,9 @@ def read_policy(path: Path, encoder: Any = None) -> Parts:
 
 
 def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The weights by name, and the algorithm's settings. The algorithm need not be registered."""
+    """The weights by name, and the algorithm's name and settings. It need not be registered."""
     with _opened(path) as (record, file):
-        return _tensors(file), dict(record["algo"])
+        return _tensors(file), {**record["algo"], "algorithm": record["algorithm"]}
 
 
 def _tensors(file: Any) -> dict[str, np.ndarray]:

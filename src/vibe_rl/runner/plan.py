@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ from vibe_rl.accel.compiler_options import compiler_options
 from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.accel.switch import plain_jax
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
+from vibe_rl.algorithms.common.hooks import unread_settings
 from vibe_rl.algorithms.common.neural import NeuralAgent
-from vibe_rl.algorithms.registry import algorithm_of, check_pairing
+from vibe_rl.algorithms.registry import algorithm_of, built_in_parent, check_pairing
 from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.frame_stack import stack_frames
@@ -148,9 +149,7 @@ def planned(
             initial = initial_arrays(agent, shapes, init_policy or runner.init_from)
         placement, options = _tuned(agent, placement, replay)
         explain_reading(agent)  # After the refusals, which should stand alone.
-        if unused := agent.unused_settings:
-            names = ", ".join(f"algo.{name}" for name in unused)
-            log.warning("The optimizer that you passed takes the place of %s.", names)
+        _explain_unused(agent)
         _explain_devices(agent, runner, placement, replay)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
@@ -223,6 +222,19 @@ def _tuned(
     if small:
         placement = Placement(None, placement.group, single_thread_device())
     return placement, compiler_options(small=small, replays=cost is not None and replay is not None)
+
+
+def _explain_unused(agent: Agent) -> None:
+    def dotted(names: Sequence[str]) -> str:
+        return ", ".join(f"algo.{name}" for name in names)
+
+    if replaced := agent.unused_settings:
+        log.warning("The optimizer that you passed takes the place of %s.", dotted(replaced))
+    parent = built_in_parent(type(agent))
+    if parent and parent.agent is not type(agent):
+        unread = [name for name in unread_settings(agent) if name not in replaced]
+        if unread:
+            log.warning("%s is built without reading %s.", type(agent).__name__, dotted(unread))
 
 
 def _explain_devices(

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.checkpoint import DamagedCheckpointError, layout
 from vibe_rl.errors import UsageError
 from vibe_rl.options import shown_value
@@ -36,7 +37,7 @@ _MEANING = ("activation", "obs_keys", "normalize_reward")
 
 class _Source(NamedTuple):
     arrays: Arrays
-    settings: dict[str, Any]  # Of its algorithm.
+    settings: dict[str, Any]  # Those of its algorithm, whose name is under `algorithm`.
 
 
 def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Arrays:
@@ -54,6 +55,8 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
             more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
             flags = _differing(_SHAPING, agent, settings)
             fix = f"It was trained with {flags}." if flags else "The spaces or networks differ."
+            if (theirs := settings["algorithm"]) != algorithm_of(agent.config).name:
+                fix = f"It was trained by {theirs!s:.60}, whose networks are not these."
             raise UsageError(f"Cannot start from {label}: {'; '.join(problems[:3])}{more}. {fix}")
         arrays |= {path + rest: array for rest, array in found.items()}
     if flags := _differing(_MEANING, agent, settings):
@@ -87,7 +90,8 @@ def check_source_survives(runner: RunnerConfig, run_dir: Any) -> None:
 def _read(source: str | Policy) -> _Source:
     if isinstance(source, Policy):
         agent, weights, _ = parts_of(source)
-        return _Source(by_name({"policy": jax.device_get(weights)}), vars(agent.config))
+        settings = vars(agent.config) | {"algorithm": algorithm_of(agent.config).name}
+        return _Source(by_name({"policy": jax.device_get(weights)}), settings)
     if source == POLICY_OBJECT:
         raise UsageError("The run starts from a Policy object. Pass it again as init_from=...")
     if checkpoint := _latest_checkpoint(RunDir.at(source)):
@@ -125,7 +129,8 @@ def _read_checkpoint(checkpoint: Path) -> _Source:
         for name, array in stored.items()
         if name.startswith(_IN_CHECKPOINT)
     }
-    return _Source(arrays, metadata.get("config", {}).get("algo", {}))
+    record = metadata.get("config", {})
+    return _Source(arrays, record.get("algo", {}) | {"algorithm": record.get("algorithm")})
 
 
 def _under(path: str, named: dict[str, Any]) -> dict[str, Any]:

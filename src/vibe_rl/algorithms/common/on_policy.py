@@ -9,11 +9,14 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from vibe_rl.accel.bootstrap import next_values
+from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
+from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
 from vibe_rl.nn.encoders import Inputs
 from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.layers import Sequential
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.options import option
@@ -103,6 +106,15 @@ class OnPolicyAgent(NeuralAgent):
 
     def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
         """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
+        if not isinstance(network, ActorCritic):
+            raise UsageError(f"make_network must return an nn.ActorCritic, not {network!r:.40}.")
+        if network.encoder is network.core is None:
+            for head, outputs in (("actor", self.num_outputs), ("critic", 1)):
+                path = Sequential(*(x for x in (network.backbone, getattr(network, head)) if x))
+                inputs = self.encoded_size + self.memory_size
+                checked_network(path, f"The {head} of make_network", inputs, outputs)
+        elif network.encoder is not None and self.task.encoder is not None:
+            raise UsageError("make_network brings its own encoder. Leave out the other one.")
         key = jax.random.split(key, 3)[0]
         parts: dict[str, Any] = {"encoder": self.make_encoder(key)}
         if self.memory_size:

@@ -36,7 +36,8 @@ def gradient_step(
     def objective(weights: PyTree) -> tuple[jax.Array, tuple[Metrics, PyTree]]:
         network = eqx.combine(weights, buffers)
         result, network = in_training_mode(lambda network: loss_fn(network, *args), network, key)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        pair = isinstance(result, tuple) and len(result) == 2
+        if not (pair and jnp.shape(result[0]) == () and isinstance(result[1], dict)):
             raise UsageError("A loss must return a pair: one number, and a dict of metrics.")
         return result[0], (result[1], split_buffers(network)[1])
 

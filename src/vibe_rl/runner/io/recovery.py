@@ -83,7 +83,7 @@ def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
     for step in reversed(manager.all_steps()):
         try:
             position = _position(manager.metadata(step), plan, manager)
-            snapshot = manager.restore(step, like)
+            snapshot = _restored(manager, step, like, plan)
         except DamagedCheckpointError as error:
             damaged[step] = error
             continue
@@ -97,6 +97,15 @@ def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
         f"No checkpoint can be read. {next(iter(damaged.values()))} "
         "Restore one from a copy, or train again with runner.overwrite."
     )
+
+
+def _restored(manager: CheckpointManager, step: int, like: Snapshot, plan: Plan) -> Snapshot:
+    try:
+        return manager.restore(step, like)
+    except UsageError as error:
+        if plan.agent.task.optimizer is None:
+            raise
+        raise UsageError(f"Resume with the optimizer that the run began with. {error}") from None
 
 
 def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
