@@ -25,7 +25,7 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A block that starts with a file's name is not run. It is an excerpt if the file is in examples/,
 # and otherwise the reader is to save it under that name.
 FILE_NAME = re.compile(r"# (\S+\.py)\n")
-SLOW = {*ROOT.glob("docs/guides/*.md"), ROOT / "docs/warm-starts.md"}
+GUIDES = {*ROOT.glob("docs/guides/*.md"), ROOT / "docs/warm-starts.md"}
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def run_command(line):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page in SLOW else [])
+        pytest.param(page, id=page.name, marks=[] if page.name == "README.md" else pytest.mark.slow)
         for page in PAGES
         if BLOCK.search(page.read_text())
     ],
@@ -92,7 +92,7 @@ def test_examples_run(page, two_runs, own_registries):
             exec(compile(code, page.name, "exec"), names)
         else:
             for line in code.splitlines():
-                run_command(shortened(line) if page in SLOW else line)
+                run_command(shortened(line) if page in GUIDES else line)
 
 
 def test_excerpts_match_their_files():

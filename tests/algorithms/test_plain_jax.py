@@ -93,6 +93,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_plain_run_agrees_with_the_tuned_one_to_rounding(case):
     algorithm, env_id, fields = CASES[case]
     env = make(env_id) if env_id else JaxPuzzle(Guess("channels last"))

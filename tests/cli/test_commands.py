@@ -127,6 +127,7 @@ def test_list_and_a_presets_help(capsys):
     assert "--algo.gamma 0.98" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_scripts_train_and_plot_and_config_json_repeats_the_run(capsys, monkeypatch):
     words = [ROOT / "scripts/train.py", "cartpole_ppo", "--runner.total_timesteps", "5e3"]
     done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
@@ -160,6 +161,7 @@ def test_the_scripts_train_and_plot_and_config_json_repeats_the_run(capsys, monk
     assert "--episodes must be at least 1" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_environment_in_the_users_own_file(capsys, monkeypatch):
     def output(*args):
         """Each command imports the file anew, as a process of its own would."""
@@ -186,6 +188,7 @@ def test_an_environment_in_the_users_own_file(capsys, monkeypatch):
     assert failed.stderr.endswith("ValueError: my own fault\n")
 
 
+@pytest.mark.slow
 def test_a_profile_has_three_chunks_and_changes_nothing():
     train = "train gridworld_q_learning --runner.total_timesteps 3000 --runner.no-plot --run-dir"
     assert main([*train.split(), "plain"]) == main([*train.split(), "traced", "--profile"]) == 0

@@ -151,6 +151,7 @@ def test_many_configs_and_an_exception_that_waits_for_the_others():
 
 
 @pytest.mark.parametrize("where", ["--workers 2", "--ray --workers 1"])
+@pytest.mark.slow
 def test_the_users_gymnasium_environment_trains_in_other_processes(where, capfd, monkeypatch):
     module = f"which_{len(where)}"
     monkeypatch.setenv("HOME", str(Path.cwd()))  # Ray keeps a token there.

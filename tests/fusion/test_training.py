@@ -54,6 +54,7 @@ def test_the_module_runs_as_a_program(ini):
     assert "env_kwargs.k_paths: 2 " in done.stdout
 
 
+@pytest.mark.slow
 def test_a_run_for_each_load_and_trial_stands_alone_and_all_resume(ini, capsys, monkeypatch):
     ini(erlang_stop=30, n_trials=2, **DECAY)
     signal_at(monkeypatch, 32, spared=1)
@@ -96,6 +97,7 @@ def test_stored_runs_go_on_with_their_plan_and_schedules():
         ]
 
 
+@pytest.mark.slow
 def test_ppos_schedules_take_effect_and_survive_a_resume(ini, capsys, monkeypatch):
     ini(path_algorithm="ppo", alpha_start=0.5, alpha_end=0.01, use_unified_env=True, **DECAY)
     Path("ppo.yml").write_text(
@@ -132,6 +134,7 @@ def test_schedules_of_a_replaced_or_newer_run_are_not_followed(ini, capsys):
     assert column(timeless_rows("run"), "epsilon")[4:] == [0.05, 0.05]
 
 
+@pytest.mark.slow
 def test_optimize_hyperparameters_searches(ini, capsys):
     ini(optimize_hyperparameters=True, optuna_trials=2, run_id="../mine")
     shared = ["--algo.epsilon_decay_steps", str(HELD)]  # The program of the other tests.

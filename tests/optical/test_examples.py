@@ -25,12 +25,14 @@ def printed(name, args, monkeypatch, capsys):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_ppo_on_nsfnet(monkeypatch, capsys):
     out = printed("ppo_nsfnet.py", "--steps 4096 --requests 20 --loads 250", monkeypatch, capsys)
     assert len(re.findall(r"250 Erlang +[\d.]+%", out)) == 3
     assert len(list(Path("runs").glob("*/artifacts/blocking.png"))) == 1
 
 
+@pytest.mark.slow
 def test_a2c_on_cost266(monkeypatch, capsys):
     out = printed("a2c_cost266_curriculum.py", "--steps 4096 --episode 64", monkeypatch, capsys)
     assert re.findall(r"(\d+) Erlang", out) == ["100", "200", "300", "300", "300"]
@@ -42,6 +44,7 @@ def test_the_comparison(monkeypatch, capsys):
     assert {line.split()[0] for line in lines} == {"ksp_ff", "least_spectrum", "ucb_bandit"}
 
 
+@pytest.mark.slow
 def test_the_tutorial(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.setenv("IPYTHONDIR", str(Path.cwd()))

@@ -22,6 +22,7 @@ def result(tmp_path_factory):
     return train(env, small("ppo"), tmp_path_factory.mktemp("policy") / "run")
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_actions_for_observations_near_1000():
     obs, wanted = np.linspace(998, 1004, 50).reshape(-1, 1), {}
     for algorithm in ALGORITHMS:

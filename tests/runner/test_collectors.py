@@ -42,6 +42,7 @@ def test_only_real_transitions_are_stored(form, terminates):
     check_three_step_episodes(state, rows, terminates)
 
 
+@pytest.mark.slow
 def test_subprocesses_are_spawned_and_give_the_same():
     def factory():
         child = multiprocessing.current_process()

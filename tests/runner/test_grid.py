@@ -62,6 +62,7 @@ def solve(algorithm, form, puzzle, steps=1600, **fields):
         ("ucb_bandit", "nested", "gymnasium"),
     ],
 )
+@pytest.mark.slow
 def test_every_algorithm_reads_the_clue(algorithm, observation, form):
     puzzle = Guess(observation, BOX if algorithm == "sac" else Discrete(3, start=2))
     fields = {} if algorithm in TABULAR else {"normalize_obs": True}
@@ -102,6 +103,7 @@ def test_other_actions(algorithm, form, puzzle):
 
 
 @pytest.mark.parametrize("form", COLLECTORS)
+@pytest.mark.slow
 def test_memory_recalls_a_cue_after_ten_steps(form):
     fields = {"n_steps": 40, "n_minibatches": 2, "gamma": 0.99, "memory_size": 16}
     scores = solve("ppo", form, Recall(), 8000, recurrent=True, **fields)

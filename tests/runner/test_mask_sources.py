@@ -65,6 +65,7 @@ def test_masks_stay_with_their_observations(form, source):
         assert np.where(unknown, obs.mask.all(axis=-1), right_masks(obs)).all()
 
 
+@pytest.mark.slow
 def test_subprocesses_send_masks_and_only_the_chosen_keys():
     def with_a_note():
         env = GymPuzzle(Guess(masks="method"))

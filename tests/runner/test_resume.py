@@ -85,6 +85,7 @@ def crashed(crashed_once):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.slow
 def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, monkeypatch):
     env_id, algo = config_of(algorithm)
     train(env_id, algo, "whole", num_envs=2, **FIELDS)
@@ -115,6 +116,7 @@ TINY_CNN = {"cnn_channels": (2,), "cnn_features": 4}
     ],
     ids=["recurrent ppo", "a2c", "qrdqn", *TABULAR],
 )
+@pytest.mark.slow
 def test_memory_masks_frames_and_tables_resume_exactly(puzzle, algo, monkeypatch):
     fields = FIELDS | {"num_envs": 2, "checkpoint_interval": 300, "eval_every": 0}
     train(JaxPuzzle(puzzle), algo, "whole", **fields)
@@ -127,6 +129,7 @@ def test_memory_masks_frames_and_tables_resume_exactly(puzzle, algo, monkeypatch
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.slow
 def test_sigkill_at_random_moments(algorithm):
     env_id = config_of(algorithm)[0]
     flags = f"{algorithm} --env-id {env_id} --algo.hidden_sizes 8 --runner.no-plot".split()
@@ -151,6 +154,7 @@ def test_sigkill_at_random_moments(algorithm):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_saves_and_prints_the_command(number):
     args = "train ppo --env-id gymnasium:CartPole-v1 --run-dir run --runner.total_timesteps 1e9"
     args += " --runner.subprocess_envs --algo.num_envs 2 --runner.eval_episodes 1"
@@ -341,6 +345,7 @@ def test_gymnasium_environments_restart_with_new_seeds(caplog):
     assert load_metadata("run/checkpoints")["position"]["iteration"] == 12
 
 
+@pytest.mark.slow
 def test_runs_stored_by_earlier_versions_resume_and_evaluate(capsys):
     stored = sorted(path for path in STORED.glob("*/") if path.name not in PARENTS)
     assert len(stored) >= 3

@@ -67,6 +67,7 @@ def frames_of(path):
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "gymnasium:CartPole-v1"])
+@pytest.mark.slow
 def test_videos_from_training_and_from_eval(env_id, capsys):
     run = train(env_id, small("ppo"), video=True, eval_every=64).run_dir
     assert sorted(path.name for path in run.videos.iterdir()) == [

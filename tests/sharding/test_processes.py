@@ -55,6 +55,7 @@ def pair(*words):
             process.wait()
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_run_are_killed_and_resume_it():
     Path("a_file").touch()
     with pair(sys.executable, "-c", HELD, *TRAIN, "--runner.num_envs", "2") as first:

@@ -61,6 +61,7 @@ def test_wrong_process_settings_are_refused(fields, message):
         RunnerConfig(**fields)
 
 
+@pytest.mark.slow
 def test_on_four_simulated_devices(tmp_path):
     """JAX fixes its devices once in a process."""
     tests = Path(__file__).with_name("four_devices.py")
