@@ -5,8 +5,10 @@ import json
 import pickle
 import runpy
 import sys
+import types
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import onnxruntime
@@ -22,6 +24,8 @@ from vibe_rl.configs import PRESETS, TrainConfig, cli
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments import train_seeds
+from vibe_rl.plotting.groups import group_by_config
+from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.plan import planned
 
 FORKS = Path(__file__).parents[2] / "examples" / "forks"
@@ -30,6 +34,10 @@ pytestmark = pytest.mark.usefixtures("registry")
 
 def weights(run):
     return leaf_bytes(vibe_rl.load_policy(run)._weights)
+
+
+def stored_run(place):
+    return types.SimpleNamespace(name=place, config=RunDir.at(place).load_config())
 
 
 def config_for(name, parent, registry, **fields):
@@ -146,14 +154,14 @@ def test_an_optax_optimiser_means_what_it_means_elsewhere(algorithm, caplog):
     assert not column(result.metrics, "lr")
 
 
-def test_a_run_with_its_own_optimiser_resumes_exactly_and_only_with_it(capsys):
+def test_a_run_with_its_own_optimiser_resumes_exactly_and_only_with_it(capsys, caplog):
     def run(place, steps, optimizer, **options):
         config = TrainConfig(
             "CartPole-v1", small("ppo"), runner(total_timesteps=steps, resume=True)
         )
         return vibe_rl.train(config, optimizer=optimizer, run_dir=place, **options)
 
-    optimizer = optax.lion(optax.linear_schedule(1e-2, 0, 50))
+    optimizer = optax.MultiSteps(optax.lion(optax.linear_schedule(1e-2, 0, 50)), 2)
     run("whole", 96, optimizer), run("parts", 48, optimizer)
     for args in ("resume parts", "train --config parts"):
         assert main(args.split()) == 2
@@ -164,6 +172,7 @@ def test_a_run_with_its_own_optimiser_resumes_exactly_and_only_with_it(capsys):
         run("parts", 96, optax.sgd(0.1))
     run("parts", 96, optimizer)
     assert weights("parts") == weights("whole")
+    assert "not the one that the run began" not in caplog.text + capsys.readouterr().err
     with pytest.raises(UsageError, match="cannot set lr"):
         run("steered", 96, optimizer, callbacks=lambda point: point.set(lr=0.1))
 
@@ -254,6 +263,7 @@ def mlp(*sizes):
             "The actor of make_network",
         ),
         ("ppo", {"loss": lambda self, network, batch: (batch.value, {})}, "one number"),
+        ("a2c", {"advantages": lambda self, rollout, *_: rollout.reward}, r"shape \[T \* N\]"),
         ("sac", {"actor_loss": lambda *args: (0.0, {})}, "the metric entropy"),
     ],
 )
@@ -274,3 +284,41 @@ def test_a_setting_that_a_subclass_never_reads_is_named(registry, caplog):
     config = config_for("fixed", "dqn", registry, optimizer="sgd", weight_decay=0.1)
     with planned(make("CartPole-v1"), config, runner()):
         assert caplog.messages == ["Fixed is built without reading algo.optimizer."]
+
+
+def test_runs_with_different_optimisers_are_neither_pooled_nor_confused(caplog):
+    def run(place, rate, **fields):
+        config = TrainConfig("CartPole-v1", small("a2c"), runner(**fields))
+        vibe_rl.train(config, optimizer=optax.sgd(rate), run_dir=f"study/{place}")
+
+    run("a", 0.1), run("b", 0.1, seed=1), run("c", 0.2)
+    groups = group_by_config([stored_run(f"study/{name}") for name in "abc"])
+    assert sorted(map(len, groups.values())) == [1, 2]
+    run("c", 0.1, resume=True, total_timesteps=104)
+    assert "not the one that the run began with" in caplog.text
+
+
+def test_a_warm_start_keeps_the_new_runs_dropout_rate(registry, caplog):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Leaky(PPOConfig):
+        rate: float = 0.5
+
+    class Dropping(PPO):
+        def make_network(self, key):
+            network = super().make_network(key)
+            critic = vibe_rl.nn.Sequential(self.dropout(self.config.rate), network.critic)
+            return network._replace(critic=critic)
+
+        dropout = staticmethod(vibe_rl.nn.Dropout)
+
+    class Sibling(Dropping):
+        dropout = staticmethod(lambda rate: vibe_rl.nn.Batched(eqx.nn.Dropout(rate)))
+
+    register("sibling", Leaky, Sibling), register("dropping", Leaky, Dropping)
+    train("Pendulum-v1", config_for("dropping", "ppo", registry), "old")
+    config = config_for("dropping", "ppo", registry, rate=0.25, log_std_init=-2.0)
+    network = train("Pendulum-v1", config, init_from="old").policy._weights.network
+    assert network.critic.layers[0].rate.value == 0.25
+    assert "algo.log_std_init has no effect" in caplog.text
+    with pytest.raises(UsageError, match="would train this"):
+        train("Pendulum-v1", config_for("sibling", "ppo", registry), "refused")

@@ -84,7 +84,7 @@ class A2C(OnPolicyAgent):
     ) -> tuple[AgentState, Metrics]:
         state, rollout = self.scale_rewards(state, rollout)
         samples, next_value = self.samples(state.policy, rollout)
-        samples = samples._replace(advantage=self.advantages(rollout, samples.value, next_value))
+        samples = self.with_advantages(samples, self.advantages(rollout, samples.value, next_value))
         lr = decayed(self.config.lr, self.config.lr_schedule, clock.progress)
         batch, opt_state = self.minibatch(samples, None, key, clock), state.learner.optimizer
         network, opt_state, loss, metrics = gradient_step(

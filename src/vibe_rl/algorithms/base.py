@@ -197,6 +197,12 @@ class Agent(eqx.Module):
         return None if mask is None else never_empty(mask, self.task.action_space, jnp)
 
 
+def state_shapes(agent: Agent) -> AgentState:
+    """The shapes that `init` gives. As in training, the config's floats are traced."""
+    key = jax.ShapeDtypeStruct((2,), np.uint32)
+    return jax.eval_shape(lambda agent, key: agent.init(key), agent, key)
+
+
 def choose_actions(
     agent: Agent, policy: PyTree, memory: Any, obs: PyTree, key: Any
 ) -> tuple[jax.Array, Any]:

@@ -104,7 +104,7 @@ class PPO(OnPolicyAgent):
         config = self.config
         state, rollout = self.scale_rewards(state, rollout)
         samples, next_value = self.samples(state.policy, rollout)
-        samples = samples._replace(advantage=self.advantages(rollout, samples.value, next_value))
+        samples = self.with_advantages(samples, self.advantages(rollout, samples.value, next_value))
 
         lr = decayed(config.lr, config.lr_schedule, clock.progress)
         optimizer = self.optimizer(lr)
@@ -118,6 +118,8 @@ class PPO(OnPolicyAgent):
             network, opt_state, loss, metrics = gradient_step(
                 optimizer, opt_state, self.loss, network, batch, key=batch.key
             )
+            if config.target_kl is not None and "approx_kl" not in metrics:
+                raise UsageError("algo.target_kl needs the loss to give the metric approx_kl.")
             return (network, opt_state), {"total_loss": loss, **metrics}
 
         limit = config.target_kl

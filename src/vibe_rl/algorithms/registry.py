@@ -64,7 +64,8 @@ def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> No
         raise UsageError(f"{agent.__name__} lacks {', '.join(lacking)}.")
     for other in ALGORITHMS.values():
         if other.config is config and other.name != name:
-            if agent is other.agent or not issubclass(agent, other.agent):
+            family = (built_in_parent(other.agent) or other).agent
+            if agent is other.agent or not issubclass(agent, family):
                 raise UsageError(
                     f"{config.__name__} belongs to {other.name}. Make a subclass of it."
                 )
@@ -99,6 +100,11 @@ def algorithm_of(config: object) -> Algorithm:
             return by_config[kind]
     names = ", ".join(kind.__name__ for kind in by_config)
     raise UsageError(f"algo must be one of {names}, but is a {type(config).__name__}.")
+
+
+def name_of(config: object) -> str:
+    """The algorithm's name, even in a process that has only unpickled its config."""
+    return vars(type(config)).get(_NAME) or algorithm_of(config).name
 
 
 def built_in_parent(agent: type[Agent]) -> Algorithm | None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.training_mode import Buffer, training_key
+from vibe_rl.nn.training_mode import Buffer, Setting, training_key
 from vibe_rl.types import PyTree
 
 
@@ -26,9 +26,7 @@ class Sequential(eqx.Module):
     layers: tuple[PyTree, ...]
 
     def __init__(self, *layers: Any) -> None:
-        self.layers = tuple(
-            x if isinstance(x, eqx.Module | tuple) else _Function(x) for x in layers
-        )
+        self.layers = tuple(_Function(x) if jax.tree_util.all_leaves([x]) else x for x in layers)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         for layer in self.layers:
@@ -39,12 +37,12 @@ class Sequential(eqx.Module):
 class Dropout(eqx.Module):
     """In training mode, zeroes a share `rate` of the entries, and scales the others up to match."""
 
-    rate: Buffer  # Not static, so that it can be a config's float, which is traced.
+    rate: Setting
 
     def __init__(self, rate: float) -> None:
         if isinstance(rate, int | float) and not 0 <= rate < 1:
             raise UsageError(f"Dropout's rate must be at least 0 and below 1, but is {rate}.")
-        self.rate = Buffer(jnp.asarray(rate, jnp.float32))
+        self.rate = Setting(jnp.asarray(rate, jnp.float32))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if (key := training_key(self)) is None:
@@ -64,13 +62,13 @@ class BatchNorm(eqx.Module):
     bias: jax.Array
     mean: Buffer
     var: Buffer
-    momentum: Buffer
+    momentum: Setting
     eps: float = eqx.field(static=True)
 
     def __init__(self, features: int, *, momentum: float = 0.99, eps: float = 1e-5) -> None:
         self.scale, self.var = jnp.ones(features), Buffer(jnp.ones(features))
         self.bias, self.mean = jnp.zeros(features), Buffer(jnp.zeros(features))
-        self.momentum, self.eps = Buffer(jnp.asarray(momentum, jnp.float32)), eps
+        self.momentum, self.eps = Setting(jnp.asarray(momentum, jnp.float32)), eps
 
     def __call__(self, x: jax.Array) -> jax.Array:
         rows, mean, var = x.reshape(-1, x.shape[-1]), self.mean.value, self.var.value
@@ -93,7 +91,14 @@ class Batched(eqx.Module):
     constants: PyTree = eqx.field(static=True)
 
     def __init__(self, module: eqx.Module) -> None:
-        parts = jax.tree.leaves(module, is_leaf=lambda x: isinstance(x, eqx.nn.StateIndex))
+        parts = jax.tree.leaves(
+            module, is_leaf=lambda x: isinstance(x, eqx.nn.StateIndex | eqx.nn.Dropout)
+        )
+        if any(isinstance(part, eqx.nn.Dropout) and eqx.is_array(part.p) for part in parts):
+            raise UsageError(
+                "Batched would train this eqx.nn.Dropout's rate, as it is an array or a config's "
+                "float. Give it a literal number, or use vibe_rl.nn.Dropout."
+            )
         if any(isinstance(part, eqx.nn.StateIndex) for part in parts):
             raise UsageError(
                 "Batched cannot carry an equinox.nn.State. Use vibe_rl.nn.BatchNorm, or keep the "

@@ -43,6 +43,10 @@ class Buffer(eqx.Module):
             current.written[id(self)] = jax.lax.stop_gradient(value).astype(self.value.dtype)
 
 
+class Setting(Buffer):
+    """A layer's hyperparameter, which may be a config's traced float. A warm start leaves it be."""
+
+
 def training_key(layer: eqx.Module) -> jax.Array | None:
     """A new random key if `layer` is part of a network in training mode, and otherwise None."""
     if (current := _pass_of(layer)) is None:
@@ -76,7 +80,7 @@ def in_training_mode(
 def split_buffers(network: PyTree) -> tuple[PyTree, PyTree]:
     """The weights, which are what an optimiser sees, and the buffers. `eqx.combine` joins them."""
     for name, leaf in by_name(network).items():
-        if not eqx.is_inexact_array(leaf):
+        if not (eqx.is_inexact_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)):
             raise UsageError(
                 f"A network holds only float arrays, but its {name} is {leaf!r:.60}. Make that a "
                 "static field, or wrap a module of equinox.nn in vibe_rl.nn.Batched."

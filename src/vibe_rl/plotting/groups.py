@@ -2,11 +2,13 @@
 
 import functools
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vibe_rl.plotting.runs import Run
+from vibe_rl.run_dir.config_file import with_later_settings
 
 # These say how a run is watched and stored, and not what it learns or how that is scored.
 _INCIDENTAL = {"format_version", "library_version", "seed"} | {
@@ -23,11 +25,13 @@ _MAX_SETTINGS_IN_NAME = 3
 def training_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a config.json that shape the run, under dotted keys."""
     flat: dict[str, Any] = {}
-    for key, value in config.items():
+    for key, value in with_later_settings(config).items():
         if isinstance(value, dict):
             flat |= {f"{key}.{name}": item for name, item in value.items()}
         else:
             flat[key] = value
+    if isinstance(source := flat.get("runner.init_from"), str):  # Each seed may have its own.
+        flat["runner.init_from"] = re.sub(r"\bseed_\d+\b", "seed_*", source)
     return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
 
 

@@ -17,8 +17,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from vibe_rl.algorithms.base import Agent, Task
-from vibe_rl.algorithms.registry import algorithm_named, algorithm_of, check_pairing
+from vibe_rl.algorithms.base import Agent, Task, state_shapes
+from vibe_rl.algorithms.registry import algorithm_named, check_pairing, name_of
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
@@ -61,7 +61,7 @@ def write_policy(
     path: str | os.PathLike[str], agent: Agent, weights: PyTree, origin: Origin
 ) -> None:
     record = {
-        "algorithm": algorithm_of(agent.config).name,
+        "algorithm": name_of(agent.config),
         "algo": dataclasses.asdict(agent.config),
         "observation_space": layout_to_json(agent.task.layout),
         "action_space": space_to_json(agent.task.action_space),
@@ -204,7 +204,7 @@ def _origin(record: dict[str, Any]) -> Origin:
 
 
 def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:
-    like = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32)).policy
+    like = state_shapes(agent).policy
     expected = by_name(like)
     if odd := sorted(expected.keys() ^ tensors.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in expected else 'unknown'}")

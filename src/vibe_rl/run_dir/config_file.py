@@ -19,6 +19,15 @@ MAX_CONFIG_BYTES = 4 << 20
 MAX_CONFIG_DEPTH = 32
 
 
+def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's config with the settings that its version lacked, at the values it trained with."""
+    added: dict[str, Any] = {"runner": {"frame_stack": 1, "init_from": None, "plain_jax": False}}
+    if record.get("algorithm") in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
+        added["algo"] = {"optimizer": "adam", "weight_decay": None}
+    sections = (name for name in added if isinstance(record.get(name), dict))
+    return {**record, **{name: added[name] | record[name] for name in sections}}
+
+
 def write_config(path: Path, config: Any) -> None:
     fields = _to_json(config, "config", MAX_CONFIG_DEPTH)
     if not isinstance(fields, dict):

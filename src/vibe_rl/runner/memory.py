@@ -5,10 +5,9 @@ import math
 from pathlib import Path
 
 import jax
-import numpy as np
 import psutil
 
-from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.base import Agent, state_shapes
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import MAX_COUNT
 from vibe_rl.algorithms.replay.base import replay_in
@@ -50,7 +49,7 @@ def check_memory(agent: Agent, placement: Placement, *, saving: bool) -> AgentSt
         f"A batch of {agent.min_budget:,} steps",
         "the number of environments or the size of a batch",
     )
-    state = jax.eval_shape(agent.init, jax.ShapeDtypeStruct((2,), np.uint32))
+    state = state_shapes(agent)
     if replay_in(state) is None:
         check(_bytes(state), "The agent", "the size of its network or table")
     else:

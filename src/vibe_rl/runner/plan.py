@@ -23,6 +23,7 @@ from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.nn.encoders import EncoderSpec
+from vibe_rl.nn.training_mode import split_buffers
 from vibe_rl.policy.file import Origin
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.collect.collector import Collector
@@ -30,6 +31,7 @@ from vibe_rl.runner.collect.compiled import CompiledCollector
 from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.compile.identity import optimizer_identity
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.counts import environment_count, placement_for, resolved
 from vibe_rl.runner.distributed.placement import Placement
@@ -58,6 +60,7 @@ class Plan:
     placement: Placement
     asked_num_envs: int  # `runner.num_envs` before a resume on other devices adjusted it.
     initial: Arrays  # What a warm start puts in the first state. Otherwise it is empty.
+    custom_optimizer: str | None  # Tells one that the caller passed from another.
 
     @property
     def batch(self) -> int:
@@ -78,7 +81,7 @@ class Plan:
         return {
             "algorithm": algorithm_of(self.agent.config).name,
             "encoder": getattr(self.agent.task.encoder, "name", None),
-            **({} if self.agent.task.optimizer is None else {"custom_optimizer": True}),
+            **({"custom_optimizer": self.custom_optimizer} if self.custom_optimizer else {}),
             "env_id": self.env_id,
             "env_kwargs": self.env_kwargs,
             "algo": dataclasses.asdict(self.agent.config),
@@ -142,6 +145,9 @@ def planned(
         iterations = _iterations(agent, runner)
         shapes = check_memory(agent, placement, saving=saving)
         replay, initial = replay_in(shapes), {}
+        fingerprint = optimizer and optimizer_identity(
+            agent.task.optimizer, split_buffers(shapes.policy.network)[0]
+        )
         # A run that has a checkpoint no longer needs its source, which may be long gone.
         if runner.init_from and not group.on_primary(
             lambda: bool(runner.resume and checkpoints and list_steps(checkpoints))
@@ -185,7 +191,7 @@ def planned(
             log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
-        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial)
+        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint)
 
 
 def check_agreement(plan: Plan, **more: Any) -> None:
@@ -271,6 +277,8 @@ def _agent(
     for name, part in (("encoder", encoder), ("optimizer", optimizer)):
         if part is not None and not issubclass(algorithm.agent, NeuralAgent):
             raise UsageError(f"{algorithm.name} takes no {name}. Use ppo, a2c, dqn, qrdqn or sac.")
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optimizer.gradient_transformation()
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise UsageError(
             f"optimizer must be an Optax optimiser, such as optax.adamw(3e-4), but is "

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 import safetensors.numpy
@@ -13,6 +14,7 @@ from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.checkpoint import DamagedCheckpointError, layout
 from vibe_rl.errors import UsageError
+from vibe_rl.nn.training_mode import Setting
 from vibe_rl.options import shown_value
 from vibe_rl.policy.file import LEARNER_MEMBER, is_zip, policy_file, read_tensors, zip_member
 from vibe_rl.policy.policy import Policy, parts_of
@@ -33,6 +35,8 @@ _SHAPING = (
     *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins"),
 )
 _MEANING = ("activation", "obs_keys", "normalize_reward")
+# Settings that only give an array its first value, and a part of that array's name.
+_FIRST_VALUES = {"log_std_init": ".log_std", "init_alpha": ".log_alpha", "initial_value": ".values"}
 
 
 class _Source(NamedTuple):
@@ -45,6 +49,7 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
     label = "the policy" if isinstance(source, Policy) else source
     stored, settings = _read(source)
     own, arrays = by_name(shapes), Arrays()
+    kept = by_name(eqx.filter(shapes, _is_setting, is_leaf=_is_setting))
     for path, source_path in agent.warm_start_sources.items():
         expected, found = _under(path, own), _under(source_path, stored)
         if path.startswith("learner.") and not (found and expected):
@@ -61,7 +66,10 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
         arrays |= {path + rest: array for rest, array in found.items()}
     if flags := _differing(_MEANING, agent, settings):
         log.warning("The first weights were trained with %s, unlike this run.", flags)
-    return arrays
+    for name in _FIRST_VALUES:
+        if _differing((name,), agent, settings) and any(_FIRST_VALUES[name] in x for x in arrays):
+            log.warning("algo.%s has no effect: that value comes from %s.", name, label)
+    return {name: array for name, array in arrays.items() if name not in kept}
 
 
 def with_arrays(state: AgentState, arrays: Arrays) -> AgentState:
@@ -131,6 +139,10 @@ def _read_checkpoint(checkpoint: Path) -> _Source:
     }
     record = metadata.get("config", {})
     return _Source(arrays, record.get("algo", {}) | {"algorithm": record.get("algorithm")})
+
+
+def _is_setting(part: Any) -> bool:
+    return isinstance(part, Setting)
 
 
 def _under(path: str, named: dict[str, Any]) -> dict[str, Any]:

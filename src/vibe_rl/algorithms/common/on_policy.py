@@ -190,6 +190,15 @@ class OnPolicyAgent(NeuralAgent):
             batch = batch._replace(memory=flat.memory, ended=flat.ended)
         return batch, next_value
 
+    def with_advantages(self, samples: RolloutBatch, advantage: jax.Array) -> RolloutBatch:
+        """`samples` with these advantages. Another shape would broadcast in the loss, unseen."""
+        if advantage.shape != samples.value.shape:
+            raise UsageError(
+                f"advantages must have the shape [T * N], here {samples.value.shape}, but has "
+                f"{advantage.shape}."
+            )
+        return samples._replace(advantage=advantage)
+
     @property
     def num_units(self) -> int:
         """What minibatches are made of: a rollout's steps or, with memory, its sequences."""

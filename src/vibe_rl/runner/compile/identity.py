@@ -12,11 +12,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from vibe_rl.accel.switch import is_plain
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.registry import BUILT_IN
 from vibe_rl.spaces.records import space_to_json
+from vibe_rl.types import PyTree
 
 # Their Python rules only matter to a derivative, and training takes none of an environment.
 _DERIVATIVE_RULES = ("custom_jvp_call", "custom_vjp_call")
@@ -51,6 +53,18 @@ def agent_identity(agent: Agent) -> Hashable:
     # Gymnasium takes bounds that are merely close for equal.
     spaces = repr([space_to_json(task.observation_space), space_to_json(task.action_space)])
     return hashlib.sha256(spaces.encode()).digest(), jax.tree.structure(agent), scope, is_plain()
+
+
+def optimizer_identity(optimizer: Any, weights: PyTree) -> str:
+    """A short text that differs between optimisers that would update `weights` differently."""
+
+    def first_step(weights: PyTree, grads: PyTree, value: jax.Array) -> PyTree:
+        more = {"value": value, "grad": grads, "value_fn": optax.tree.sum}
+        update = optax.with_extra_args_support(optimizer).update
+        return update(grads, optimizer.init(weights), weights, **more)
+
+    found = computation_identity(first_step, weights, weights, np.float32(0))
+    return "opaque" if found is None else found.digest.hex()[:8]
 
 
 def computation_identity(function: Callable[..., Any], *args: Any) -> Computation | None:

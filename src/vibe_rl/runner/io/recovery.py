@@ -9,6 +9,7 @@ import jax
 
 from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError
 from vibe_rl.errors import UsageError
+from vibe_rl.run_dir.config_file import with_later_settings
 from vibe_rl.runner.io.aggregator import Window
 from vibe_rl.runner.plan import Plan
 from vibe_rl.types import PyTree, RunState
@@ -101,11 +102,16 @@ def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
 
 def _restored(manager: CheckpointManager, step: int, like: Snapshot, plan: Plan) -> Snapshot:
     try:
-        return manager.restore(step, like)
+        snapshot = manager.restore(step, like)
     except UsageError as error:
         if plan.agent.task.optimizer is None:
             raise
         raise UsageError(f"Resume with the optimizer that the run began with. {error}") from None
+    if manager.metadata(step)["config"].get("custom_optimizer") != plan.custom_optimizer:
+        log.warning(
+            "The optimizer is not the one that the run began with, or JAX or Optax changed."
+        )
+    return snapshot
 
 
 def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
@@ -135,14 +141,11 @@ def _from_json(fields: dict[str, Any]) -> Position:
 
 
 def _identity(record: dict[str, Any]) -> dict[str, Any]:
-    runner = {
-        "frame_stack": 1,
-        "init_from": None,
-        **record.get("runner", {}),
-    }  # Older runs lack them.
+    record = with_later_settings(record)
+    runner = record.get("runner", {})
     fields = {
         **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
-        "custom_optimizer": record.get("custom_optimizer", False),
+        "custom_optimizer": bool(record.get("custom_optimizer")),
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
         **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
     }
