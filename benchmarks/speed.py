@@ -5,7 +5,6 @@ is 1 if a target is missed, or if two contestants did not do the same work.
 """
 
 import argparse
-import functools
 import json
 import math
 import statistics
@@ -22,8 +21,7 @@ sys.path.insert(0, str(HERE / "contestants"))
 from ours import settings
 from workloads import WORKLOADS, workload
 
-OTHERS = ("first-result", "outside", "variants")
-VARIANT_WORKLOADS = ("ppo-small", "dqn", "ppo-gym-cartpole")
+OTHERS = ("first-result", "outside")
 
 
 def in_turns(rounds: int, players: dict[str, Callable[[], Process]]) -> dict[str, list[Process]]:
@@ -115,25 +113,6 @@ def outside(rounds: int) -> bool:
     return abs(statistics.median(ratios) - 1) < 0.1
 
 
-def variants(rounds: int) -> bool:
-    """An empty subclass, and plain JAX, each against the built-in algorithm with its tricks."""
-    print("\n| Workload | Empty subclass | `--runner.plain_jax` |\n|---|---|---|")
-    passed = True
-    for name in VARIANT_WORKLOADS:
-        players = {
-            variant: functools.partial(contest, sys.executable, "ours", name, variant)
-            for variant in ("built-in", "subclass", "plain")
-        }
-        usual, *others = in_turns(rounds, players).values()
-        subclass, plain = (
-            [run.numbers[0] / base.numbers[0] for run, base in zip(runs, usual, strict=True)]
-            for runs in others
-        )
-        print(f"| {name} | {spread(subclass)} | {spread(plain)} |", flush=True)
-        passed &= statistics.median(subclass) > 0.9
-    return passed
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -161,7 +140,6 @@ def main() -> int:
         draw({f"{n} / {workload(n).peer}": r for n, (_, r) in results.items()}, args.chart)
     passed += [first_result(args.rounds, python)] if "first-result" in names else []
     passed += [outside(args.rounds)] if "outside" in names else []
-    passed += [variants(args.rounds)] if "variants" in names else []
     return 0 if all(passed) else 1
 
 

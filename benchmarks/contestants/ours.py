@@ -1,7 +1,6 @@
 """Prints vibe-rl's steady rate on one workload, its gradient steps and its trained parameters.
 
-It goes through the driver of `vibe-rl train`, with logging on. A second argument, `subclass` or
-`plain`, times an empty subclass of the algorithm, or runs with no tricks.
+It goes through the driver of `vibe-rl train`, with logging on.
 """
 
 import sys
@@ -28,28 +27,20 @@ def settings(work: Workload) -> dict[str, object]:
     return {"algorithm": work.algorithm, "env_id": env_id, "algo": algo, "runner": runner}
 
 
-def main(work: Workload, variant: str = "") -> None:
+def main(work: Workload) -> None:
     with starting_up():
         apply_jax_settings()
         import jax
 
-        from vibe_rl.algorithms.registry import ALGORITHMS, register
+        from vibe_rl.algorithms.registry import ALGORITHMS
         from vibe_rl.configs import TrainConfig
         from vibe_rl.policy.policy import parts_of
         from vibe_rl.runner import RunnerConfig
         from vibe_rl.training import run_training
 
     given, updates = settings(work), []
-    algorithm = ALGORITHMS[work.algorithm]
-    if variant == "subclass":
-
-        class Mine(algorithm.agent):
-            pass
-
-        register("mine", algorithm.config, Mine)
-        algorithm = ALGORITHMS["mine"]
-    runner = RunnerConfig(**given["runner"], plain_jax=variant == "plain")
-    config = TrainConfig(given["env_id"], algorithm.config(**given["algo"]), runner)
+    algo = ALGORITHMS[work.algorithm].config(**given["algo"])
+    config = TrainConfig(given["env_id"], algo, RunnerConfig(**given["runner"]))
     observers = [lambda step, report, rows: updates.append(int(report.metrics["updates"].sum()))]
     with tempfile.TemporaryDirectory() as folder:
         result = run_training("speed", config, folder, observers=observers, bar=False)
@@ -63,4 +54,4 @@ def main(work: Workload, variant: str = "") -> None:
 
 
 if __name__ == "__main__":
-    main(workload(sys.argv[1]), *sys.argv[2:])
+    main(workload(sys.argv[1]))
