@@ -9,6 +9,7 @@ import threading
 from typing import Any, TextIO
 
 _STDOUT, _STDERR = 1, 2
+_protected = threading.Event()
 
 
 class Sink(io.FileIO):
@@ -27,12 +28,18 @@ class Sink(io.FileIO):
             return len(data)
 
 
+def owns_process() -> bool:
+    """Whether this process is a command or a worker of ours, and not another program."""
+    return _protected.is_set()
+
+
 def protect_streams(*, divert: bool = False) -> Sink:
     """Make writing to the standard streams safe for good, and return where `sys.stdout` writes.
 
     With `divert`, only `sys.stdout` still reaches standard output. What C code or a child process
     writes there goes to standard error.
     """
+    _protected.set()
     # Otherwise the next file to be opened would get a closed stream's number, and its text.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
         os.set_inheritable(descriptor, True)

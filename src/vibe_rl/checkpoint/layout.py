@@ -125,22 +125,27 @@ def set_aside(directory: Path, step: int) -> Path:
     return target
 
 
-def clear(directory: Path) -> None:
-    """Delete every checkpoint, those set aside too, and leave other files alone."""
+def own_entries(directory: Path) -> list[Path]:
+    """The mark of the best, and then the checkpoints. Refuses a step that something else wrote."""
+    link, record = directory / _BEST, directory / _BEST_RECORD
+    found = [link] * (link.is_symlink() or _is_copied_link(link)) + [record] * record.is_file()
     for path in entries(directory):
         names = [entry.name for entry in entries(path)] if _STEP.fullmatch(path.name) else []
         if names and not any(name == MANIFEST or name.startswith("arrays-") for name in names):
             raise UsageError(
                 f"{path} is not a checkpoint that vibe-rl wrote. Move it, or delete it."
             )
-    with writing(directory):
-        if directory.is_dir():
-            unmark_best(directory)
-        for path in entries(directory):
-            if path.is_dir() and (_STEP.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)):
-                delete(path)
-        for path in leftovers(directory):
-            erase(path)
+        if path.is_dir() and (_STEP.fullmatch(path.name) or _SET_ASIDE.fullmatch(path.name)):
+            found.append(path)
+    return found
+
+
+def clear(directory: Path) -> None:
+    """Delete every checkpoint, those set aside too, and leave other files alone."""
+    for path in own_entries(directory):
+        delete(path)
+    for path in leftovers(directory):
+        erase(path)
 
 
 def leftovers(directory: Path) -> list[Path]:

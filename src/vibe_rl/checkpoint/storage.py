@@ -8,9 +8,10 @@ import logging
 import os
 import re
 import secrets
+import tempfile
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.files import writing
 
 _ARRAY_FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
+_PLAIN_NAME = re.compile(r"[\w .,+=@~()-]+")
 # Orbax numbers its operations in a global, so those of two threads must not overlap.
 _ORBAX = threading.Lock()
 
@@ -73,6 +75,9 @@ def write(directory: Path, target: Path, snapshot: Snapshot, *, keep: bool = Fal
                 for path in sorted(stage.rglob("*"))
                 if path.is_file()
             }
+            needed = sum(array.nbytes for array in snapshot.arrays.values())
+            if (found := sum(file["size"] for file in files.values())) < needed:
+                raise OSError(f"its arrays have {needed:,} bytes, but only {found:,} arrived")
             content = snapshot.content | {"arrays": arrays.name, "files": files}
             (stage / layout.MANIFEST).write_bytes(manifest.encode(content))
             if keep:
@@ -107,9 +112,14 @@ def read_arrays(checkpoint: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]
 
 def _arrays(checkpoint: Path, content: dict[str, Any]) -> dict[str, np.ndarray]:
     index, stored = content["leaves"], {}
-    if content["files"]:
-        with _ORBAX, _checkpointer() as checkpointer:
-            stored = checkpointer.restore((checkpoint / content["arrays"]).absolute())
+    if any("array" in entry for entry in index.values()):
+        try:
+            with _ORBAX, _plain(checkpoint) as place, _checkpointer() as checkpointer:
+                stored = checkpointer.restore(place / content["arrays"])
+        except (ValueError, FileNotFoundError) as error:
+            if "NOT_FOUND" not in str(error) and not isinstance(error, FileNotFoundError):
+                raise
+            raise manifest.damaged(checkpoint, "its arrays are missing") from error
     return {
         name: np.asarray(stored[entry["array"]]) if "array" in entry else _empty(entry)
         for name, entry in index.items()
@@ -122,6 +132,18 @@ def _empty(entry: leaves.Entry) -> np.ndarray:
         words = jax.random.key_data(jax.random.key(0, impl=entry["key_impl"])).shape
         return np.empty((*entry["shape"], *words), np.uint32)
     return np.empty(entry["shape"], entry["dtype"])
+
+
+@contextmanager
+def _plain(folder: Path) -> Iterator[Path]:
+    """`folder`, or a link to it where Orbax would read part of its path as a URL or a pattern."""
+    folder = folder.resolve()
+    if all(_PLAIN_NAME.fullmatch(name) and "__lock" not in name for name in folder.parts[1:]):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        Path(links, "link").symlink_to(folder, target_is_directory=True)
+        yield Path(links, "link")
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -140,8 +162,8 @@ def _save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     # Orbax logs a failure as well as raising it, and the exception below says it more briefly.
     logging.getLogger("absl").addFilter(unrelated)
     try:
-        with _ORBAX, _checkpointer() as checkpointer:
-            checkpointer.save(folder.absolute(), arrays)
+        with _ORBAX, _plain(folder.parent) as place, _checkpointer() as checkpointer:
+            checkpointer.save(place / folder.name, arrays)
         # Orbax notes the absolute path here, which a shared checkpoint should not give away.
         for marker in folder.glob("commit_success.txt"):
             marker.write_text("Complete.\n")

@@ -13,7 +13,7 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the script. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
-    return status_of(lambda: _run(argv))
+    return status_of(lambda: _run(argv), alone=argv is None, leaves_files=True)
 
 
 def _run(argv: Sequence[str] | None) -> None:

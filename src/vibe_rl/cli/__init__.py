@@ -26,11 +26,14 @@ _COMMANDS = {
     "list": ("listing", "Show the presets, algorithms and environments"),
     "check": ("check", "Play an environment at random, and report its faults"),
 }
+_TRAINING = ("train", "resume", "tune")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a mistake, 1 for a failure, 128 + N for signal N."""
-    return status_of(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+    args = sys.argv[1:] if argv is None else argv
+    trains = not set(_TRAINING).isdisjoint(args[:3]) and "--print-config" not in args
+    return status_of(lambda: _dispatch(args), alone=argv is None, leaves_files=trains)
 
 
 def _dispatch(argv: Sequence[str]) -> int | None:
@@ -50,7 +53,7 @@ def _dispatch(argv: Sequence[str]) -> int | None:
 
 
 def _command(name: str, args: Sequence[str]) -> Callable[[Sequence[str], str], int | None]:
-    if name in ("train", "resume", "tune"):  # These load JAX in any case.
+    if name in _TRAINING:  # These load JAX in any case.
         from vibe_rl.cli.fusion_dispatch import command_for
 
         if found := command_for(name, args):

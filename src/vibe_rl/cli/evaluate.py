@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from vibe_rl.configs.flags import (
 from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import NonFiniteError, UsageError
+from vibe_rl.launch.program import users_code
 from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
@@ -55,8 +55,7 @@ def main(args: Sequence[str], prog: str) -> None:
         raise UsageError(f"{path} was trained on an environment object. Name one with --env-id.")
     options = origin.env_kwargs if env_id == origin.env_id else {}
 
-    # What an environment prints must not mix with the result.
-    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
+    with users_code(), contextlib.ExitStack() as stack:
         made, params = make(env_id, **options | parse_env_kwargs(known.env_kwargs))
         env = open_env(stack_frames(made, params, origin.frame_stack), params, agent.task.obs_keys)
         if isinstance(env, HostEnv):

@@ -1,7 +1,6 @@
 """The `train` command."""
 
 import argparse
-import contextlib
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
 from vibe_rl.launch.jax_settings import share_accelerator
+from vibe_rl.launch.program import users_code
 from vibe_rl.training import run_training
 
 
@@ -34,8 +34,7 @@ def train_and_report(
     *,
     profile: bool = False,
 ) -> None:
-    # What an environment prints must not mix with the result.
-    with contextlib.redirect_stdout(sys.stderr):
+    with users_code():
         result = run_training(
             name, config, run_dir, encoder=named_encoder(encoder), profile=profile, bar=True
         )
@@ -60,7 +59,7 @@ def train_seeds_and_report(
     from vibe_rl.experiments.seeds import run_seeds
 
     share_accelerator()
-    with contextlib.redirect_stdout(sys.stderr):
+    with users_code():
         config, objects = Objects(encoder=named_encoder(flags.encoder)).applied(config)
         options = {"workers": flags.workers, "ray": flags.ray, "bar": True}
         results = run_seeds(name, config, seeds, run_dir, objects, options)

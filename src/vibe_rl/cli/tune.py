@@ -1,7 +1,6 @@
 """The `tune` command."""
 
 import argparse
-import contextlib
 import shlex
 import sys
 from collections import Counter
@@ -13,6 +12,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.experiments.reports import number_layout, printable
 from vibe_rl.experiments.tuning.search import SearchResult, tune
 from vibe_rl.launch.jax_settings import share_accelerator
+from vibe_rl.launch.program import users_code
 from vibe_rl.options import shown_value
 
 _OPTIONS = (
@@ -33,7 +33,7 @@ def tune_and_report(
     config: TrainConfig, run_dir: str | None, encoder: str | None, **options: Any
 ) -> int:
     share_accelerator()
-    with contextlib.redirect_stdout(sys.stderr):
+    with users_code():
         options["encoder"] = named_encoder(encoder)
         result = tune(config, run_dir=run_dir, progress_bar=True, **options)
     for line in _report(result):

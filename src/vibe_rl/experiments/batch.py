@@ -41,6 +41,14 @@ class Batch:
         self.how_to_resume = "the same call"
 
     @property
+    def how_to_resume(self) -> str:
+        return self._how_to_resume
+
+    @how_to_resume.setter
+    def how_to_resume(self, words: str) -> None:
+        self._how_to_resume, self._stop.parting = words, f", and saved. Continue with: {words}"
+
+    @property
     def has_room(self) -> bool:
         return len(self._pending) < self._workers.count
 
@@ -53,9 +61,7 @@ class Batch:
         outcomes = [(future, future.exception() or future.result()) for future in done]
         if self._stop.received or any(outcome is None for _, outcome in outcomes):
             number = self._stop.received or signal.SIGTERM  # Only a worker was signalled.
-            raise Interrupted(
-                f"Stopped by {number.name}, and saved. Continue with: {self.how_to_resume}", number
-            )
+            raise Interrupted(f"Stopped by {number.name}{self._stop.parting}", number)
         if broken := next((one for _, one in outcomes if isinstance(one, BrokenExecutor)), None):
             raise StorageError(
                 "A worker process died. It may have run out of memory, which fewer workers would "

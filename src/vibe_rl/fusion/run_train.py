@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         command.train(args, "python -m vibe_rl.fusion.run_train")
 
-    return status_of(train)
+    return status_of(train, alone=argv is None, leaves_files=True)
 
 
 if __name__ == "__main__":

@@ -1,43 +1,81 @@
-"""Logging, `--import`, and the exit status for each error."""
+"""Logging, `--import`, the standard streams, and the exit status for each error."""
 
 import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.launch.jax_settings import apply_jax_settings
 from vibe_rl.metrics import setup_logging
+from vibe_rl.streams import protect_streams
+
+_CLOSED_PIPE = 141  # 128 + SIGPIPE, which Windows has no name for.
 
 
 def prepare(modules: Sequence[str], *, computes: bool = True) -> None:
     setup_logging()
     if computes:
         apply_jax_settings()
-    with contextlib.redirect_stdout(sys.stderr):
+    with users_code():
         for module in modules:
             import_user_module(module, f"--import {module}")
 
 
-def status_of(action: Callable[[], int | None]) -> int:
+@contextlib.contextmanager
+def users_code() -> Iterator[None]:
+    """What it prints must not mix with the result, and its `sys.exit(0)` is no success."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except SystemExit as stop:
+        error = ProcessError(f"The environment or another module called sys.exit({stop.code!r}).")
+        for note in getattr(stop, "__notes__", ()):
+            error.add_note(note)
+        raise error from stop
+
+
+def status_of(
+    action: Callable[[], int | None], *, alone: bool = False, leaves_files: bool = False
+) -> int:
+    """`alone` says that the process is this program's, and will end when it does.
+
+    A program that `leaves_files` has succeeded even if nobody read what it printed.
+    """
+    redirected = sys.stdout is not sys.__stdout__
+    if redirected or not alone:
+        return _status_of(action)
+    sink = protect_streams(divert=True)
+    status = _status_of(action)
+    sys.stdout.flush()
+    sys.stdout = sys.stderr  # For what the user's code prints as Python exits.
+    if sink.error is None or status:
+        return status
+    if isinstance(sink.error, BrokenPipeError):
+        return 0 if leaves_files else _CLOSED_PIPE
+    print(f"error: Could not print the result: {sink.error.strerror}.", file=sys.stderr)
+    return 0 if leaves_files else 1
+
+
+def _status_of(action: Callable[[], int | None]) -> int:
     try:
         status = action()
         sys.stdout.flush()
     except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal_number
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print("Interrupted.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         return 128 + signal.SIGINT
     except BrokenPipeError:
         if not _reader_left():  # Then the pipe belongs to the user's environment.
             raise
-        return 128 + signal.SIGPIPE
+        return _CLOSED_PIPE
     return status or 0
 
 

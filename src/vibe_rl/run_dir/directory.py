@@ -154,17 +154,7 @@ class RunDir:
         """Delete what the library wrote, and nothing else."""
         # Checkpoints go first and the config last, so a kill leaves a run that can start again.
         layout.clear(self.checkpoints)
-        videos = layout.entries(self.videos)
-        for path in (
-            *(video for video in videos if re.fullmatch(r"eval_step_[0-9]+\.mp4", video.name)),
-            *self.logs.glob("events.out.*"),
-            self.log_path(),
-            self.root / "wandb_id.txt",
-            self.artifacts / "reward_curve.png",
-            self.policy_path,
-            self.best_policy_path,
-            self.config_path,
-        ):
+        for path in own_files(self):
             with writing(path):
                 if path.is_file() or path.is_symlink():
                     path.unlink()
@@ -186,6 +176,21 @@ class RunDir:
 
     def __hash__(self) -> int:
         return hash(self.root)
+
+
+def own_files(run: RunDir) -> list[Path]:
+    """What the library may have written besides checkpoints: the policy first, the config last."""
+    videos = layout.entries(run.videos)
+    return [
+        run.policy_path,
+        run.best_policy_path,
+        *(video for video in videos if re.fullmatch(r"eval_step_[0-9]+\.mp4", video.name)),
+        *run.logs.glob("events.out.*"),
+        run.log_path(),
+        run / "wandb_id.txt",
+        run.artifacts / "reward_curve.png",
+        run.config_path,
+    ]
 
 
 def find_runs(

@@ -1,18 +1,15 @@
 """The one training loop. It runs chunks of iterations, and does the host's work between them."""
 
+import contextlib
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from vibe_rl.checkpoint import list_steps
-from vibe_rl.errors import NonFiniteError, StorageError
+from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
 from vibe_rl.runner.compile.profiler import trace_chunks
@@ -21,15 +18,17 @@ from vibe_rl.runner.evaluator import EvalMetrics, Score
 from vibe_rl.runner.io.aggregator import LogAggregator
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.recovery import Position, Snapshot
+from vibe_rl.runner.io.saver import Saver, host_copy
 from vibe_rl.runner.plan import Plan
 from vibe_rl.runner.report import Observer, Report, Row
-from vibe_rl.runner.signals import stop_requests
+from vibe_rl.runner.signals import StopRequest, interruptible, stop_requests
 from vibe_rl.runner.warm_start import with_arrays
 from vibe_rl.types import PyTree, RunState
 
 log = logging.getLogger("vibe_rl")
 
 _CHUNK_SECONDS = 1.0
+SLOW_SECONDS = 5.0  # For one iteration.
 
 
 class Outcome(NamedTuple):
@@ -53,37 +52,37 @@ def drive(
     A signal, or `event` from any thread, makes it save and raise `Interrupted`. A trace of a few
     chunks goes to the folder `profile`.
     """
-    try:
-        with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
+    with stop_requests(listen=outputs.saving, event=event) as stop, outputs:
+        try:
             run = _Run(plan, outputs, observers, callbacks, *_opening(plan, outputs))
-            count, group = 1, plan.placement.group  # One iteration, until a chunk has been timed.
-            run.warm_up()
-            if plan.initial:
-                run.record_start()
-            while not run.over:
-                count = min(group.all_gather(run.chunk(count)))
-                if profile and run.step > plan.runner.warmup_steps and not run.over:
-                    trace_chunks(lambda few: run.over or run.chunk(few), count, profile)
-                    profile = None
-                if stop.made_by_any(group) and not run.over:
-                    run.save()
-                    group.on_primary(outputs.wait)
-                    raise stop.error(
-                        f" and saved at step {run.step:,}. Continue with: {outputs.how_to_resume()}"
-                    )
-            if profile:
-                log.warning("The run was too short to profile. Raise runner.total_timesteps.")
+            with run.guarded(stop):
+                _train(run, plan, stop, profile)
             outcome = run.finish()
-            if stop.received:  # A caller that loops over runs must not start the next one.
-                raise stop.error(", after the run had finished.")
-            return outcome
-    except StorageError as error:
-        if outputs.checkpoint_dir is None:
-            raise
-        raise StorageError(
-            f"{error} What was saved before is intact. Once the disk can be written, "
-            f"continue with: {outputs.how_to_resume()}"
-        ) from error
+        except StorageError as error:
+            if outputs.checkpoint_dir is None:
+                raise
+            raise StorageError(
+                f"{error} What was saved before is intact. Once the disk can be written, "
+                f"continue with: {outputs.how_to_resume()}"
+            ) from error
+    if stop.received:  # A caller that loops over runs must not start the next one.
+        raise stop.error(", after the run had finished.")
+    return outcome
+
+
+def _train(run: "_Run", plan: Plan, stop: StopRequest, profile: Path | None) -> None:
+    count, group = 1, plan.placement.group  # One iteration, until a chunk has been timed.
+    run.start()
+    while not run.over:
+        count = min(group.all_gather(run.chunk(count)))
+        if profile and run.step > plan.runner.warmup_steps and not run.over:
+            trace_chunks(lambda few: run.over or run.chunk(few), count, profile)
+            profile = None
+        if stop.made_by_any(group) and not run.over:
+            raise stop.error(run.save_and_wait())
+    if profile:
+        log.warning("The run was too short to profile. Raise runner.total_timesteps.")
+    run.settle()
 
 
 def extend(
@@ -117,7 +116,7 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
         state = plan.collector.initial_state()
         if plan.initial:
             state = state._replace(agent=with_arrays(state.agent, plan.initial))
-        return Snapshot(state, _host_copy(plan.placement.local(state.agent.policy)))
+        return Snapshot(state, host_copy(plan.placement.local(state.agent.policy)))
 
     if not plan.runner.resume:  # Otherwise it may yet be refused, or have nothing left to do.
         plan.collector.prepare()
@@ -134,7 +133,7 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
             )
         snapshot = snapshot._replace(run=plan.collector.resume(snapshot.run, position.iteration))
         plan.collector.tune(changed(plan.agent, position.changes))
-    elif position.iteration:
+    elif position.iteration and position.unfinished is None:
         log.info("The run has spent its budget. Raise runner.total_timesteps to extend it.")
     return snapshot, position
 
@@ -158,7 +157,10 @@ class _Run:
         self._policy = plan.placement.local(self.state.agent.policy)
         self._episodes: list[Row] = []  # Those that the callbacks have yet to see.
         self._stopped = False
-        self._saved_step = self.step
+        self._saver = Saver(self._write_checkpoint, outputs.wait)
+        self._whole = True  # A chunk consumes the state, and one that raises gives none back.
+        self._keep = False  # Whether this step's checkpoint is permanent.
+        self._slow = self._evaluates_quickly = False
         self._aggregator = LogAggregator(
             batch=plan.batch, interval=plan.runner.log_interval, gauges=plan.agent.gauges
         )
@@ -173,18 +175,42 @@ class _Run:
     def over(self) -> bool:
         return self._stopped or self.position.iteration >= self._plan.iterations
 
-    def warm_up(self) -> None:
-        """Compile the evaluation on another core, beside the first chunk."""
+    def start(self) -> None:
         if self._group.is_primary and not self.over:
-            self._plan.evaluator.prepare(self._policy)
+            self._plan.evaluator.prepare(self._policy)  # On another core, beside the first chunk.
+        if self.position.unfinished is not None:
+            self._saver.behind = True
+            self._finish_row()
+            self.save()
+        if self._plan.initial:  # With a checkpoint at step 0, it no longer needs its source.
+            if self._plan.eval_every:
+                self._log([{"step": 0, "wall_time": 0.0, **self._evaluate()}])
+            self._saver.behind = True
+            self.save()
 
-    def record_start(self) -> None:
-        """Score and save a warm start at step 0, so that the run no longer needs its source."""
-        if self._plan.eval_every:
-            self._outputs.write_rows([{"step": 0, "wall_time": 0.0, **self._evaluate()}])
-            self.position.logged_step = 0
-        self._saved_step = -1
-        self.save()
+    @contextlib.contextmanager
+    def guarded(self, stop: StopRequest) -> Iterator[None]:
+        """Whatever ends the work inside, its last whole state is saved, and the error says so."""
+        if not self._outputs.saving or self._group.size > 1:  # Processes can only save together.
+            yield
+            return
+        try:
+            with stop.rescuing(lambda: self._parting() if self._saver.rescue() else None):
+                yield
+        except (StorageError, NonFiniteError):
+            raise
+        except BaseException as error:
+            # A mistake that shows at once leaves nothing behind, and displaces no older run.
+            mistake = isinstance(error, UsageError) or self._outputs.replaces_a_run
+            stopped = isinstance(error, KeyboardInterrupt)
+            if self._whole and (stopped or self.position.logged_step > 0 or not mistake):
+                self.save_and_wait()
+            if isinstance(error, Interrupted) and stop.made:
+                raise stop.error(self._parting()) from None
+            if (step := self._outputs.saved_step()) or isinstance(error, ProcessError):
+                saved = f"The run is saved at step {step:,}. " if step else ""
+                error.add_note(f"{saved}Continue with: {self._outputs.how_to_resume()}")
+            raise
 
     def chunk(self, count: int) -> int:
         """Run at most `count` iterations, then evaluate, call back, log and save.
@@ -200,15 +226,18 @@ class _Run:
         end = min([plan.iterations, *(-(-stop // plan.batch) for stop in stops)])
         count = min(count, end - position.iteration, plan.collector.max_iterations)
 
-        began, self._policy = time.monotonic(), None
-        self.state, report = plan.collector.advance(self.state, position.iteration, count)
-        ended, self._policy = time.monotonic(), plan.placement.local(self.state.agent.policy)
+        report, ended, seconds = self._advance(count)
+        count = count if report.error is None else len(report.metrics.get("updates", ()))
+        if count == 0:
+            assert report.error is not None
+            self._whole = True
+            raise report.error
         if report.fault is None:
             plan.agent.review(report.metrics)
         if problem := first_non_finite(report, self._policy, count, plan.batch):
             # The log gets what led up to it. Nothing is saved.
             sound = report.head((problem[0] - 1) // plan.batch, plan.batch)
-            self._write(sound, self._rows(sound, start, ended, None))
+            self._observe(sound, self._log(self._rows(sound, start, ended, None)))
             raise self._non_finite(start + problem[0], problem[1])
         position.iteration += count
         # Only while compiled code has the interpreter idle, and no user's code may import it too.
@@ -219,31 +248,42 @@ class _Run:
             return interval > 0 and self.step // interval > start // interval
 
         due = self._evaluates and (self.over or crossed(plan.eval_every))
-        rows = self._rows(report, start, ended, self._evaluate() if due else None)
+        rows = self._rows(report, start, ended, {} if due else None)
         if self._callbacks:
             self._episodes += episode_rows(report, start)
-            if rows:  # The chunk ends at a log point, whose row comes last.
-                self._call_back(rows[-1])
-        self._write(report, rows)
+        if rows and (due or self._callbacks):  # The chunk ends at a log point, whose row is last.
+            position.unfinished = rows.pop(), due
+        self._log(rows)
+        self._whole, self._keep, self._saver.behind = True, crossed(save_every[1]), True
+        self._saver.lacks_training |= bool(report.metrics["updates"].any())
+        self._observe(report, rows + self._finish_row())
+        if report.error is not None:
+            raise report.error
         if self.over or position.best_step == self.step or any(map(crossed, save_every)):
-            self.save(keep=crossed(save_every[1]))
+            self.save()
+        self._slow = saving and any(self._group.all_gather(seconds / count > SLOW_SECONDS))
         if start < runner.warmup_steps <= self.step:  # From here on, iterations take far longer.
             return 1
-        return max(1, int(count * _CHUNK_SECONDS / max(ended - began, 1e-6)))
+        return max(1, int(count * _CHUNK_SECONDS / max(seconds, 1e-6)))
 
-    def save(self, *, keep: bool = False) -> None:
-        if self._saved_step != self.step:
-            self.position.window = self._aggregator.window
-            snapshot = Snapshot(self._plan.placement.gathered(self.state), self._best_policy)
-            self._outputs.write_checkpoint(snapshot, self.position, keep=keep)
-            self._saved_step = self.step
+    def save(self) -> None:
+        self._saver.save(self.state)
 
-    def finish(self) -> Outcome:
+    def save_and_wait(self) -> str:
+        """Return the end of a message that says how to go on."""
+        self.save()
+        self._group.on_primary(self._outputs.wait)
+        return self._parting()
+
+    def settle(self) -> None:
         if self.position.evaluated_step != self.step:  # The budget was lowered to a checkpoint.
             self._evaluate()
+
+    def finish(self) -> Outcome:
         # A final policy on disk tells `resume` that the last checkpoint is there too.
         self._outputs.wait()
         self._outputs.write_policy(self._policy, self.step)
+        self._outputs.discard_replaced()
         if self._plan.runner.plot:
             self._outputs.write_curve()
         metrics = EvalMetrics(**self.position.evaluation or {})
@@ -251,18 +291,62 @@ class _Run:
         policy = self._policy if state is self.state else state.agent.policy
         return Outcome(state, policy, self.step, metrics, self.position.evaluation_info)
 
+    def _advance(self, count: int) -> tuple[Report, float, float]:
+        """The report, when the chunk ended, and how long it took."""
+        plan, spare = self._plan, None
+        if self._slow and self._saver.behind:  # A signal cannot wait for so long an iteration.
+            if self._group.size > 1:
+                self.save()
+            else:
+                spare = host_copy(self.state)
+        began, self._policy, self._whole = time.monotonic(), None, False
+        with self._saver.standing_by(spare):
+            self.state, report = plan.collector.advance(self.state, self.position.iteration, count)
+        ended, self._policy = time.monotonic(), plan.placement.local(self.state.agent.policy)
+        return report, ended, ended - began
+
+    def _write_checkpoint(self, state: RunState) -> None:
+        self.position.window = self._aggregator.window
+        snapshot = Snapshot(self._plan.placement.gathered(state), self._best_policy)
+        self._outputs.write_checkpoint(snapshot, self.position, keep=self._keep)
+
+    def _parting(self) -> str:
+        step = self._group.on_primary(self._outputs.saved_step)
+        saved = " before it had trained" if step is None else f" and saved at step {step:,}"
+        return f"{saved}. Continue with: {self._outputs.how_to_resume()}"
+
+    def _finish_row(self) -> list[Row]:
+        """Evaluate and call back. A run that stops in either does both again when it resumes."""
+        if self.position.unfinished is None:
+            return []
+        row, due = self.position.unfinished
+        row = row | (self._evaluate() if due else {})
+        if self._callbacks:
+            self._call_back(row)
+        self.position.unfinished, self._saver.behind = None, True
+        return self._log([row])
+
     def _evaluate(self) -> Row:
-        policy, position = self._policy, self.position
-        result = Score(*self._group.on_primary(lambda: self._plan.evaluator(policy)))
+        plan, policy, position = self._plan, self._policy, self.position
+        if self.over and not self._evaluates_quickly:  # It may hang, or take the process with it.
+            self.save_and_wait()
+            self._outputs.write_policy(policy, self.step)
+        began = time.monotonic()
+        with self._saver.standing_by(self.state):
+            result = Score(*self._group.on_primary(lambda: plan.evaluator(policy)))
+        quick = plan.evaluator.compiled and time.monotonic() - began < _CHUNK_SECONDS
+        self._evaluates_quickly = quick and self._group.size == 1
         if not math.isfinite(result.mean_return):
+            self.save()
             raise self._non_finite(self.step, "an evaluation's reward. Check the environment.")
         position.evaluation, position.evaluated_step = result.metrics._asdict(), self.step
         position.evaluation_info = result.info
         if position.best_return is None or result.mean_return > position.best_return:
             position.best_return, position.best_step = result.mean_return, self.step
-            self._best_policy = _host_copy(policy)
+            self._best_policy = host_copy(policy)
             self._outputs.write_policy(policy, self.step, best=True)
-        self._outputs.write_video(policy, self.step)
+        with self._saver.standing_by(self.state), interruptible():
+            self._outputs.write_video(policy, self.step)
         return {
             "eval_return": result.mean_return,
             "eval_return_std": result.std_return,
@@ -275,7 +359,7 @@ class _Run:
         requests, total = Requests(dict(position.changes)), plan.iterations * plan.batch
 
         def policy() -> Policy:
-            return Policy(plan.agent, _host_copy(self._policy), plan.origin(self.step))
+            return Policy(plan.agent, host_copy(self._policy), plan.origin(self.step))
 
         def call() -> dict[str, Any]:
             point = LogPoint(row, self._episodes, total, plan.agent, policy, requests)
@@ -283,7 +367,8 @@ class _Run:
                 callback(point)
             return vars(requests)
 
-        requests = Requests(**self._group.on_primary(call))
+        with self._saver.standing_by(self.state), interruptible():
+            requests = Requests(**self._group.on_primary(call))
         self._episodes, self._stopped = [], requests.stop
         if requests.changes != position.changes:
             position.changes = requests.changes
@@ -298,22 +383,20 @@ class _Run:
         position.elapsed = now
         return rows
 
-    def _write(self, report: Report, rows: list[Row]) -> None:
+    def _log(self, rows: list[Row]) -> list[Row]:
         if rows:
             self._outputs.write_rows(rows)
             self.position.logged_step = rows[-1]["step"]
+        return rows
+
+    def _observe(self, report: Report, rows: list[Row]) -> None:
         for observer in self._observers if report.metrics else ():
             observer(self.step, report, rows)
 
     def _non_finite(self, step: int, source: str) -> NonFiniteError:
         message = f"At step {step:,}, a NaN or an infinity appeared in {source}"
         self._outputs.wait()
-        directory = self._outputs.checkpoint_dir
-        if directory is not None and (steps := list_steps(directory)):
-            message += f" The last good checkpoint is step {steps[-1]:,}, in {directory}."
+        if (saved := self._outputs.saved_step()) is not None:
+            directory = self._outputs.checkpoint_dir
+            message += f" The last good checkpoint is step {saved:,}, in {directory}."
         return NonFiniteError(message)
-
-
-def _host_copy(tree: PyTree) -> PyTree:
-    """A copy that survives the donation of `tree` to the next chunk."""
-    return jax.tree.map(np.array, tree)

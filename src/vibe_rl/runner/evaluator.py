@@ -1,6 +1,7 @@
 """Evaluation. Every episode has its own start and runs to its end, so none is favoured."""
 
 import contextlib
+import dataclasses
 import inspect
 import logging
 import operator
@@ -13,13 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent, choose_actions
+from vibe_rl.env.host.global_random import global_generators_kept
 from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import Program, shared
+from vibe_rl.runner.heartbeat import heartbeat
 from vibe_rl.runner.report import short
+from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked
@@ -72,6 +76,12 @@ class Episodes(NamedTuple):
         return EvalMetrics(self.returns.mean(), self.returns.std(), self.lengths.mean())
 
 
+@dataclasses.dataclass
+class Progress:
+    episodes: int = 0
+    steps: int = 0
+
+
 def evaluate(
     act_fn: Callable[..., Any],
     agent_state: Any,
@@ -106,7 +116,9 @@ def evaluate(
 
     if isinstance(opened, JaxEnv):
         act: Actor = lambda _, obs: (jax.vmap(act_once)(obs), None)  # noqa: E731
-        return _play_compiled(opened, act, None, n_episodes, max_steps, rng).summary()
+        episodes = _play_compiled(opened, act, None, n_episodes, max_steps, rng)
+        _warn_of_cuts(episodes.finished, max_steps, "max_steps")
+        return episodes.summary()
 
     def act_each(_: None, batch: PyTree) -> tuple[np.ndarray, None]:
         count = len(unpacked(batch).parts[0])
@@ -115,7 +127,9 @@ def evaluate(
 
     with contextlib.closing(opened):
         seeds = jax.random.randint(rng, (n_episodes,), 0, 2**31 - 1).tolist()
-        return _play_on_host(opened.pool(1), act_each, None, seeds, max_steps).summary()
+        episodes = _play_on_host(opened.pool(1), act_each, None, seeds, max_steps, Progress())
+    _warn_of_cuts(episodes.finished, max_steps, "max_steps")
+    return episodes.summary()
 
 
 def _takes_mask(act_fn: Callable[..., Any]) -> bool:
@@ -143,8 +157,11 @@ class Evaluator:
         subprocesses: bool = False,
         stochastic: bool = False,
     ) -> None:
+        self.compiled, self._episodes, self._warned = isinstance(env, JaxEnv), episodes, False
         self._limit = max_steps or env.time_limit or DEFAULT_MAX_STEPS
-        self._warn_of_cuts = max_steps is None and env.time_limit is None
+        if not (max_steps or self.compiled):  # A wrapper may have lengthened what the spec says.
+            self._limit = max(self._limit, DEFAULT_MAX_STEPS)
+        self._progress = Progress()
         decode = ActionDecoder(env.action_space)
         key = stream_key(seed, Stream.EVALUATE)
         sampling = stream_key(seed, Stream.SAMPLE) if stochastic else None
@@ -164,7 +181,8 @@ class Evaluator:
             self._prepare = lambda policy: compiled.prepare(agent, policy, key, sampling)
             return
 
-        pool = env.pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
+        with global_generators_kept():
+            pool = env.evaluation_pool(min(episodes, _HOST_ENVS), subprocesses=subprocesses)
         seeds = stream_seeds(seed, Stream.EVALUATE, episodes)
         self._act: Callable[..., Any] | None = None
 
@@ -182,7 +200,8 @@ class Evaluator:
                 )
                 return decode(np.asarray(action)), memory
 
-            return _play_on_host(pool, act, agent.blank_memory(pool.num_envs), seeds, self._limit)
+            blank = agent.blank_memory(pool.num_envs)
+            return _play_on_host(pool, act, blank, seeds, self._limit, self._progress)
 
         self._play, self._prepare = on_host, lambda policy: None
 
@@ -191,17 +210,32 @@ class Evaluator:
         self._prepare(policy)
 
     def __call__(self, policy: PyTree) -> Score:
-        returns, lengths, finished, info = jax.device_get(self._play(policy))
-        if self._warn_of_cuts and not finished.all():
-            self._warn_of_cuts = False
-            log.warning(
-                "Evaluation cut an episode at %d steps. Give the environment a time limit, or "
-                "set runner.eval_max_steps.",
-                self._limit,
-            )
+        self._progress = Progress()
+        with heartbeat(self._describe):
+            returns, lengths, finished, info = jax.device_get(self._play(policy))
+        if not self._warned:
+            setting = "runner.eval_max_steps (--max-steps for eval)"
+            self._warned = _warn_of_cuts(finished, self._limit, setting)
         summary = Episodes(returns.astype(np.float64), lengths, finished, info).summary()
         mean, std, length = map(short, summary)
         return Score(mean, std, length, info_means(info))
+
+    def _describe(self) -> str:
+        if self.compiled:
+            return f"Evaluating {self._episodes:,} episodes of up to {self._limit:,} steps"
+        ended, steps = self._progress.episodes, self._progress.steps
+        return f"Evaluating: {ended:,} of {self._episodes:,} episodes done, after {steps:,} steps"
+
+
+def _warn_of_cuts(finished: Any, limit: int, setting: str) -> bool:
+    if isinstance(finished, jax.core.Tracer) or finished.all():
+        return False
+    log.warning(
+        "Evaluation cut %d of %d episodes at %d steps, so the return leaves out their ends. Give "
+        "the environment a time limit, or raise %s.",
+        *((~finished).sum(), len(finished), limit, setting),
+    )
+    return True
 
 
 def act_and_carry(agent: Agent, policy: PyTree, memory: Any, key: Any, obs: PyTree) -> PyTree:
@@ -251,18 +285,23 @@ def _play_compiled(
     return jax.lax.while_loop(lambda c: (c[0] < max_steps) & ~c[3].finished.all(), step, start)[3]
 
 
-def _play_on_host(pool: Pool, act: Actor, blank: Any, seeds: list[int], max_steps: int) -> Episodes:
+@global_generators_kept()
+def _play_on_host(
+    pool: Pool, act: Actor, blank: Any, seeds: list[int], max_steps: int, progress: Progress
+) -> Episodes:
     """Plays in rounds of one episode for each environment."""
     count, rounds = pool.num_envs, []
     info: dict[str, np.ndarray] = {}
     for first in range(0, len(seeds), count):
         batch = seeds[first : first + count]
-        obs = pool.reset(batch + batch[:1] * (count - len(batch)))
+        with interruptible():
+            obs = pool.reset(batch + batch[:1] * (count - len(batch)))
         returns, lengths = np.zeros(count), np.zeros(count, int)
         finished, memory = np.arange(count) >= len(batch), blank
         for _ in range(max_steps):
             action, memory = act(memory, obs)
-            new = pool.step(action)
+            with interruptible():
+                new = pool.step(action)
             obs = new.obs
             returns += np.where(finished, 0.0, new.reward)
             lengths += ~finished
@@ -272,6 +311,8 @@ def _play_on_host(pool: Pool, act: Actor, blank: Any, seeds: list[int], max_step
                         info[name] = np.full(len(seeds), np.nan)
                     info[name][first + index] = value
             finished |= new.terminated | new.truncated
+            progress.steps += count
+            progress.episodes = first + int(finished[: len(batch)].sum())
             if finished.all():
                 break
         rounds.append((returns, lengths, finished))

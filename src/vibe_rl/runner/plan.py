@@ -20,7 +20,7 @@ from vibe_rl.algorithms.registry import algorithm_of, built_in_parent, check_pai
 from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.frame_stack import stack_frames
-from vibe_rl.errors import RunExistsError, UsageError
+from vibe_rl.errors import ProcessError, RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.nn.encoders import EncoderSpec
 from vibe_rl.nn.training_mode import split_buffers
@@ -176,7 +176,9 @@ def planned(
             collector = CompiledCollector(source, agent, compiler_options=options, **common)
         else:
             own = agent.task.num_envs // group.size
-            pool = source.pool(own, subprocesses=runner.subprocess_envs, extras=agent.info_extras)
+            with _several_instances(own):
+                extras = agent.info_extras
+                pool = source.pool(own, subprocesses=runner.subprocess_envs, extras=extras)
             collector = HostCollector(pool, agent, **common)
         evaluator = Evaluator(
             eval_source,
@@ -186,12 +188,26 @@ def planned(
             seed=runner.seed,
             subprocesses=runner.subprocess_envs and group.is_primary,
         )
-        shared = isinstance(source, HostEnv) and source.factory is None and eval_env in (None, env)
+        shared = isinstance(source, HostEnv) and source.shares_pool and eval_env in (None, env)
         if shared and runner.eval_every:
-            log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
+            more = "a separate eval_env" if source.factory else "a factory or a separate eval_env"  # type: ignore[union-attr]
+            log.info("Evaluating only at the end. For more, pass %s.", more)
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
         yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint)
+
+
+@contextlib.contextmanager
+def _several_instances(count: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if count > 1 and not isinstance(error, UsageError | ProcessError):
+            error.add_note(
+                f"The first instance of the environment was made, and the run needs {count}. If "
+                "it allows only one, set runner.num_envs to 1."
+            )
+        raise
 
 
 def check_agreement(plan: Plan, **more: Any) -> None:

@@ -25,6 +25,7 @@ class Report(NamedTuple):
     episode_steps: np.ndarray  # When each episode ended, in order.
     episodes: dict[str, np.ndarray]  # Return, length and info of each; NaN where one has none.
     fault: tuple[int, Fault] | None
+    error: BaseException | None = None  # What ended the chunk early. The state is still whole.
 
     def head(self, iterations: int, batch: int) -> "Report":
         """The report of the first `iterations` alone."""

@@ -1,22 +1,17 @@
-"""A Gymnasium `VectorEnv` as a pool, in any autoreset mode, and pools of subprocesses."""
+"""A Gymnasium `VectorEnv` as a pool, in any autoreset mode."""
 
-import functools
 import logging
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.host.pools import PoolStep, numeric_info
 from vibe_rl.env.host.reader import Reader, asked_mask, checked_reset
 from vibe_rl.spaces.extras import Shapes, extras_in
-from vibe_rl.spaces.layout import Layout, each_array, unpacked
-from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, choices
+from vibe_rl.spaces.layout import each_array, unpacked
+from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD
 
 log = logging.getLogger("vibe_rl")
 
@@ -127,81 +122,6 @@ def _mask_asker(envs: Any) -> Callable[[int], Any]:
     if isinstance(envs.unwrapped, SyncVectorEnv):
         return lambda index: asked_mask(envs.unwrapped.envs[index])
     return envs.unwrapped.call(MASK_METHOD).__getitem__
-
-
-class SubprocessPool(VectorPool):
-    """One process for each environment. They are spawned: a fork of JAX's threads deadlocks."""
-
-    def __init__(
-        self, factory: Callable[[], gymnasium.Env], count: int, reader: Reader, extras: Shapes
-    ) -> None:
-        parent = multiprocessing.current_process().pid
-        builders = [functools.partial(_worker_env, factory, reader, extras, parent)]
-        mode = AutoresetMode.SAME_STEP
-        self._workers = AsyncVectorEnv(builders * count, context="spawn", autoreset_mode=mode)
-        self._busy = False
-        layout = Layout(self._workers.single_observation_space, ["parts"])
-        super().__init__(
-            self._workers, Reader(layout, reader.action_space, reader.source and "obs")
-        )
-
-    def step(self, actions: np.ndarray) -> PoolStep:
-        self._busy = True
-        step = super().step(actions)
-        self._busy = False
-        return step
-
-    def close(self) -> None:
-        if not self._busy:
-            self._workers.close()
-            return
-        # A step failed or hangs, so the workers may never answer.
-        for process in self._workers.processes:
-            process.kill()
-            process.join()
-        self._workers.closed = True
-
-
-class _Packing(gymnasium.Wrapper):
-    """Sends only what the agent sees, with its mask and extras, and an episode's last numbers.
-
-    Those are all floats, because a vector info takes the first value's dtype.
-    """
-
-    def __init__(self, env: gymnasium.Env, reader: Reader, extras: Shapes) -> None:
-        super().__init__(env)
-        self._reader, self._extras = reader, extras
-        sent: dict[str, Any] = {"parts": spaces.Tuple(part.space for part in reader.layout.parts)}
-        if reader.source is not None:
-            sent[MASK_KEY] = spaces.MultiBinary(sum(choices(reader.action_space)))
-        self.observation_space = spaces.Dict(sent)
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        obs, info = checked_reset(self.env.reset(**options))
-        self._reader.layout.check(obs)
-        return self._packed(obs, info, False), {}
-
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        obs = self._packed(obs, info, terminated)
-        numbers = numeric_info(info) if terminated or truncated else {}
-        return obs, reward, terminated, truncated, extras_in(info, self._extras) | numbers
-
-    def _packed(self, obs: Any, info: Any, terminal: bool) -> dict[str, Any]:
-        batch = self._reader.blank(1)
-        self._reader.write(batch, 0, obs, info, self.env, terminal)
-        parts, mask = unpacked(each_array(lambda x: x[0], batch))
-        return {"parts": parts} | ({} if mask is None else {MASK_KEY: mask})
-
-
-def _worker_env(
-    factory: Callable[[], Any], reader: Reader, extras: Shapes, parent: int | None
-) -> gymnasium.Env:
-    if multiprocessing.current_process().pid != parent:
-        # Ctrl-C and schedulers signal every process. Workers carry on until the run has saved.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    return _Packing(factory(), reader, extras)
 
 
 def _entry(batched: Any, name: str, index: int) -> Any:

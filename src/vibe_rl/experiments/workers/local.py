@@ -4,14 +4,16 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing.connection import wait
 from typing import Any, NamedTuple, Protocol
 
 from vibe_rl.errors import Interrupted
 from vibe_rl.experiments.jobs import Job, RunResult, run_job
 from vibe_rl.experiments.workers.payload import Payload, pack, run_payload
 from vibe_rl.runner.compile.identity import experiment
+from vibe_rl.runner.signals import GRACE_SECONDS, has_run_to_save
+from vibe_rl.workers import become_worker, end_workers
 
 _IDLE_SECONDS = 5
 
@@ -80,33 +82,35 @@ class Processes:
 
     def close(self) -> None:
         self._stop.set()
-        self._pool.shutdown(cancel_futures=True)
+        processes = list(self._pool._processes.values())  # It has no public way to end them.
+        try:
+            self._pool.shutdown(cancel_futures=True)
+        finally:  # After a second signal, they have until their own deadline to save.
+            end_workers(processes, GRACE_SECONDS + 1)
 
 
-# These two are a worker process's own.
-_stop: _Flag
-_busy = threading.Lock()
+_stop: _Flag  # A worker process's own.
 
 
 def _start_worker(stop: _Flag) -> None:
     global _stop
     _stop = stop
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Between runs, it is the parent's to answer.
-    threading.Thread(target=_end_when_abandoned, daemon=True).start()
+    become_worker()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The executor ends idle workers with it.
+    threading.Thread(target=_end_when_stopped, daemon=True).start()
 
 
-def _end_when_abandoned() -> None:
-    """A killed parent's worker would train on, and keep its run locked against `resume`.
+def _end_when_stopped() -> None:
+    """The order to end may never be read: an environment can hang before its run has begun.
 
-    And a killed worker may leave the queue locked, so that the order to end never arrives.
+    And a killed worker may leave the queue locked.
     """
-    parent, idle = multiprocessing.parent_process(), 0
-    assert parent is not None
-    while idle < _IDLE_SECONDS and not wait([parent.sentinel], 1):
-        idle += _stop.is_set() and not _busy.locked()
+    idle = 0
+    while idle < _IDLE_SECONDS:
+        time.sleep(1)
+        idle = idle + 1 if _stop.is_set() and not has_run_to_save() else 0
     os._exit(1)
 
 
 def _run_in_worker(payload: Payload) -> RunResult | None:
-    with _busy:
-        return None if _stop.is_set() else run_payload(payload, _stop)
+    return None if _stop.is_set() else run_payload(payload, _stop)

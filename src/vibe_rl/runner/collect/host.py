@@ -22,6 +22,7 @@ from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import shared
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Fault, Report
+from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import ActionDecoder
@@ -145,10 +146,15 @@ class HostCollector:
         policy, learner = map(jax.tree.leaves, state.agent)
         now = self._placement.put(counter(iteration))
         key = _first_key(self._key, now)
-        rows, endings, fault = [], [], None
+        rows, endings, fault, failure = [], [], None, None
         local, alone = self._placement.local, self._placement.group.size == 1
         for index in range(count):
-            rollout, ended = self.collect(local(policy), key)
+            try:
+                with interruptible():
+                    rollout, ended = self.collect(local(policy), key)
+            except BaseException as error:  # The driver raises it, once it has what came before.
+                failure = error
+                break
             fault = first_fault(faults(rollout, np))
             if not alone:
                 rollout, ended, fault = self._joined(rollout, ended, fault)
@@ -173,7 +179,7 @@ class HostCollector:
         state = RunState(self._compiled.unflatten(policy, learner), None)
         named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
-        return state, Report(metrics, steps, named, fault)
+        return state, Report(metrics, steps, named, fault, failure)
 
     def collect(self, policy: Leaves, key: jax.Array) -> tuple[Transition, list[Ending]]:
         """One rollout [T, N], and the episodes that ended in it."""

@@ -1,15 +1,19 @@
 """The ways in which a user can hand over an environment."""
 
+import contextlib
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.base import is_jax_env, missing_methods
+from vibe_rl.env.host.listed_vector import ListedVector
 from vibe_rl.env.host.pools import LocalPool, Pool
 from vibe_rl.env.host.reader import MaskSource, Reader, checked_reset, mask_source
-from vibe_rl.env.host.vector_pool import SubprocessPool, VectorPool, has_mask_method
+from vibe_rl.env.host.subprocess_pool import SubprocessPool
+from vibe_rl.env.host.vector_pool import VectorPool, has_mask_method
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.jax_env import JaxEnv
@@ -17,6 +21,8 @@ from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.extras import Shapes
 from vibe_rl.spaces.layout import Layout
 from vibe_rl.spaces.masks import MASK_METHOD
+
+log = logging.getLogger("vibe_rl")
 
 
 class HostEnv:
@@ -33,6 +39,8 @@ class HostEnv:
     ) -> None:
         self.first, self.factory = first, factory
         self._first_in_use = False
+        self._latest: Pool | None = None
+        self.shares_pool = factory is None  # Whether evaluation must use the training instances.
         self._opened: list[Any] = [] if factory is None else [first]
         prefix = "single_" if isinstance(first, VectorEnv) else ""
         self.observation_space = getattr(first, f"{prefix}observation_space")
@@ -46,7 +54,7 @@ class HostEnv:
             raise
         self.masked = self.reader.source is not None
         self._first_pool = self._pool_of(first)
-        self.time_limit: int | None = getattr(first.spec, "max_episode_steps", None)
+        self.time_limit: int | None = _time_limit(first)
         # The number of environments, where the caller has no say in it.
         free = factory is not None and isinstance(first, gymnasium.Env)
         self.fixed_count = None if free else self._first_pool.num_envs
@@ -56,19 +64,38 @@ class HostEnv:
 
         Its steps return the entries of `info` that `extras` names.
         """
-        pool = self._next_pool(count, subprocesses, extras or {})
+        pool = self._latest = self._next_pool(count, subprocesses, extras or {})
         pool.extras = extras or pool.extras
         return pool
+
+    def evaluation_pool(self, count: int, *, subprocesses: bool = False) -> Pool:
+        """As `pool`, but it makes do with what there is where a simulator allows no more."""
+        try:
+            return self.pool(count, subprocesses=subprocesses)
+        except UsageError:
+            raise
+        except Exception as error:
+            log.warning(
+                "Another instance of the environment cannot be made (%s: %.200s), so evaluation "
+                "uses what there is.",
+                *(type(error).__name__, error),
+            )
+        self.shares_pool = True
+        return self._latest or self.pool(1, subprocesses=subprocesses)
 
     def _next_pool(self, count: int, subprocesses: bool, extras: Shapes) -> Pool:
         if self.factory is None:
             return self._first_pool
         pool: Pool
         if subprocesses and self.fixed_count is None:
+            if not self._first_in_use:  # A worker may need its licence or its port.
+                self._first_in_use = True
+                self._opened.remove(self.first)
+                self.first.close()
             pool = SubprocessPool(self.factory, count, self.reader, extras)
         elif self.fixed_count is None:
             reused = [] if self._first_in_use else [self.first]
-            envs: list[Any] = [*reused, *(self.factory() for _ in range(count - len(reused)))]
+            envs: list[Any] = [*reused, *_built(self.factory, count - len(reused))]
             if any(env is self.first for env in envs[len(reused) :]):
                 raise UsageError(
                     "The factory returns the same environment each time. Make it build a new one, "
@@ -107,6 +134,23 @@ class HostEnv:
         return mask_source(self.observation_space, self.action_space, first_info, has_method)
 
 
+def _built(factory: Callable[[], Any], count: int) -> list[Any]:
+    with contextlib.ExitStack() as stack:
+        envs = [stack.enter_context(contextlib.closing(factory())) for _ in range(count)]
+        stack.pop_all()
+    return envs
+
+
+def _time_limit(env: gymnasium.Env | VectorEnv) -> int | None:
+    specs = [env.spec]
+    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        specs += env.unwrapped.get_attr("spec")
+    # `make_vec` leaves the registered limit in its spec, and puts the caller's among the kwargs.
+    limits = [getattr(spec, "kwargs", {}).get("max_episode_steps") for spec in specs]
+    limits += [getattr(spec, "max_episode_steps", None) for spec in specs]
+    return max((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+
+
 def open_env(env: Any, params: Any = None, keys: Sequence[str] = ()) -> JaxEnv | HostEnv:
     """Take a JAX environment, a Gymnasium environment or vector, or a factory of any of them.
 
@@ -118,6 +162,9 @@ def open_env(env: Any, params: Any = None, keys: Sequence[str] = ()) -> JaxEnv |
         factory, env = env, env()
     if is_jax_env(env):
         return JaxEnv(env, params, keys)
+    if isinstance(env, VectorEnv) and not hasattr(env, "single_observation_space"):
+        made, env = factory, ListedVector(env)
+        factory = made and (lambda: ListedVector(made()))
     if isinstance(env, gymnasium.Env | VectorEnv):
         return HostEnv(env, factory, keys)
     raise UsageError(

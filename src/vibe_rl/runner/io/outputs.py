@@ -1,6 +1,7 @@
 """The files of a run: its log, policies, videos and checkpoints. Each of them is optional."""
 
 import contextlib
+import copy
 import functools
 import logging
 import shlex
@@ -10,12 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from vibe_rl.checkpoint import CheckpointManager, initialize_checkpoint_dir, list_steps
+from vibe_rl.env.host.global_random import global_generators_kept
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
 from vibe_rl.plotting.plot import load_matplotlib, plot_training
 from vibe_rl.policy.file import write_policy
 from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.replacing import Place, Replacement
 from vibe_rl.runner.io import recovery
 from vibe_rl.runner.io.recovery import Position, Snapshot, resumes_by_command
 from vibe_rl.runner.plan import Plan
@@ -50,6 +53,9 @@ class Outputs(contextlib.ExitStack):
         self._logger: MetricsLogger | None = None
         self._loading: threading.Thread | None = None
         self._resuming = False
+        self._files = Place(self.run, self.checkpoint_dir)
+        self._replacement = Replacement(())
+        self._opening: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
         run, directory, runner = self.run, self.checkpoint_dir, self._plan.runner
@@ -64,16 +70,18 @@ class Outputs(contextlib.ExitStack):
             if run is not None:
                 stack.enter_context(exclusive(run.create()))
                 self._check_earlier_run(run)
+            if directory is not None and (run is None or directory.resolve() != run.root.resolve()):
+                stack.enter_context(exclusive(directory))
+            if runner.overwrite:
+                self._replacement = stack.enter_context(Replacement([self._files]))
             if directory is not None:
-                if run is None or directory.resolve() != run.root.resolve():
-                    stack.enter_context(exclusive(directory))
-                manager, self._resuming = initialize_checkpoint_dir(
+                manager, found = initialize_checkpoint_dir(
                     directory,
-                    overwrite=runner.overwrite,
-                    resume=runner.resume,
+                    resume=runner.resume or runner.overwrite,  # Neither deletes anything here.
                     max_to_keep=runner.max_checkpoints,
                 )
                 self._manager = stack.enter_context(manager)
+                self._resuming = found and runner.resume
             self.push(stack.pop_all())
         return self
 
@@ -83,13 +91,26 @@ class Outputs(contextlib.ExitStack):
         snapshot, position = fresh(), Position()
         if resuming:
             snapshot, position = recovery.restore(self._manager, self._plan, snapshot)
-        if (run := self.run) is None:
-            return snapshot, position
-        if self._plan.runner.overwrite:
-            own = self._config is None and run.config_path.exists() and run.load_config()
-            run.clear()
-            if own:
+        # By then, the position has moved on. An old run stays until there is something to write.
+        self._opening = functools.partial(self._open, snapshot.best_policy, copy.copy(position))
+        if not self._replacement.pending:
+            self._begin()
+        return snapshot, position
+
+    def _begin(self) -> None:
+        if (opening := self._opening) is not None:
+            self._opening = None
+            opening()
+
+    def _open(self, best_policy: PyTree, position: Position) -> None:
+        run = self.run
+        if self._replacement.pending:
+            own = run and self._config is None and run.config_path.exists() and run.load_config()
+            self._replacement.begin()
+            if run and own:
                 run.save_config(own)
+        if run is None:
+            return
         if self._config is not None:
             run.save_config(self._config)
         size = run.log_path().stat().st_size if run.log_path().exists() else 0
@@ -101,23 +122,25 @@ class Outputs(contextlib.ExitStack):
         if position.best_step is None:
             run.best_policy_path.unlink(missing_ok=True)
         else:
-            self.write_policy(snapshot.best_policy, position.best_step, best=True)
+            self.write_policy(best_policy, position.best_step, best=True)
         backends = self._backends(run, position.logged_step + 1)
         self._logger = self.enter_context(MetricsLogger(run.log_path(), backends=backends))
-        return snapshot, position
 
     def write_rows(self, rows: list[Row]) -> None:
+        self._begin()
         if self._logger is not None:
             self._logger.write_rows(rows)
 
     def write_policy(self, weights: PyTree, step: int, *, best: bool = False) -> None:
+        self._begin()
         if self.run is not None:
             path = self.run.best_policy_path if best else self.run.policy_path
             write_policy(path, self._plan.agent, weights, self._plan.origin(step))
 
     def write_video(self, weights: PyTree, step: int) -> None:
         if self.run is not None and self._plan.recorder is not None:
-            self._plan.recorder.record(weights, self.run.video_path(step))
+            with global_generators_kept():
+                self._plan.recorder.record(weights, self.run.video_path(step))
 
     def load_plotting(self) -> None:
         """Import matplotlib in the background, so that the run's end need not wait for it."""
@@ -132,6 +155,7 @@ class Outputs(contextlib.ExitStack):
 
     def write_checkpoint(self, snapshot: Snapshot, position: Position, *, keep: bool) -> None:
         """Start a write in the background. The log reaches the disk first."""
+        self._begin()
         if self._manager is not None:
             step = position.iteration * self._plan.batch
             position.log_bytes = None if self._logger is None else self._logger.sync()
@@ -144,7 +168,22 @@ class Outputs(contextlib.ExitStack):
         if self._manager is not None:
             self._manager.wait()
 
+    def discard_replaced(self) -> None:
+        self._files.discard_replaced()
+
+    @property
+    def replaces_a_run(self) -> bool:
+        return self._replacement.pending or bool(self._files.replaced())
+
+    def saved_step(self) -> int | None:
+        """That of this run's latest checkpoint on disk."""
+        if self.checkpoint_dir is None or self._replacement.pending:
+            return None
+        return max(list_steps(self.checkpoint_dir), default=None)
+
     def how_to_resume(self) -> str:
+        if self._plan.runner.overwrite and not self.saved_step():
+            return "the same command or call"
         if self._config is not None and resumes_by_command(self._config):
             encoder = self._config["encoder"]
             more = f" --encoder MODULE:{encoder}" if encoder else ""

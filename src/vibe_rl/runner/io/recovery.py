@@ -43,6 +43,9 @@ class Position:
     log_bytes: int | None = 0  # None if the run keeps no log.
     elapsed: float = 0.0
     changes: dict[str, float] = dataclasses.field(default_factory=dict)  # By callbacks.
+    # The log's next row and whether it needs an evaluation, if the run stopped before it had
+    # evaluated and called back at this step.
+    unfinished: tuple[dict[str, Any], bool] | None = None
 
 
 class Snapshot(NamedTuple):
@@ -53,13 +56,16 @@ class Snapshot(NamedTuple):
 
 
 def metadata(plan: Plan, position: Position) -> dict[str, Any]:
+    fields = dataclasses.asdict(position)
+    if position.unfinished is None:
+        del fields["unfinished"]
     return {
         "run_format_version": FORMAT_VERSION,
         "config": plan.record(),
         "batch": plan.batch,
         "num_envs": plan.agent.task.num_envs,
         "asked_num_envs": plan.asked_num_envs,
-        "position": dataclasses.asdict(position),
+        "position": fields,
     }
 
 
