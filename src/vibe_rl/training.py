@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from vibe_rl.configs.formats.documents import SUFFIXES, read_document
 from vibe_rl.configs.layers import variables
@@ -25,12 +28,15 @@ from vibe_rl.runner.distributed.connection import connected
 from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.driver import drive
 from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.progress import progress_display
 from vibe_rl.runner.plan import check_agreement, planned
 from vibe_rl.runner.report import Observer
 from vibe_rl.runner.warm_start import POLICY_OBJECT, check_source_survives
 from vibe_rl.version import __version__
+
+log = logging.getLogger("vibe_rl")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +114,12 @@ def train(
         source = POLICY_OBJECT if objects["init_policy"] else init_from
         config = override(config, {"runner.init_from": source}, scale=False)
     objects["callbacks"] = checked_callbacks(callbacks)
-    return run_training(name, config, run_dir, **objects, bar=progress_bar)
+    result = run_training(name, config, run_dir, **objects, bar=progress_bar)
+    if not jax.process_index() and (
+        gap := greedy_gap(result.run_dir, result.evaluation, config.runner.eval_episodes)
+    ):
+        log.warning("%s", gap)
+    return result
 
 
 def _configured(

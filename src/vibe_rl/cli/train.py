@@ -10,6 +10,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
 from vibe_rl.launch.jax_settings import share_accelerator
 from vibe_rl.launch.program import users_code
+from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.training import run_training
 
 
@@ -47,6 +48,8 @@ def train_and_report(
     for key, value in result.eval_info.items():
         print(f"{key}: {value:.4g}")
     print(f"policy: {result.run_dir.policy_path}")
+    if gap := greedy_gap(result.run_dir, score, episodes):
+        print(f"note:   {gap}")
 
 
 def train_seeds_and_report(

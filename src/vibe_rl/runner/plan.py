@@ -141,6 +141,10 @@ def planned(
         source = opened(env)
         eval_source = source if eval_env is None else opened(eval_env)
         check_same_spaces(source, eval_source, "eval_env", "the training environment")
+        several = max(getattr(algo, "num_envs", 1), runner.num_envs) > 1
+        alone = placement.devices == 1 and not runner.subprocess_envs
+        if isinstance(source, HostEnv) and several and alone:
+            source.try_second_instance()
         agent = _agent(source, algo, runner, encoder, optimizer, placement)
         iterations = _iterations(agent, runner)
         shapes = check_memory(agent, placement, saving=saving)
@@ -191,7 +195,7 @@ def planned(
         shared = isinstance(source, HostEnv) and source.shares_pool and eval_env in (None, env)
         if shared and runner.eval_every:
             more = "a separate eval_env" if source.factory else "a factory or a separate eval_env"  # type: ignore[union-attr]
-            log.info("Evaluating only at the end. For more, pass %s.", more)
+            log.info("Evaluating only at the end. For runner.eval_every, pass %s.", more)
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
         yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint)
@@ -205,7 +209,7 @@ def _several_instances(count: int) -> Iterator[None]:
         if count > 1 and not isinstance(error, UsageError | ProcessError):
             error.add_note(
                 f"The first instance of the environment was made, and the run needs {count}. If "
-                "it allows only one, set runner.num_envs to 1."
+                "it allows fewer, lower runner.num_envs or algo.num_envs."
             )
         raise
 

@@ -44,7 +44,8 @@ class VectorPool:
 
     def step(self, actions: np.ndarray) -> PoolStep:
         result, reward, terminated, truncated, info = self._envs.step(actions)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        each = (self.num_envs,)  # Some give each environment's number an axis of its own.
+        terminated, truncated = (np.array(x, bool).reshape(each) for x in (terminated, truncated))
         done = terminated | truncated
         resetting, self._resetting = self._resetting, None
         ended = np.flatnonzero(done).tolist()
@@ -65,7 +66,7 @@ class VectorPool:
         elif ended:
             self._resetting = done
         endings = {index: _info_of(info, index) for index in ended}
-        reward = np.array(reward, np.float64)
+        reward = np.array(reward, np.float64).reshape(each)
         return PoolStep(obs, next_obs, reward, terminated, truncated, endings, resetting, extras)
 
     def close(self) -> None:

@@ -40,6 +40,7 @@ class HostEnv:
         self.first, self.factory = first, factory
         self._first_in_use = False
         self._latest: Pool | None = None
+        self._spare: list[Any] = []
         self.shares_pool = factory is None  # Whether evaluation must use the training instances.
         self._opened: list[Any] = [] if factory is None else [first]
         prefix = "single_" if isinstance(first, VectorEnv) else ""
@@ -58,6 +59,20 @@ class HostEnv:
         # The number of environments, where the caller has no say in it.
         free = factory is not None and isinstance(first, gymnasium.Env)
         self.fixed_count = None if free else self._first_pool.num_envs
+
+    def try_second_instance(self) -> None:
+        """Where a simulator allows only one, go on as if the caller had passed that one."""
+        if self.factory is None or self.fixed_count is not None:
+            return
+        try:
+            self._spare.append(self.factory())
+        except Exception as error:
+            self.fixed_count, self.shares_pool = 1, True
+            log.warning(
+                "A second instance of the environment cannot be made (%s: %.200s), so the run "
+                "has only one. If each process may have one, set runner.subprocess_envs.",
+                *(type(error).__name__, error),
+            )
 
     def pool(self, count: int, *, subprocesses: bool = False, extras: Shapes | None = None) -> Pool:
         """`count` new environments, or `fixed_count`. Without a factory, always the same ones.
@@ -84,7 +99,7 @@ class HostEnv:
         return self._latest or self.pool(1, subprocesses=subprocesses)
 
     def _next_pool(self, count: int, subprocesses: bool, extras: Shapes) -> Pool:
-        if self.factory is None:
+        if self.factory is None or (self.shares_pool and self.fixed_count is not None):
             return self._first_pool
         pool: Pool
         if subprocesses and self.fixed_count is None:
@@ -95,7 +110,8 @@ class HostEnv:
             pool = SubprocessPool(self.factory, count, self.reader, extras)
         elif self.fixed_count is None:
             reused = [] if self._first_in_use else [self.first]
-            envs: list[Any] = [*reused, *_built(self.factory, count - len(reused))]
+            more = _built(self.factory, count - len(reused) - len(self._spare))
+            envs, self._spare = [*reused, *self._spare, *more], []
             if any(env is self.first for env in envs[len(reused) :]):
                 raise UsageError(
                     "The factory returns the same environment each time. Make it build a new one, "
@@ -113,6 +129,8 @@ class HostEnv:
         return pool
 
     def close(self) -> None:
+        self._opened += self._spare
+        self._spare = []
         while self._opened:
             self._opened.pop().close()
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from vibe_rl.checkpoint import CheckpointManager, initialize_checkpoint_dir, list_steps
 from vibe_rl.env.host.global_random import global_generators_kept
-from vibe_rl.errors import RunExistsError, UsageError
+from vibe_rl.errors import RunExistsError, StorageError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
 from vibe_rl.plotting.plot import load_matplotlib, plot_training
@@ -150,8 +150,14 @@ class Outputs(contextlib.ExitStack):
             self.callback(self._loading.join)
 
     def write_curve(self) -> None:
-        if self.run is not None:
+        if self.run is None:
+            return
+        try:
             plot_training(self.run.root, self.run.artifacts / "reward_curve.png")
+        except StorageError:
+            raise
+        except Exception as error:  # The caller must still get the result.
+            log.warning("The reward curve could not be drawn: %s", error)
 
     def write_checkpoint(self, snapshot: Snapshot, position: Position, *, keep: bool) -> None:
         """Start a write in the background. The log reaches the disk first."""
