@@ -37,8 +37,8 @@ RUNS = {
     "JAX, DQN": "gridworld_dqn --runner.total_timesteps 2e4",
     "JAX, seeds": "cartpole_ppo --runner.total_timesteps 6e4 --seeds 2 --workers 2",
     "Gymnasium": f"ppo {GYMNASIUM} --runner.total_timesteps 2e4",
-    "Gymnasium, subprocesses": "q_learning --env-id FrozenLake-v1 --runner.eval_episodes 2 --runner.num_envs 2 "
-    "--runner.total_timesteps 6e3 --runner.subprocess_envs",
+    "Gymnasium, subprocesses": "q_learning --env-id FrozenLake-v1 --runner.eval_episodes 2 "
+    "--runner.num_envs 2 --runner.total_timesteps 6e3 --runner.subprocess_envs",
     "Gymnasium, seeds": f"ppo {GYMNASIUM} --runner.total_timesteps 1e4 --seeds 2 --workers 2",
 }
 WITH_WORKERS = ("Gymnasium, subprocesses", "Gymnasium, seeds")
