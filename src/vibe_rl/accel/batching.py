@@ -12,6 +12,9 @@ from vibe_rl.types import Metrics, PyTree
 # The most parameters whose gradients and moments are one vector. It decides a checkpoint's layout.
 _FLAT_LIMIT = 2**16
 
+# Within `unaligned_writes(True)`, a ring may have been filled by writes of another length.
+unaligned_writes = jax.make_user_context(False)
+
 
 def flattened(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """`optimizer` on one vector, for a small network. It must treat every array alike."""
@@ -57,7 +60,7 @@ def stacked_means(metrics: Metrics) -> dict[tuple[str, ...], jax.Array]:
 def write_ring(store: jax.Array, new: jax.Array, position: jax.Array) -> jax.Array:
     """`store` with the rows `new` from `position` on. Every write must have as many rows."""
     # If no write wraps round, it is one block copy. But that would gather a split buffer.
-    if len(store) % len(new) == 0 and not (on_mesh() or is_plain()):
+    if len(store) % len(new) == 0 and not (on_mesh() or is_plain() or unaligned_writes.value):
         return jax.lax.dynamic_update_slice_in_dim(store, new, position, 0)
     rows = (position + jnp.arange(len(new))) % len(store)
     return store.at[rows].set(new, unique_indices=True, mode="promise_in_bounds")

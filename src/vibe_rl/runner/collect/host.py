@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vibe_rl.accel.batching import unaligned_writes
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.env.host.pools import Pool
 from vibe_rl.runner.collect.collector import (
@@ -70,13 +71,9 @@ class _Compiled:
     ) -> tuple[Leaves, Leaves, jax.Array, jax.Array, dict[tuple[str, ...], jax.Array]]:
         """Also returns the next iteration's count and key, which saves two calls."""
         agent = jax.tree.unflatten(self._agent_tree, list(floats))
-        state, metrics = learned(
-            agent,
-            self.unflatten(policy, learner),
-            rollout,
-            iteration_keys(key, now)[1],
-            clock_at(now, self._batch, iterations),
-        )
+        state, clock = self.unflatten(policy, learner), clock_at(now, self._batch, iterations)
+        with unaligned_writes(True):  # A caller that owns the state may have added to its replay.
+            state, metrics = learned(agent, state, rollout, iteration_keys(key, now)[1], clock)
         names = tuple(sorted(metrics))
         row = {names: jax.numpy.array([metrics[name] for name in names], np.float32)}
         now = increment(now, jax.numpy.int32(1))
