@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,30 +83,6 @@ def _train(run: "_Run", plan: Plan, stop: StopRequest, profile: Path | None) -> 
     if profile:
         log.warning("The run was too short to profile. Raise runner.total_timesteps.")
     run.settle()
-
-
-def extend(
-    plan: Plan,
-    state: RunState,
-    iteration: int,
-    keep: Callable[[RunState, int], None],
-    on_update: Callable[[Report], None],
-) -> None:
-    """Train on from a state that the caller owns, with no files and no evaluation.
-
-    Each iteration consumes the last state, so `keep` is given the new one, even after a fault.
-    """
-    observers = [lambda step, report, rows: on_update(report)]
-    start = Snapshot(state, None), Position(iteration)
-    run = _Run(plan, Outputs(plan, None, None), observers, (), *start, evaluates=False)
-    with stop_requests(listen=True) as stop:
-        while not run.over:
-            try:
-                run.chunk(1)
-            finally:
-                keep(run.state, run.position.iteration)
-            if stop.received:
-                raise stop.error(".")
 
 
 def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:

@@ -22,7 +22,7 @@ _LAST = {
     "_init_setup_model": True,
 }
 # Stable-Baselines3's `learn` calls these. Here, an override would never run.
-_INNER_METHODS = (
+INNER_METHODS = (
     "train", "collect_rollouts", "_setup_model", "_update_learning_rate", "_sample_action",
     "_store_transition", "_on_step",
 )  # fmt: skip
@@ -42,12 +42,12 @@ def bound(
     if len(args) > len(defaults):
         raise UsageError(f"{model} takes at most {len(defaults) + 2} arguments.")
     values = dict(defaults, **dict(zip(defaults, args, strict=False)), **kwargs)
-    _check_device(values["device"])
+    check_device(values["device"])
     return values
 
 
 def check_overrides(kind: type) -> None:
-    for name in _INNER_METHODS:
+    for name in INNER_METHODS:
         if hasattr(kind, name):
             raise UsageError(
                 f"{kind.__name__} defines {name}, which vibe_rl.sb3 never calls. Use a callback, "
@@ -55,7 +55,7 @@ def check_overrides(kind: type) -> None:
             )
 
 
-def _check_device(device: Any) -> None:
+def check_device(device: Any) -> None:
     requested = str(device).lower().partition(":")[0].replace("cuda", "gpu")
     if requested not in ("auto", jax.default_backend()):
         log.warning(

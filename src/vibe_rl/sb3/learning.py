@@ -1,109 +1,170 @@
-"""One call of `learn`: the callback's events, and the logger's rows.
+"""One call of `learn`: rollouts and updates in turn, with the callback's events between them.
 
-It keeps `_n_updates`, `_total_timesteps` and `_current_progress_remaining` up to date on the model,
-where callbacks that were written for Stable-Baselines3 read them.
+It keeps `_total_timesteps` and `_current_progress_remaining` up to date on the model, where
+callbacks that were written for Stable-Baselines3 read them.
 """
 
-import logging
-from collections.abc import Callable
+import operator
+import signal
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from vibe_rl.runner.report import Report
+from vibe_rl.errors import UsageError
+from vibe_rl.runner.signals import stop_requests
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback
+from vibe_rl.sb3.normalization import frozen_statistics
 from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.shield import Shield
 from vibe_rl.sb3.state import ModelState
+from vibe_rl.sb3.train_log import recorded_update
 
-log = logging.getLogger("vibe_rl")
+_USUAL_HANDLERS = (None, signal.SIG_DFL, signal.default_int_handler)
+_RESULT = "new_obs", "rewards", "dones", "infos"
+_FIXED = "actions", "clipped_actions", "n_steps", "env", "total_timesteps", "self"
+_result_in = operator.itemgetter(*_RESULT)
 
 
 class _Stopped(Exception):
-    """A callback returned False. The rollout that was under way is dropped."""
+    """A callback returned False."""
+
+
+class _Locals(dict[str, Any]):
+    """Refuses an assignment that training would never read."""
+
+    in_step = False
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        too_late = name in _FIXED or (name in _RESULT and not self.in_step)
+        if too_late and value is not self.get(name):
+            raise UsageError(
+                f"Assigning locals[{name!r}] would have no effect. A callback can change "
+                f"{', '.join(_RESULT)} in _on_step. To change actions, wrap the environment."
+            )
+        if name in ("rewards", "dones") and np.shape(value) != np.shape(self.get(name)):
+            raise UsageError(
+                f"locals[{name!r}] needs an array with one entry for each environment, not "
+                f"{value!r:.40}."
+            )
+        super().__setitem__(name, value)
 
 
 class Learning:
     def __init__(
-        self,
-        model: ModelState,
-        session: Session,
-        callback: Any,
-        log_interval: int | None,
-        bar: bool,
+        self, model: ModelState, callback: Any, log_interval: int | None, bar: bool
     ) -> None:
+        self._watched = callback is not None
         callback = as_callback(callback)
         callback = CallbackList([callback, ProgressBarCallback()]) if bar else callback
-        self._model, self._session, self._callback = model, session, callback
-        self._interval = log_interval
-        self._steps = self._rollouts = self._episodes = 0
+        self._model, self._callback, self._interval = model, callback, log_interval
+        self._bridge = model._settled().bridge
+        self._shield, self._locals = Shield(), _Locals()
+        self._steps = self._rollouts = 0
+        self._stopped = False
 
-    def run(self, steps: int, settings: Callable[[], dict[str, float]], *, reset: bool) -> None:
-        """`settings` gives the values of the schedules, as they stand before each update."""
-        self._settings = settings
-        model, bridge, callback = self._model, self._session.bridge, self._callback
+    def run(self, steps: int, *, reset: bool) -> None:
+        model, bridge, callback = self._model, self._bridge, self._callback
         self._begin(steps, reset)
+        end = model._total_timesteps
         callback.init_callback(model)
-        names = {"self": model, "total_timesteps": model._total_timesteps, "env": model.env}
-        callback.on_training_start(names, {})
+        self._locals.update({"self": model, "total_timesteps": end, "env": model.env})
+        callback.on_training_start(self._locals, {})
         bridge.around = self._step
         try:
-            if steps > 0:
-                self._session.run(steps, self._record_update)
-        except _Stopped:
-            pass
+            while model.num_timesteps < end and not self._stopped:
+                self._until_a_signal(end)
         finally:
             bridge.around = bridge.take_step
         callback.on_training_end()
 
     def _begin(self, steps: int, reset: bool) -> None:
-        model, session = self._model, self._session
-        if not getattr(model.get_vec_normalize_env(), "training", True):
-            log.warning(
-                "VecNormalize's training=False is not honoured: learn moves the statistics."
-            )
+        model, session = self._model, self._model._settled()
+        self._bridge.watch.attach()
         if reset:
-            model.num_timesteps = 0
+            model.num_timesteps = model._episode_num = 0
             model.ep_info_buffer.clear()
             model.ep_success_buffer.clear()
-            session.bridge.forget()
-        if session.iteration == 0:
+            self._bridge.forget()
+        if session.iteration == 0 and not session.waiting:
             session.iteration = model.num_timesteps // session.plan.batch
         model._total_timesteps = model.num_timesteps + steps
+        model._current_progress_remaining = steps / max(model._total_timesteps, 1)
+
+    def _until_a_signal(self, end: int) -> None:
+        model = self._model
+        with stop_requests(listen=True) as stop, suppress(_Stopped), self._shield.raised():
+            self._update()  # Rollouts that were cut short may add up to a whole one.
+            while model.num_timesteps < end and not stop.received:
+                self._iterate()
+        if stop.received:
+            if signal.getsignal(stop.received) in _USUAL_HANDLERS:
+                raise stop.error(".")
+            signal.raise_signal(stop.received)  # The script's own handler decides.
+
+    def _iterate(self) -> None:
+        model, callback, shield = self._model, self._callback, self._shield
+        shield.expose(self._bridge.reset_if_unknown)
+        shield.expose(callback.on_rollout_start)
+        session = model._settled()
+        session.catch_up()
+        if self._watched:
+            session.refresh_masks()
+        try:
+            self._steps = 0
+            session.collect()
+            shield.expose(callback.on_rollout_end)
+            self._rollouts += 1
+            if model.on_policy and self._is_due(self._rollouts):
+                shield.expose(model.dump_logs, self._rollouts)
+            self._update(session)
+        except BaseException:
+            if model.on_policy:  # As in Stable-Baselines3: the next `learn` starts a new rollout.
+                model._session.discard()
+            raise
+
+    def _update(self, collected: Session | None = None) -> None:
+        """A rollout of PPO or A2C is learned from whole, whatever `n_steps` has become since."""
+        model = self._model
+        steps = collected.plan.agent.rollout_steps if collected and model.on_policy else None
+        session = model._settled(steps)
+        while session.update_due:
+            session.tune(model._current_settings())
+            with frozen_statistics(model, session):
+                recorded_update(model, session)
 
     def _step(self, actions: np.ndarray) -> Any:
-        model, callback = self._model, self._callback
-        if self._steps == 0:
-            callback.on_rollout_start()
-        result = new_obs, rewards, dones, infos = self._session.bridge.take_step(actions)
-        model.num_timesteps += model.n_envs
-        model._current_progress_remaining = max(
+        model, names, shield = self._model, self._locals, self._shield
+        result = shield.expose(self._bridge.take_step, actions)
+        own = vars(model)  # Past the checks of `__setattr__`, as this runs at every step.
+        own["num_timesteps"] += self._bridge.num_envs
+        own["_current_progress_remaining"] = max(
             0.0, 1.0 - model.num_timesteps / model._total_timesteps
         )
-        callback.update_locals(
-            {
-                "actions": actions,
-                "clipped_actions": actions,
-                "new_obs": new_obs,
-                "rewards": rewards,
-                "dones": dones,
-                "infos": infos,
-                "n_steps": self._steps,
-            }
-        )
-        continue_training = callback.on_step()
-        if continue_training is not None and not continue_training:
-            raise _Stopped
-        for index in np.flatnonzero(dones).tolist() if dones.any() else ():
-            self._record_episode(infos[index])
+        taken = actions.view()
+        taken.setflags(write=False)  # The environment has acted on them.
+        step = dict(zip(_RESULT, result, strict=True), n_steps=self._steps)
+        step["actions"] = step["clipped_actions"] = taken
         self._steps += 1
-        if self._steps == self._session.plan.agent.rollout_steps:
-            self._steps, self._rollouts = 0, self._rollouts + 1
-            callback.on_rollout_end()
-            self._session.tune(self._settings())  # For the update that comes next.
-            if model.on_policy:
-                self._dump_at(self._rollouts, "time/iterations")
-        return result
+        names.update(step)
+        names.in_step = True
+        try:
+            self._callback.update_locals(step)
+            shield.expose(self._call_back)
+        except BaseException as error:  # It waits until the collector has kept this step.
+            shield.hold(error)
+        names.in_step = False
+        return _result_in(names)
+
+    def _call_back(self) -> None:
+        continue_training = self._callback.on_step()
+        dones, infos = self._locals["dones"], self._locals["infos"]
+        for index in np.flatnonzero(dones).tolist() if np.count_nonzero(dones) else ():
+            self._record_episode(infos[index])
+        if continue_training is not None and not continue_training:
+            self._stopped = True
+            raise _Stopped
 
     def _record_episode(self, info: dict[str, Any]) -> None:
         model = self._model
@@ -111,19 +172,10 @@ class Learning:
             model.ep_info_buffer.append(info["episode"])
         if info.get("is_success") is not None:
             model.ep_success_buffer.append(info["is_success"])
-        self._episodes += 1
         if not model.on_policy:
-            self._dump_at(self._episodes, "time/episodes")
+            model._episode_num += 1
+            if self._is_due(model._episode_num):
+                model.dump_logs()
 
-    def _record_update(self, report: Report) -> None:
-        model, updates = self._model, int(report.metrics["updates"][0])
-        model._n_updates += updates
-        if updates:
-            model.logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
-            for metric, (tag, factor) in model.metric_names.items():
-                model.logger.record(tag, factor * float(report.metrics[metric][0]))
-
-    def _dump_at(self, count: int, name: str) -> None:
-        if self._interval and count % self._interval == 0:
-            self._model.logger.record(name, count, exclude="tensorboard")
-            self._model.dump_logs()
+    def _is_due(self, count: int) -> bool:
+        return bool(self._interval and count % self._interval == 0)

@@ -1,15 +1,16 @@
 """What the models share. They translate names, and the native driver does the work."""
 
 import inspect
+import logging
 import os
 import time
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
-from vibe_rl.configs.zoo.sb3_names import from_sb3
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, Translation
+from vibe_rl.configs.zoo.sb3_names import translate
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
 from vibe_rl.policy.file import Origin
@@ -17,29 +18,38 @@ from vibe_rl.policy.policy import parts_of
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.sb3 import archive, saving
 from vibe_rl.sb3.arguments import bound, check_overrides, defaults_of
-from vibe_rl.sb3.common.logger.logger import Logger, logger_for
+from vibe_rl.sb3.assignments import Assignable
+from vibe_rl.sb3.backlog import Backlog
+from vibe_rl.sb3.bridge import Bridge
 from vibe_rl.sb3.common.utils import set_random_seed
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 from vibe_rl.sb3.learning import Learning
-from vibe_rl.sb3.normalization import normalization_for, requested
+from vibe_rl.sb3.normalization import normalization_for, wishes
 from vibe_rl.sb3.policies import BasePolicy, CnnPolicy, policy_class
 from vibe_rl.sb3.session import Session
-from vibe_rl.sb3.state import ModelState
+
+log = logging.getLogger("vibe_rl")
+
+_LOG_INTERVALS = {"ppo": 1, "a2c": 100}  # In rollouts. The others log every fourth episode.
+# What `load` can replace, beyond the arguments.
+_ATTRIBUTES = (
+    "num_timesteps", "_n_updates", "_episode_num", "exploration_rate", "exploration_schedule",
+)  # fmt: skip
 
 
-class Model(ModelState):
-    """Each argument is also an attribute. A change to one holds from the next call of `learn`."""
+def _has(model: "Model", name: str, values: dict[str, Any]) -> bool:
+    """Scripts pass the spaces, as Stable-Baselines3 may fail to unpickle its own."""
+    return name in ("observation_space", "action_space") and values[name] == getattr(model, name)
 
-    algorithm: ClassVar[str]
-    # The arguments that may be schedules, or be changed by a callback, and the settings they are.
-    tunable: ClassVar[dict[str, tuple[str, ...]]]
+
+class Model(Assignable):
+    """Each argument is also an attribute. A change to one holds from the next rollout or update."""
 
     learning_rate: Any
-    tensorboard_log: Any
-    verbose: int
     seed: int | None
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         check_overrides(cls)
         if hasattr(cls, "algorithm") and cls.__init__ is Model.__init__:
             kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -52,18 +62,18 @@ class Model(ModelState):
         vars(self).update(bound(type(self).__name__, defaults_of(self.algorithm), args, kwargs))
         self.policy_class = policy_class(policy)
         super().__init__()
-        self._own_logger = True
         # From NumPy's global generator, so that `set_random_seed` makes an unseeded script repeat.
         self._seed = convert(
             np.random.randint(2**31) if self.seed is None else self.seed, int, "seed"
         )
         self._rng = np.random.default_rng(self._seed % 2**32)
-        self._learning = False
-        self._session: Session | None = None
-        self._session_arguments: dict[str, Any] = {}
+        self._settings: dict[str, Any] = {}  # What the arguments last came to.
+        self._wishes: list[Any] | None = None  # And those of any VecNormalize.
+        self._warned: set[str] = set()
         self._normalization: dict[str, bool] | None = None  # The first environment decides.
         self._policy: tuple[Any, BasePolicy] | None = None
         self._stored: archive.Arrays = {}  # Of a loaded model, until it has an environment.
+        self._session, self._assigned = None, True  # From here on, assignments are checked.
         if env is not None:
             self.set_env(env)
 
@@ -95,9 +105,6 @@ class Model(ModelState):
     def lr_schedule(self, schedule: Any) -> None:
         self.learning_rate = schedule
 
-    def set_logger(self, logger: Logger) -> None:
-        self.logger, self._own_logger = logger, False
-
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the model, the environments' next reset, and Python's and NumPy's generators."""
         if seed is None:
@@ -111,7 +118,7 @@ class Model(ModelState):
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Train on `env` from now on. It needs the same spaces, and may have another size."""
-        self._check_idle("set_env")
+        self._check_idle("call set_env")
         envs, old = as_vec_env(env), self._session
         if old and old.bridge.envs is envs:  # There is nothing to compile again.
             self.env = envs
@@ -122,7 +129,7 @@ class Model(ModelState):
         try:
             if old is None:
                 self.set_random_seed(self.seed)
-            self._open()
+            self._settle(None)
         except BaseException:
             self.env = before
             raise
@@ -148,19 +155,19 @@ class Model(ModelState):
     ) -> Self:
         """Train for whole rollouts until `total_timesteps` have passed.
 
-        By default it logs after each rollout or, with replay, after every fourth episode.
+        By default PPO logs each rollout, A2C every hundredth, and the others every fourth episode.
         """
-        self._check_idle("learn")
+        self._check_idle("call learn")
         steps = convert(total_timesteps, int, "total_timesteps")
-        interval = (1 if self.on_policy else 4) if log_interval == -1 else log_interval
-        learning = Learning(self, self._current_session(), callback, interval, progress_bar)
-        if self._own_logger:
-            name = tb_log_name or type(self).__name__
-            self.logger = logger_for(self.verbose, self.tensorboard_log, name, reset_num_timesteps)
+        interval = _LOG_INTERVALS.get(self.algorithm, 4) if log_interval == -1 else log_interval
+        self._assigned = True  # The script may have changed `policy_kwargs` in place.
+        learning = Learning(self, callback, interval, progress_bar)
+        self._log_name = tb_log_name or type(self).__name__
+        self._open_logger(new_folder=reset_num_timesteps)
         self._learning = True
         self._start = 0 if reset_num_timesteps else self.num_timesteps, time.monotonic()
         try:
-            learning.run(steps, self._current_settings, reset=reset_num_timesteps)
+            self._run(learning, steps, reset=reset_num_timesteps)
         finally:
             self._learning = False
             if self._own_logger:
@@ -185,6 +192,7 @@ class Model(ModelState):
             },
             "normalization": self._normalization,
             "num_timesteps": self.num_timesteps,
+            "attributes": self._attributes(),
         }
         saving.save(path, record, self.policy, self._session or self._stored, include)
 
@@ -199,76 +207,104 @@ class Model(ModelState):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """`custom_objects` and `kwargs` replace stored arguments."""
-        known = defaults_of(cls.algorithm)
-        given = {name: x for name, x in (custom_objects or {}).items() if name in known}
+        """`custom_objects` and `kwargs` replace stored arguments and attributes."""
+        known, wanted = defaults_of(cls.algorithm), (custom_objects or {}) | kwargs
+        if "lr_schedule" in wanted:
+            wanted.setdefault("learning_rate", wanted.pop("lr_schedule"))
+        later = {name: wanted.pop(name) for name in _ATTRIBUTES if name in wanted}
+        given = {name: x for name, x in wanted.items() if name in known or name in kwargs}
         record, policy, arrays = saving.load(path, cls.algorithm)
-        arguments = record["arguments"] | record.get("options", {}) | given | kwargs
+        arguments = record["arguments"] | record.get("options", {}) | given
         model = cls(record.get("policy"), None, **arguments | {"device": device})
         model.num_timesteps = record["num_timesteps"]
         model._normalization, model._stored = record.get("normalization"), arrays
         model._keep_policy(*policy)
         if env is not None:
             model.set_env(env)
+        stored = record.get("attributes") or {}
+        if given.keys() & {name for name in known if name.startswith("exploration_")}:
+            stored.pop("exploration_schedule", None)  # It would overrule those arguments.
+        for name, value in (stored | later).items():
+            if name in _ATTRIBUTES and hasattr(model, name):
+                setattr(model, name, value)
+            else:
+                wanted[name] = value
+        unused = [name for name in wanted.keys() - given.keys() if not _has(model, name, wanted)]
+        if unused:
+            log.warning("load has no use for %s.", ", ".join(sorted(map(str, unused))))
         return model
+
+    def _run(self, learning: Learning, steps: int, *, reset: bool) -> None:
+        learning.run(steps, reset=reset)
+
+    def _attributes(self) -> dict[str, Any]:
+        """What `save` stores beyond the arguments."""
+        return {"_n_updates": self._n_updates, "_episode_num": self._episode_num}
 
     def _keep_policy(self, agent: Any, weights: Any, origin: Origin) -> None:
         current = self._session and (self._session, self._session.version)
         self._policy = current, self.policy_class(agent, weights, origin, self._rng)
 
-    def _check_idle(self, method: str) -> None:
-        """The driver holds the state while it learns, so what replaced it would be lost."""
-        if self._learning:
-            raise UsageError(
-                f"A callback cannot call {method} while the model learns. Return False, call it, "
-                "and go on with learn(..., reset_num_timesteps=False)."
-            )
-
-    def _current_settings(self) -> dict[str, float]:
-        values = {name: self._now(name) for name in self.tunable}
-        return {
-            setting: float(value)
-            for name, value in values.items()
-            if value is not None
-            for setting in self.tunable[name]
-        }
-
-    def _now(self, name: str, remaining: float | None = None) -> Any:
-        value = getattr(self, name)
-        remaining = self._current_progress_remaining if remaining is None else remaining
-        return value(remaining) if callable(value) else value
-
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SB3_DEFAULTS[self.algorithm]}
 
-    def _fixed_arguments(self) -> dict[str, Any]:
-        """What a session is compiled for. Of a tunable argument, only whether it has a value."""
-        tunable = {name: getattr(self, name) is None for name in self.tunable}
-        return self._arguments() | tunable | {"seed": self._seed, "wrapper": requested(self.env)}
-
-    def _current_session(self) -> Session:
-        if not self._learning and self.env is not None:
-            if self.seed not in (None, self._seed):
-                self.set_random_seed(self.seed)
-            if self._session is None or self._session.bridge.envs is not self.env:
-                self.set_env(self.env)  # The script has assigned `model.env`.
-            if self._fixed_arguments() != self._session_arguments:
-                self._open()
-        if self._session is None:
-            raise UsageError("The model has no environment. Pass env to load, or call set_env.")
-        return self._session
-
-    def _open(self) -> None:
-        settings = from_sb3(
+    def _translation(self, n_envs: int, **replaced: Any) -> Translation:
+        firsts = {name: self._now(name, 1.0) for name in self.tunable}
+        return translate(
             self.algorithm,
-            self._arguments() | {name: self._now(name, 1.0) for name in self.tunable},
-            n_envs=self.env.num_envs,
+            self._arguments() | firsts | replaced,
+            n_envs=n_envs,
             total_timesteps=1,
             policy=self.policy_class.__name__,
         )
-        normalization = normalization_for(self, self.env, self._normalization)
-        settings |= normalization | {"runner.seed": self._seed}
-        session = Session(self.algorithm, settings, self.env)
+
+    def _check_arguments(self) -> None:
+        self._translation(self._session.bridge.num_envs if self._session else 1)
+
+    def _settled(self, rollout_steps: int | None = None) -> Session:
+        if self.env is None:
+            raise UsageError("The model has no environment. Pass env to load, or call set_env.")
+        if self._assigned and self.seed not in (None, self._seed):
+            self.set_random_seed(self.seed)
+        if self._session is None or self._session.bridge.envs is not self.env:
+            self.set_env(self.env)  # The script has assigned `model.env`.
+        if self._assigned or wishes(self.env) != self._wishes:
+            self._settle(rollout_steps)
+        return self._session
+
+    def _settle(self, rollout_steps: int | None) -> None:
+        """Floats reach the compiled code as they are. Any other change takes a new session."""
+        held = {} if rollout_steps is None else {"n_steps": rollout_steps}
+        translation = self._translation(self.env.num_envs, **held)
+        normalization, unmet = normalization_for(self, self.env, self._normalization)
+        unmet = [notice for notice in unmet if notice not in self._warned]
+        if unmet and self._learning and wishes(self.env) != self._wishes:
+            raise UsageError(f"A callback has changed the VecNormalize. {' '.join(unmet)}")
+        for notice in [notice for _, notice in translation.notices] + unmet:
+            if notice not in self._warned:
+                self._warned.add(notice)
+                log.warning("%s", notice)
+        settings = translation.settings | normalization | {"runner.seed": self._seed}
+        old, session = self._settings, self._session
+        moved = {name: x for name, x in settings.items() if x != old.get(name)}
+        if session and "algo.log_std_init" in moved:
+            raise UsageError("log_std_init is only the first deviation. Build a new model.")
+        floats = all(type(x) is type(old.get(name)) is float for name, x in moved.items())
+        if session and session.bridge.envs is self.env and floats and old.keys() == settings.keys():
+            self._adjust({name.removeprefix("algo."): x for name, x in moved.items()})
+        else:
+            self._open(settings)
+        self._settings, self._normalization = settings, normalization
+        self._wishes = wishes(self.env)
+        self._assigned = rollout_steps not in (None, getattr(self, "n_steps", None))
+
+    def _adjust(self, floats: dict[str, float]) -> None:
+        self._session.floats |= floats
+
+    def _open(self, settings: dict[str, Any]) -> None:
+        old = self._session
+        bridge = old.bridge if old and old.bridge.envs is self.env else Bridge(self.env)
+        session = Session(self.algorithm, settings, bridge)
         if self._session is not None or self._policy is not None:
             trained = parts_of(self.policy).agent.task
             check_same_spaces(trained, session.plan.agent.task, "env", "the model")  # type: ignore[arg-type]
@@ -279,7 +315,13 @@ class Model(ModelState):
                 "Use MlpPolicy, or make the image uint8 from 0 to 255."
             )
         self._session, self._stored = session, {}
-        self._normalization, self._session_arguments = normalization, self._fixed_arguments()
 
     def _carry_into(self, session: Session) -> None:
-        session.take(self._session.arrays(replay=False) if self._session else self._stored)
+        if (old := self._session) is None:
+            session.take(self._stored)
+            return
+        session.take(old.arrays(replay=False))
+        session.iteration = -(-old.iteration * old.plan.batch // session.plan.batch)
+        session.stops = old.stops + 1  # Its iterations' numbers may have been used.
+        if self.on_policy:
+            session.backlog = Backlog(old.backlog.rollouts)

@@ -1,14 +1,19 @@
 """What a `VecNormalize` asks of a model. The statistics themselves belong to the policy."""
 
-import logging
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+import jax
+import numpy as np
+
+from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
+from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
 
-log = logging.getLogger("vibe_rl")
-
 _OBS, _REWARD = "algo.normalize_obs", "algo.normalize_reward"
+_WISHES = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys"
 
 
 def requested(envs: Any) -> tuple[bool, bool] | None:
@@ -17,26 +22,65 @@ def requested(envs: Any) -> tuple[bool, bool] | None:
     return None if wrapper is None else (bool(wrapper.norm_obs), bool(wrapper.norm_reward))
 
 
+def wishes(envs: Any) -> list[Any] | None:
+    """All that `normalization_for` reads of the wrapper."""
+    wrapper = unwrap_vec_normalize(envs)
+    return None if wrapper is None else [getattr(wrapper, name) for name in _WISHES]
+
+
 def normalization_for(
     model: ModelState, envs: Any, earlier: dict[str, bool] | None
-) -> dict[str, bool]:
-    """The first environment decides on observations, as the weights depend on that."""
-    wrapper = unwrap_vec_normalize(envs)
+) -> tuple[dict[str, bool], list[str]]:
+    """The settings, and a sentence on each wish that they do not meet.
+
+    The first environment decides on observations, as the weights depend on that.
+    """
+    wrapper, unmet = unwrap_vec_normalize(envs), []
     obs, reward = requested(envs) or (False, bool(earlier and earlier.get(_REWARD)))
+    if wrapper:
+        unmet += [notice for notice in wrapper._not_honoured() if notice not in wrapper._warned]
     if earlier is not None and obs != bool(earlier.get(_OBS)):
         obs = not obs
         if wrapper:
-            log.warning(
-                "norm_obs=%s is not honoured: the model was made for %s observations.",
-                wrapper.norm_obs,
-                "normalised" if obs else "raw",
+            unmet.append(
+                f"norm_obs={wrapper.norm_obs} is not honoured: the model was made for "
+                f"{'normalised' if obs else 'raw'} observations."
             )
     if not model.on_policy:
         if reward:
-            log.warning(
-                "%s learns from raw rewards: norm_reward is not used.", type(model).__name__
+            unmet.append(
+                f"{type(model).__name__} learns from raw rewards: norm_reward is not used."
             )
-        return {_OBS: obs}
+        return {_OBS: obs}, unmet
     if wrapper and reward and wrapper.gamma not in (0.99, model.gamma):
-        log.warning("VecNormalize's gamma is not used: rewards are scaled with the model's.")
-    return {_OBS: obs, _REWARD: reward}
+        unmet.append("VecNormalize's gamma is not used: rewards are scaled with the model's.")
+    return {_OBS: obs, _REWARD: reward}, unmet
+
+
+def frozen_statistics(model: ModelState, session: Session) -> Any:
+    """A context for an update, which moves no statistics if the wrapper's `training` is off."""
+    training = getattr(model.get_vec_normalize_env(), "training", True)
+    return contextlib.nullcontext() if training else _frozen(session)
+
+
+@contextlib.contextmanager
+def _frozen(session: Session) -> Iterator[None]:
+    """Among the most samples that can be counted, new ones count for nothing."""
+
+    def with_counts(counts: list[Any]) -> None:
+        parts, tree = jax.tree.flatten(session.state, is_leaf=_is_moments)
+        placed = iter(session.plan.placement.put(counts))
+        parts = [x._replace(samples=next(placed)) if _is_moments(x) else x for x in parts]
+        session.state = jax.tree.unflatten(tree, parts)
+
+    found = filter(_is_moments, jax.tree.leaves(session.state, is_leaf=_is_moments))
+    counts = [np.array(moments.samples) for moments in found]
+    with_counts([np.finfo(np.float32).max] * len(counts))
+    try:
+        yield
+    finally:
+        with_counts(counts)
+
+
+def _is_moments(part: Any) -> bool:
+    return isinstance(part, RunningMoments)

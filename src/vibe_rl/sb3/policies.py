@@ -22,6 +22,15 @@ class BasePolicy(Policy):
     ) -> None:
         super().__init__(agent, weights, origin)
         self._rng, self._seeded = np.random.default_rng(rng), rng is not None
+        self._of_a_model = rng is not None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and vars(self).get("_of_a_model"):
+            raise UsageError(
+                f"Assigning policy.{name} would have no effect, as model.policy is a copy. Assign "
+                "the model's own arguments, such as model.learning_rate."
+            )
+        super().__setattr__(name, value)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: Any = "auto") -> Self:

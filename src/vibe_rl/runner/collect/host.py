@@ -31,6 +31,7 @@ from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import AgentState, PyTree, RunState, Transition
 
 Ending = tuple[int, dict[str, float]]
+Step = tuple[Any, ...]  # The fields of a `Transition` [N], as the pool gave them.
 
 
 class _Compiled:
@@ -115,12 +116,13 @@ class HostCollector:
         self._batch = self._steps * agent.task.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
         self._settings = placement.put((self._key, np.float32(iterations)))
+        self._next: tuple[int, Any, Any] = -1, None, None  # An iteration, its counter and its key.
         self.tune(agent)
         self._compiled = shared(
             ("host", agent_identity(agent), placement.identity),
             lambda: _Compiled(agent, placement, own),
         )
-        self._restart(0)
+        self.restart(0)
 
     def prepare(self) -> None:
         pass  # Its programs take their shapes from the first rollout.
@@ -130,7 +132,7 @@ class HostCollector:
         return RunState(self._compiled.init(self._agent, key), None)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
-        self._restart(iteration)
+        self.restart(iteration)
         if self._placement.mesh is None:
             return RunState(self._placement.put(self._agent.cut_episodes(state.agent)), None)
         self._placement.group.barrier()  # A process whose reset failed says so here.
@@ -178,10 +180,34 @@ class HostCollector:
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
         return state, Report(metrics, steps, named, fault, failure)
 
-    def collect(self, policy: Leaves, key: jax.Array) -> tuple[Transition, list[Ending]]:
-        """One rollout [T, N], and the episodes that ended in it."""
+    def rollout_key(self, iteration: int) -> jax.Array:
+        """With `collect` and `update`, for a caller that has work to do between the two."""
+        if self._next[0] != iteration:
+            now = self._placement.put(counter(iteration))
+            self._next = iteration, now, _first_key(self._key, now)
+        return self._next[2]
+
+    def update(
+        self, state: AgentState, rollout: Transition, iteration: int
+    ) -> tuple[AgentState, dict[str, float]]:
+        """Learn from a rollout, on one device. This consumes `state`."""
+        self.rollout_key(iteration)
+        policy, learner, now, key, row = self._compiled.update(
+            *map(jax.tree.leaves, state), rollout, self._next[1], self._floats, *self._settings
+        )
+        self._next = iteration + 1, now, key
+        metrics = dict(zip(*row, np.asarray(*row.values()).tolist(), strict=True))
+        return self._compiled.unflatten(policy, learner), metrics
+
+    def collect(
+        self, policy: Leaves, key: jax.Array, rows: list[Step] | None = None
+    ) -> tuple[Transition, list[Ending]]:
+        """One rollout [T, N], and the episodes that ended in it.
+
+        Its steps gather in `rows`, where a caller finds them if an exception cuts it short.
+        """
         count, steps = self._pool.num_envs, self._steps
-        rows: list[tuple[Any, ...]] = []
+        rows = [] if rows is None else rows
         endings: list[Ending] = []
         skipped: dict[int, np.ndarray] = {}
         skips, length = np.zeros(count, int), steps
@@ -193,7 +219,7 @@ class HostCollector:
                 # No environment ever receives it. The caller finds the fault in this last row.
                 never = np.zeros(count, bool)
                 rows.append((obs, action, np.zeros(count), obs, never, never, memory, None))
-                return self._stacked(rows), endings
+                return self.stacked(rows), endings
             new = self._pool.step(self._decode(action))
             self._obs = new.obs
             self._returns += new.reward
@@ -228,7 +254,7 @@ class HostCollector:
                 }
                 endings.append((min(len(rows), steps) * count, totals | values))
                 self._returns[env] = self._lengths[env] = 0
-        rollout = self._stacked(rows)
+        rollout = self.stacked(rows)
         return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
 
     def _joined(
@@ -245,7 +271,7 @@ class HostCollector:
         parts = group.all_gather_arrays(rollout)
         return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts), ended, None
 
-    def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
+    def stacked(self, rows: list[Step]) -> Transition:
         obs, action, reward, next_obs, *flags, memory, extras = zip(*rows, strict=True)
         obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
         stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
@@ -256,7 +282,8 @@ class HostCollector:
         columns = {name: [[env[name] for env in row] for row in extras] for name in extras[0][0]}
         return rollout._replace(extras={name: np.array(x) for name, x in columns.items()})  # type: ignore[misc]
 
-    def _restart(self, iteration: int) -> None:
+    def restart(self, iteration: int) -> None:
+        """Reset the pool, and act on what it shows."""
         count = self._pool.num_envs
         total = self._agent.task.num_envs
         seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)

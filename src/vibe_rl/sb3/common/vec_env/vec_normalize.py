@@ -26,6 +26,10 @@ _FORMAT, _VERSION = "vibe_rl.VecNormalize", 1
 _MAX_BYTES = 1 << 20
 _FLAGS = ("training", "norm_obs", "norm_reward")
 _NUMBERS = ("clip_obs", "clip_reward", "gamma", "epsilon")
+_NO_STATISTICS = (
+    "Assigning {} would have no effect: a VecNormalize has none, as they are part of the model. "
+    "To freeze them, set training = False."
+)
 
 
 class _InThePolicy:
@@ -36,6 +40,9 @@ class _InThePolicy:
             f"VecNormalize has no {name}: the statistics are part of the model, "
             "which takes raw observations and saves them with its weights."
         )
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise UsageError(_NO_STATISTICS.format(f"the {name} of statistics"))
 
 
 class VecNormalize(VecEnvWrapper):
@@ -65,8 +72,14 @@ class VecNormalize(VecEnvWrapper):
         self.gamma, self.epsilon, self.norm_obs_keys = gamma, epsilon, norm_obs_keys
         self.old_obs: Any = None
         self.old_reward = np.array([])
-        for notice in self._not_honoured():
-            warnings.warn(f"VecNormalize ignores {notice}.", stacklevel=2)
+        self._warned = self._not_honoured()  # A model reports those that arise later.
+        for notice in self._warned:
+            warnings.warn(notice, stacklevel=2)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("obs_rms", "ret_rms") and not isinstance(value, _InThePolicy):
+            raise UsageError(_NO_STATISTICS.format(name))
+        super().__setattr__(name, value)
 
     def reset(self) -> VecEnvObs:
         self.old_obs = self.venv.reset()
@@ -118,7 +131,7 @@ class VecNormalize(VecEnvWrapper):
             boxes = {key for key, part in parts.items() if isinstance(part, spaces.Box)}
             if boxes != set(self.norm_obs_keys):
                 notices.append("norm_obs_keys: the model normalises the whole observation")
-        return notices
+        return [f"VecNormalize ignores {notice}." for notice in notices]
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -1,0 +1,122 @@
+"""The chance of a random action in DQN and QR-DQN: its schedule, and what a script makes of it."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vibe_rl.algorithms.dqn import DQNConfig
+from vibe_rl.errors import UsageError
+from vibe_rl.options import checked
+from vibe_rl.policy.policy import parts_of
+from vibe_rl.sb3 import archive
+from vibe_rl.sb3.replay import ReplayModel
+
+log = logging.getLogger("vibe_rl")
+
+_ARGUMENTS = "exploration_initial_eps", "exploration_final_eps", "exploration_fraction"
+
+
+class ExploringModel(ReplayModel):
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    exploration_fraction: float
+
+    _schedule: Callable[[float], float] | None = None  # The script's own.
+    # The rate that a callback has assigned, and the one that it found.
+    _held_rate: tuple[float, float] | None = None
+    _rate_for_predict = False  # Whether the script has assigned a rate since the last `learn`.
+
+    @property
+    def exploration_rate(self) -> float:
+        """The current epsilon. A callback's value holds for the rest of its `learn`."""
+        session, copy = self._session, self._policy
+        if self._held_rate:
+            return self._held_rate[0]
+        if session and (copy is None or copy[0] != (session, session.version)):
+            return float(session.state.policy.epsilon)  # Without copying every weight.
+        return float(parts_of(self.policy).weights.epsilon)
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        rate = checked(DQNConfig, "epsilon_end", rate, "exploration_rate")
+        if not self._learning:
+            old, self._rate_for_predict = parts_of(self.policy), True
+            self._keep_policy(old.agent, old.weights._replace(epsilon=np.float32(rate)), old.origin)
+            return
+        # A callback that puts back what it found, as after an evaluation, frees the schedule.
+        found = self._held_rate[1] if self._held_rate else self.exploration_rate
+        restored = self._held_rate and rate == found and rate not in (0, 1)
+        self._held_rate = None if restored else (rate, found)
+        self._act_with(rate)
+
+    @property
+    def exploration_schedule(self) -> Callable[[float], float]:
+        """From the share of the budget that remains to epsilon."""
+        if self._schedule is not None:
+            return self._schedule
+        first, last, fraction = (getattr(self, name) for name in _ARGUMENTS)
+
+        def linear(remaining: float) -> float:
+            share = min((1.0 - remaining) / fraction, 1.0) if fraction > 0 else 1.0
+            return (1 - share) * first + share * last
+
+        return linear
+
+    @exploration_schedule.setter
+    def exploration_schedule(self, schedule: Callable[[float], float]) -> None:
+        if not callable(schedule):
+            raise UsageError(
+                f"exploration_schedule must be a function, such as lambda remaining: 0.1, not "
+                f"{schedule!r:.40}."
+            )
+        rate = schedule(self._current_progress_remaining)
+        rate = checked(DQNConfig, "epsilon_end", rate, "The value of exploration_schedule")
+        self._schedule, self._held_rate = schedule, None
+        if self._learning:
+            self._act_with(rate)
+
+    def dump_logs(self, iteration: int = 0) -> None:
+        self.logger.record("rollout/exploration_rate", self._exploration_now())
+        super().dump_logs(iteration)
+
+    def _assign_argument(self, name: str, value: Any) -> None:
+        super()._assign_argument(name, value)
+        if name in _ARGUMENTS:  # The latest word on exploration holds.
+            self._schedule = self._held_rate = None
+
+    def _act_with(self, rate: float) -> None:
+        """From the next rollout on, unless the model still warms up."""
+        session = self._session
+        if session.iteration * session.plan.batch >= session.plan.agent.task.warmup_steps:
+            epsilon = session.plan.placement.put(np.float32(rate))
+            session.state = session.state._replace(
+                policy=session.state.policy._replace(epsilon=epsilon)
+            )
+
+    def _exploration_now(self) -> float:
+        if self._held_rate:
+            return self._held_rate[0]
+        return float(self.exploration_schedule(self._current_progress_remaining))
+
+    def _current_settings(self) -> dict[str, float]:
+        # The decay is a share of this call's budget, which the compiled code does not know.
+        rates = dict.fromkeys(("epsilon_start", "epsilon_end"), self._exploration_now())
+        return super()._current_settings() | rates
+
+    def _run(self, *args: Any, **kwargs: Any) -> None:
+        if self._rate_for_predict:
+            self._rate_for_predict = False
+            log.warning(
+                "The exploration_rate that was assigned holds for predict alone: learn follows "
+                "the schedule. To train with it, assign exploration_schedule = lambda _: rate."
+            )
+        try:
+            super()._run(*args, **kwargs)
+        finally:
+            self._held_rate = None
+
+    def _attributes(self) -> dict[str, Any]:
+        own = {"exploration_schedule": archive.sampled(self._schedule)} if self._schedule else {}
+        return super()._attributes() | own
