@@ -4,13 +4,16 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.report import Report, Row
+
+# Only a run's first state is made from these.
+_INITIAL = ("init_alpha", "initial_value", "log_std_init")
 
 
 @dataclasses.dataclass
@@ -20,6 +23,21 @@ class Requests:
     changes: dict[str, float]
     values: Row = dataclasses.field(default_factory=dict)
     stop: bool = False
+
+
+class _Metrics(dict[str, Any]):
+    """A row that refuses changes, as the log would never get them. Its copies are plain dicts."""
+
+    def __setitem__(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            "Changing point.metrics would have no effect. Call point.log(name=value), or work on "
+            "point.metrics.copy()."
+        )
+
+    update = setdefault = __ior__ = __delitem__ = __setitem__  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
 
 
 class LogPoint:
@@ -38,11 +56,19 @@ class LogPoint:
         """The environment steps taken so far."""
         self.total_steps = total_steps
         """The steps at which the budget is spent."""
-        self.metrics = dict(row)
+        self.metrics: Row = _Metrics(row)
         """The row that the log is about to get."""
         self.episodes = episodes
         """Those that ended since the last call."""
         self._agent, self._policy, self._requests = agent, policy, requests
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_requests" in vars(self):  # The last that `__init__` sets.
+            raise UsageError(
+                f"Assigning point.{name} would have no effect. A callback steers a run by calling "
+                "point.set(name=value), point.log(name=value) and point.stop()."
+            )
+        super().__setattr__(name, value)
 
     @property
     def config(self) -> Any:
@@ -60,6 +86,8 @@ class LogPoint:
         for name, value in settings.items():
             if name in self._agent.unused_settings:
                 raise UsageError(f"A callback cannot set {name}: the run has its own optimizer.")
+            if name in _INITIAL and name in floats:
+                raise UsageError(f"A callback cannot set {name}, which only a run's start reads.")
             if name not in floats or value is None:
                 raise UsageError(
                     f"A callback cannot set {name} to {value!r:.40}: only a float setting that has "
