@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.callbacks import (
     BlockingRateCallback,
@@ -23,6 +24,7 @@ from vibe_rl.sb3.common.logger.logger import logger_for
 
 _BY_EPISODE = (EpisodicRewardCallback, BlockingRateCallback, LearnRateEntCallback)
 _TUNABLE = {"learning_rate": "lr", "ent_coef": "ent_coef"}
+_SCHEDULES = ("lr_schedule", "exploration_rate", "exploration_schedule")
 _USE_A_MODEL = "Pass the callback to the learn method of a model from vibe_rl.sb3."
 
 
@@ -97,6 +99,12 @@ class _Model:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"A FUSION run's model has no {name}. {_USE_A_MODEL}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_setting = any(name in known for known in (*SB3_DEFAULTS.values(), _SCHEDULES))
+        if is_setting and name not in self._settings:
+            raise UsageError(f"A callback cannot assign {name} in a FUSION run. {_USE_A_MODEL}")
+        super().__setattr__(name, value)
 
     def get_env(self) -> Any:
         return self.env
