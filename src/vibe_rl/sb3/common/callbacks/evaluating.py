@@ -10,6 +10,7 @@ import numpy as np
 from vibe_rl.files import write_atomically
 from vibe_rl.sb3.common.callbacks.base import EventCallback, goes_on
 from vibe_rl.sb3.common.evaluation import check_episode_count, evaluate_policy
+from vibe_rl.sb3.common.printing import say
 from vibe_rl.sb3.common.vec_env import sync_envs_normalization
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 
@@ -72,7 +73,7 @@ class EvalCallback(EventCallback):
         if self.last_mean_reward > self.best_mean_reward:
             self.best_mean_reward = self.last_mean_reward
             if self.verbose >= 1:
-                print("New best mean reward!")
+                say("New best mean reward!")
             if self.best_model_save_path is not None:
                 self.model.save(str(Path(self.best_model_save_path, "best_model.zip")))
             child = self.callback_on_new_best
@@ -109,7 +110,7 @@ class EvalCallback(EventCallback):
             self.logger.record("eval/success_rate", float(np.mean(successes)))
             lines.append(f"Success rate: {np.mean(successes):.2%}")
         if self.verbose >= 1:
-            print("\n".join(lines))
+            say("\n".join(lines))
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
         if self.log_path is not None:

@@ -10,6 +10,7 @@ from typing import Any
 from vibe_rl.env.host.pools import numeric_info
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback, EveryNTimesteps
+from vibe_rl.sb3.common.printing import say, silence
 
 _ADDED_BY_VEC_ENV = ("TimeLimit.truncated", "terminal_observation")
 
@@ -54,7 +55,7 @@ class CheckpointCallback(BaseCallback):
         for path, save in savers.items():
             save(path)
             if self.verbose >= 2:
-                print(f"Saved {path}")
+                say(f"Saved {path}")
         return True
 
 
@@ -76,14 +77,21 @@ class ProgressBarCallback(BaseCallback):
     def _on_training_start(self) -> None:
         from rich import console, progress
 
+        class Console(console.Console):
+            def on_broken_pipe(self) -> None:  # Its own ends the process.
+                self.quiet = True
+                silence(self.file)  # type: ignore[arg-type]
+
+        # What is piped must not move to standard error.
+        on_screen = sys.stdout is not None and not sys.stdout.closed and sys.stdout.isatty()
         self._bar: Any = progress.Progress(
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
             progress.TimeRemainingColumn(),
-            console=console.Console(stderr=True),
+            console=Console(stderr=True),
             auto_refresh=False,
-            redirect_stdout=sys.stdout.isatty(),  # What is piped must not move to standard error.
+            redirect_stdout=on_screen,
         )
         self._first, self._due = self.num_timesteps, 0.0
         self._task = self._bar.add_task("", total=int(self.locals["total_timesteps"]) - self._first)

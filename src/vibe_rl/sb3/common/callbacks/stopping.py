@@ -4,6 +4,7 @@ import numpy as np
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback
+from vibe_rl.sb3.common.printing import say
 
 
 class StopTrainingOnRewardThreshold(BaseCallback):
@@ -67,5 +68,5 @@ def _best_reward(callback: BaseCallback, argument: str) -> float:
 
 def _stop(callback: BaseCallback, reason: str) -> bool:
     if callback.verbose >= 1:
-        print(f"Stopping training at step {callback.num_timesteps}: {reason}.")
+        say(f"Stopping training at step {callback.num_timesteps}: {reason}.")
     return False

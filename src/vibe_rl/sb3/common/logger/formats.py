@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from vibe_rl.files import write_atomically, writing
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
+from vibe_rl.sb3.common.printing import say
 
 Excluded = Mapping[str, Sequence[str]]
 
@@ -77,7 +78,10 @@ class HumanOutputFormat(KVWriter, SeqWriter):
             self.write_sequence(["\n".join([border, *lines, border])])
 
     def write_sequence(self, sequence: list[str]) -> None:
-        print(*sequence, file=self._file, flush=True)
+        if self._file is None:
+            say(*sequence)
+        else:
+            print(*sequence, file=self._file, flush=True)
 
 
 class JSONOutputFormat(KVWriter):

@@ -12,6 +12,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.monitor import Monitor, has_monitor
 from vibe_rl.sb3.common.vec_env.base_vec_env import VecEnv, is_vec_env
 from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv
+from vibe_rl.sb3.common.vec_env.listed import adapted
 from vibe_rl.sb3.common.vec_env.vec_normalize import foreign_normalizer
 from vibe_rl.sb3.common.wrappers import checked_env
 
@@ -22,6 +23,7 @@ def as_vec_env(env: Any, *, monitor: bool = True) -> VecEnv:
     A VecEnv is returned as it is. With `monitor`, a single environment gets a `Monitor` if it has
     none.
     """
+    env = adapted(env)
     if is_vec_env(env):
         if foreign_normalizer(env) is not None:
             warnings.warn(

@@ -1,12 +1,14 @@
 """Environments in a process each. Every worker serves a `DummyVecEnv` of one."""
 
+import logging
+import math
 import multiprocessing
+import multiprocessing.util
 import pickle
-import signal
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +16,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from vibe_rl.errors import UsageError
+from vibe_rl.errors import ProcessError, UsageError
 from vibe_rl.sb3.common.vec_env.base_vec_env import (
     VecEnv,
     VecEnvIndices,
@@ -23,18 +25,34 @@ from vibe_rl.sb3.common.vec_env.base_vec_env import (
 )
 from vibe_rl.sb3.common.vec_env.batches import joined
 from vibe_rl.sb3.common.vec_env.dummy_vec_env import DummyVecEnv, checked_factories
+from vibe_rl.workers import become_worker, end_workers, how_it_ended
 
 __all__ = ["SubprocVecEnv"]
 
+log = logging.getLogger("vibe_rl")
+
 _SECONDS_TO_CLOSE = 10
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_WARN = 60
 
 
 class SubprocVecEnv(VecEnv):
-    """The processes are spawned, so a script needs `if __name__ == "__main__":`."""
+    """The processes are spawned, so a script needs `if __name__ == "__main__":`.
+
+    A worker that dies raises `ProcessError`. So does one that takes more than `timeout` seconds
+    to answer, and it is then killed. With None, a worker may take any time.
+    """
 
     def __init__(
-        self, env_fns: Iterable[Callable[[], gymnasium.Env]], start_method: str | None = None
+        self,
+        env_fns: Iterable[Callable[[], gymnasium.Env]],
+        start_method: str | None = None,
+        *,
+        timeout: float | None = 1800,
     ) -> None:
+        if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
+            raise UsageError(f"timeout must be seconds above 0, or None, not {timeout!r:.40}.")
+        self.timeout = timeout
         if start_method not in (None, "spawn"):
             warnings.warn(
                 f'start_method={start_method!r} is replaced by "spawn", '
@@ -47,15 +65,19 @@ class SubprocVecEnv(VecEnv):
         self._pipes: list[Any] = []
         self._owing: set[int] = set()  # Workers whose answer has not been read.
         self.closed = False
+        # Workers ignore the SIGTERM with which Python would end them, if a script never closes.
+        parts = self.processes, self._pipes
+        self._end = multiprocessing.util.Finalize(self, _end, parts, exitpriority=0)
         try:
-            for index, payload in enumerate(payloads):
+            for _ in payloads:
                 parent_end, worker_end = context.Pipe()
-                process = context.Process(target=_serve, args=(worker_end, payload), daemon=True)
+                process = context.Process(target=_serve, args=[worker_end], daemon=True)
                 process.start()
                 worker_end.close()
                 self.processes.append(process)
                 self._pipes.append(parent_end)
-                self._owing.add(index)
+            for index, payload in enumerate(payloads):
+                self._post(index, payload)
             spaces = self._answers(range(len(payloads)), starting=True)[0]
             super().__init__(len(payloads), *spaces)
         except BaseException:
@@ -85,16 +107,8 @@ class SubprocVecEnv(VecEnv):
         return joined(batches), joined(rewards), joined(dones), list(infos)
 
     def close(self) -> None:
-        if self.closed:
-            return
         self.closed = True
-        for pipe in self._pipes:
-            pipe.close()  # A worker takes this as the order to close its environment.
-        deadline = time.monotonic() + _SECONDS_TO_CLOSE
-        for process in self.processes:
-            process.join(max(0, deadline - time.monotonic()))
-            process.kill()
-            process.join()
+        self._end()
 
     def has_attr(self, attr_name: str) -> bool:
         return all(self._ask(None, "has_attr", attr_name))
@@ -125,28 +139,66 @@ class SubprocVecEnv(VecEnv):
         if self.closed:
             raise UsageError("This SubprocVecEnv is closed. Build a new one.")
         message = cloudpickle.dumps((method, args))
-        with suppress(EOFError, OSError):  # A dead worker is reported when its answer is due.
-            if index in self._owing:  # An error or Ctrl-C left it unread, and it is stale now.
-                self._pipes[index].recv_bytes()
+        if index in self._owing:  # An error or Ctrl-C left it unread, and it is stale now.
+            self._receive(index, [index])
+        self._post(index, message)
+
+    def _post(self, index: int, message: bytes) -> None:
+        with suppress(OSError):  # A dead worker is reported when its answer is due.
             self._pipes[index].send_bytes(message)
         self._owing.add(index)
 
-    def _answers(self, indices: Iterable[int], starting: bool = False) -> list[Any]:
+    def _answers(self, indices: Sequence[int], starting: bool = False) -> list[Any]:
         answers = []
         for index in indices:
             if index not in self._owing:
                 raise UsageError("No step is under way. Call step_async just before step_wait.")
-            try:
-                message = self._pipes[index].recv_bytes()
-            except (EOFError, OSError):
-                hint = ' Does the script start it under `if __name__ == "__main__":`?' * starting
-                raise RuntimeError(f"The process of environment {index} has died.{hint}") from None
-            self._owing.remove(index)
-            answer, error = pickle.loads(message)
+            answer, error = pickle.loads(self._receive(index, indices, starting))
             if error is not None:
                 raise error
             answers.append(answer)
         return answers
+
+    def _receive(self, index: int, awaited: Iterable[int], starting: bool = False) -> bytes:
+        pipe, began, warned = self._pipes[index], time.monotonic(), False
+        try:
+            while not pipe.poll(_SECONDS_BETWEEN_LOOKS):
+                # A simulator that a worker started may hold the pipe open after the worker's death.
+                for other in awaited:
+                    if not self.processes[other].is_alive():
+                        raise self._died(other, starting)
+                waited = time.monotonic() - began
+                if waited > (self.timeout or math.inf):
+                    end_workers([self.processes[index]], 0)
+                    raise ProcessError(
+                        f"{self._name(index)} gave no answer in {self.timeout:g} seconds, and was "
+                        "killed. If it is only slow, raise SubprocVecEnv's timeout."
+                    )
+                if waited > _SECONDS_TO_WARN and not warned:
+                    warned = True
+                    log.warning("%s has not answered for %d seconds.", self._name(index), waited)
+            message = pipe.recv_bytes()
+        except (EOFError, OSError):
+            raise self._died(index, starting) from None
+        except KeyboardInterrupt as stop:
+            stop.add_note(f"{self._name(index)} had yet to answer.")
+            raise
+        self._owing.remove(index)
+        return message
+
+    def _name(self, index: int) -> str:
+        return f"The process of environment {index}"
+
+    def _died(self, index: int, starting: bool) -> ProcessError:
+        hint = ' Does the script start it under `if __name__ == "__main__":`?' * starting
+        ending = how_it_ended(self.processes[index])
+        return ProcessError(f"{self._name(index)} has died: it {ending}.{hint}")
+
+
+def _end(processes: list[Any], pipes: list[Any]) -> None:
+    for pipe in pipes:
+        pipe.close()  # A worker takes this as the order to close its environment.
+    end_workers(processes, _SECONDS_TO_CLOSE)
 
 
 class _Served(DummyVecEnv):
@@ -165,12 +217,12 @@ class _Served(DummyVecEnv):
         return self.env_method(name, *args, **kwargs)
 
 
-def _serve(pipe: Any, payload: bytes) -> None:
-    # Ctrl-C reaches every process. The script decides what it means, and may still evaluate.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _serve(pipe: Any) -> None:
+    become_worker()
     env = None
     with suppress(EOFError, OSError):
         while True:
+            payload = pipe.recv_bytes()
             try:
                 if env is None:
                     env = _Served([pickle.loads(payload)])
@@ -182,7 +234,6 @@ def _serve(pipe: Any, payload: bytes) -> None:
             except Exception as error:
                 message = _failure(error)
             pipe.send_bytes(message)
-            payload = pipe.recv_bytes()
     if env is not None:
         env.close()
 
