@@ -1,4 +1,4 @@
-"""Stable-Baselines3's names on this library's driver. It needs neither that package nor torch."""
+"""Stable-Baselines3's names on this library's agents. It needs neither that package nor torch."""
 
 from vibe_rl.lazy import lazy_exports
 

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vibe_rl.sb3.common.mask_reader import MaskReader
 from vibe_rl.sb3.common.vec_env.batches import row
+from vibe_rl.sb3.shield import Shield
 from vibe_rl.sb3.watch import Watch
 from vibe_rl.spaces.masks import MASK_KEY
 
@@ -28,7 +29,7 @@ class Bridge(VectorEnv):
         self.single_observation_space = envs.observation_space
         self.single_action_space = envs.action_space
         self.around: Callable[[np.ndarray], Any] = self.take_step
-        self.watch = Watch(envs)
+        self.watch, self.shield = Watch(envs), Shield()
         self._latest: Any = None  # The arguments for `_masks`.
         self._masks: Any = None
         self._masked = self._warned = False
@@ -56,20 +57,13 @@ class Bridge(VectorEnv):
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if self.moved:  # The model seeds the environments itself, once.
             self._catch_up()
-            self._masks = masks = MaskReader(self.envs)
+            self._masks = masks = self._ask(MaskReader, self.envs)
             # The collector finds an observation's mask by itself.
             self._masked = masks.has_method or not (masks.in_obs or masks(*self._latest) is None)
         return self._latest[0], self._mask_info()
 
-    def reset_if_unknown(self) -> None:
-        """Reset now what `reset` would, and leave it to `reset` to report the jump."""
-        if self.obs is None:
-            self._catch_up()
-            self.watch.show(*self._latest)
-
     def take_step(self, actions: np.ndarray) -> Any:
-        self._latest = None  # A step that fails leaves the environments anywhere.
-        result = obs, _, dones, infos = self.envs.step(actions)
+        result = obs, _, dones, infos = self._ask(self.envs.step, actions)
         self._latest = obs, dones, infos
         self.watch.clear()
         return result
@@ -95,6 +89,14 @@ class Bridge(VectorEnv):
                 info["final_info"] = {MASK_KEY: [each.get(MASK_KEY) for each in infos]}
         return self._latest[0], rewards, dones & ~truncated, truncated, info
 
+    def _ask(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A call that reaches the environments. If it fails, they may be anywhere."""
+        try:
+            return self.shield.expose(function, *args)
+        except BaseException:
+            self.forget()
+            raise
+
     def _catch_up(self) -> None:
         watch = self.watch
         if watch.moved and watch.latest is None:  # Only a reset shows what the wrappers make of it.
@@ -105,10 +107,10 @@ class Bridge(VectorEnv):
                     "A training environment was reset from outside its VecEnv, so all of them "
                     "start new episodes. To evaluate, use a separate environment."
                 )
-        self._latest = watch.latest or (self.envs.reset(),)
+        self._latest = watch.latest or (self._ask(self.envs.reset),)
         watch.clear()
 
     def _mask_info(self) -> dict[str, Any]:
         """Read just before acting, as a callback or the script may have moved the environments."""
-        masks = self._masks(*self._latest) if self._masked else None
+        masks = self._ask(self._masks, *self._latest) if self._masked else None
         return {} if masks is None else {MASK_KEY: masks}

@@ -6,6 +6,7 @@ callbacks that were written for Stable-Baselines3 read them.
 
 import operator
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,6 @@ from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback
 from vibe_rl.sb3.normalization import frozen_statistics
 from vibe_rl.sb3.session import Session
-from vibe_rl.sb3.shield import Shield
 from vibe_rl.sb3.state import ModelState
 from vibe_rl.sb3.train_log import recorded_update
 
@@ -60,7 +60,7 @@ class Learning:
         callback = CallbackList([callback, ProgressBarCallback()]) if bar else callback
         self._model, self._callback, self._interval = model, callback, log_interval
         self._bridge = model._settled().bridge
-        self._shield, self._locals = Shield(), _Locals()
+        self._shield, self._locals = self._bridge.shield, _Locals()
         self._steps = self._rollouts = 0
         self._stopped = False
 
@@ -95,7 +95,8 @@ class Learning:
     def _until_a_signal(self, end: int) -> None:
         model = self._model
         with stop_requests(listen=True) as stop, suppress(_Stopped), self._shield.raised():
-            self._update()  # Rollouts that were cut short may add up to a whole one.
+            if model._session.update_due:  # Rollouts that were cut short add up to a whole one.
+                self._update()
             while model.num_timesteps < end and not stop.received:
                 self._iterate()
         if stop.received:
@@ -104,9 +105,9 @@ class Learning:
             signal.raise_signal(stop.received)  # The script's own handler decides.
 
     def _iterate(self) -> None:
-        model, callback, shield = self._model, self._callback, self._shield
-        shield.expose(self._bridge.reset_if_unknown)
-        shield.expose(callback.on_rollout_start)
+        model, callback = self._model, self._callback
+        model._session.catch_up()
+        self._call(callback.on_rollout_start)
         session = model._settled()
         session.catch_up()
         if self._watched:
@@ -114,15 +115,19 @@ class Learning:
         try:
             self._steps = 0
             session.collect()
-            shield.expose(callback.on_rollout_end)
+            self._call(callback.on_rollout_end)
             self._rollouts += 1
             if model.on_policy and self._is_due(self._rollouts):
-                shield.expose(model.dump_logs, self._rollouts)
+                self._call(model.dump_logs, self._rollouts)
             self._update(session)
         except BaseException:
             if model.on_policy:  # As in Stable-Baselines3: the next `learn` starts a new rollout.
                 model._session.discard()
             raise
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> None:
+        self._shield.release()
+        self._shield.expose(function, *args)
 
     def _update(self, collected: Session | None = None) -> None:
         """A rollout of PPO or A2C is learned from whole, whatever `n_steps` has become since."""
@@ -136,7 +141,8 @@ class Learning:
 
     def _step(self, actions: np.ndarray) -> Any:
         model, names, shield = self._model, self._locals, self._shield
-        result = shield.expose(self._bridge.take_step, actions)
+        shield.release()
+        result = self._bridge.take_step(actions)
         own = vars(model)  # Past the checks of `__setattr__`, as this runs at every step.
         own["num_timesteps"] += self._bridge.num_envs
         own["_current_progress_remaining"] = max(

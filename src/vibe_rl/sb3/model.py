@@ -1,4 +1,4 @@
-"""What the models share. They translate names, and the native driver does the work."""
+"""What the models share. They translate names, and the native agents do the work."""
 
 import inspect
 import logging
@@ -322,6 +322,7 @@ class Model(Assignable):
             return
         session.take(old.arrays(replay=False))
         session.iteration = -(-old.iteration * old.plan.batch // session.plan.batch)
-        session.stops = old.stops + 1  # Its iterations' numbers may have been used.
+        # With rollouts of another length, the iterations' numbers may have been used.
+        session.stops = old.stops + (old.plan.batch != session.plan.batch)
         if self.on_policy:
             session.backlog = Backlog(old.backlog.rollouts)

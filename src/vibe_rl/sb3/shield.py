@@ -22,7 +22,7 @@ class Shield:
 
     @contextlib.contextmanager
     def raised(self) -> Iterator[None]:
-        """Handlers still run at once, but what they raise waits for the next `expose`."""
+        """Handlers still run at once. Outside `expose`, what they raise waits for `release`."""
         is_main = threading.current_thread() is threading.main_thread()
         usual = {number: signal.getsignal(number) for number in signal.Signals if is_main}
         ours = {n: functools.partial(self._handle, x) for n, x in usual.items() if callable(x)}
@@ -34,11 +34,10 @@ class Shield:
             for number, handler in ours.items():
                 if signal.getsignal(number) is handler:  # A callback may have set its own.
                     signal.signal(number, usual[number])
-        self.release()
+            self.release()
 
     def expose(self, function: Callable[..., T], *args: Any) -> T:
         """Call the user's code, which may be slow or stuck."""
-        self.release()
         self._open = True
         try:
             return function(*args)

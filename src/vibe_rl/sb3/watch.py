@@ -45,7 +45,7 @@ class Watch:
         self._base, self._listeners = base, listeners
         for owner, name, heard in listeners:
             if not isinstance(vars(owner).get(name), _Tap):
-                setattr(owner, name, _Tap(owner, name))
+                vars(owner)[name] = _Tap(owner, name)
             vars(owner)[name].listeners.add(heard)
 
     def show(self, *latest: Any) -> None:
