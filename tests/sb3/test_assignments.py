@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformReward
 
 from runs import leaf_bytes
 from sb3_scripts import REPLAY, SMALL, At, Clock, assign, stored, weights
@@ -39,6 +40,7 @@ def test_a_callbacks_assignment_trains_like_the_argument_and_is_saved(kind, chan
 
     def trained(callback=None, **arguments):
         env = Clock(actions=Box(-1.0, 1.0, (1,)) if kind is SAC else None)
+        env = TransformReward(env, lambda reward: reward / 100)  # Or Huber's loss saturates.
         return kind("MlpPolicy", env, **base | arguments).learn(16 if kind is PPO else 20, callback)
 
     model = trained(assign(2, **change))

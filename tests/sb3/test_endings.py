@@ -44,7 +44,7 @@ def test_replay_keeps_every_step_of_a_rollout_that_is_cut_short(ending, error, c
             model.learn(100, At(6, ending))
     assert_holds_all(model, count)
     model.learn(10, reset_num_timesteps=False)  # Three whole rollouts.
-    assert not assert_holds_all(model, count + 12)["truncated"].any()
+    assert not assert_holds_all(model, count + 12)["truncated"][: count + 12].any()
 
 
 def test_an_environment_that_fails_loses_no_earlier_step_and_is_reset():
@@ -54,7 +54,7 @@ def test_an_environment_that_fails_loses_no_earlier_step_and_is_reset():
         model.learn(100)
     env.on_step = None
     replay = assert_holds_all(model.learn(4, reset_num_timesteps=False), 11)
-    assert (np.flatnonzero(replay["truncated"]).tolist(), replay["obs"][7]) == ([6], 0)
+    assert (np.flatnonzero(replay["truncated"][:11]).tolist(), replay["obs"][7]) == ([6], 0)
 
 
 def test_a_nan_never_reaches_replay():

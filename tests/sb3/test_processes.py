@@ -15,7 +15,7 @@ from sb3_scripts import SMALL, At, Clock
 from vibe_rl.errors import ProcessError, UsageError
 from vibe_rl.sb3 import PPO
 from vibe_rl.sb3.common.evaluation import evaluate_policy
-from vibe_rl.sb3.common.vec_env import SubprocVecEnv, VecMonitor, subproc_vec_env
+from vibe_rl.sb3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecMonitor, subproc_vec_env
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
 
 
@@ -132,7 +132,8 @@ class Forwarding:
 
 
 def test_a_vector_with_one_agents_spaces_becomes_a_vec_env():
-    for given in (Agents(), Forwarding(Agents()), VecMonitor(Forwarding(Agents()))):
+    wrappers = VecMonitor, VecEnvWrapper, lambda envs: envs
+    for given in (Agents(), *(wrap(Forwarding(Agents())) for wrap in wrappers)):
         envs = as_vec_env(given)
         envs.seed(0), envs.reset()
         *_, (obs, _, dones, infos) = (envs.step([0, 0]) for _ in range(3))

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn, VecEnvWrapper
+from vibe_rl.sb3.common.vec_env.listed import adapted
 from vibe_rl.spaces.masks import MASK_KEY
 
 __all__ = ["VecFrameStack"]
@@ -24,6 +25,7 @@ class VecFrameStack(VecEnvWrapper):
     def __init__(
         self, venv: Any, n_stack: int, channels_order: str | Mapping[str, Any] | None = None
     ) -> None:
+        venv = adapted(venv)
         super().__init__(venv)
         if not isinstance(n_stack, int | np.integer) or n_stack < 1:
             raise UsageError(f"n_stack must be a whole number above 0, not {n_stack!r}.")

@@ -15,6 +15,7 @@ from vibe_rl.sb3.common.vec_env.base_vec_env import (
     VecEnvWrapper,
     layers,
 )
+from vibe_rl.sb3.common.vec_env.listed import adapted
 
 __all__ = ["VecMonitor"]
 
@@ -28,6 +29,7 @@ class VecMonitor(VecEnvWrapper):
         filename: str | os.PathLike[str] | None = None,
         info_keywords: Sequence[str] = (),
     ) -> None:
+        venv = adapted(venv)
         super().__init__(venv)
         if has_monitor(venv):
             warnings.warn(

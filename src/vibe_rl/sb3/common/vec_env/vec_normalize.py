@@ -19,6 +19,7 @@ from vibe_rl.sb3.common.vec_env.base_vec_env import (
     layers,
     unwrap_vec_wrapper,
 )
+from vibe_rl.sb3.common.vec_env.listed import adapted
 
 __all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
 
@@ -66,7 +67,7 @@ class VecNormalize(VecEnvWrapper):
         epsilon: float = 1e-8,
         norm_obs_keys: list[str] | None = None,
     ) -> None:
-        super().__init__(venv)
+        super().__init__(adapted(venv))
         self.training, self.norm_obs, self.norm_reward = training, norm_obs, norm_reward
         self.clip_obs, self.clip_reward = clip_obs, clip_reward
         self.gamma, self.epsilon, self.norm_obs_keys = gamma, epsilon, norm_obs_keys
