@@ -98,7 +98,7 @@ def test_a_callback_sets_exploration(caplog):
     model.save("model")
     assert (len(actions), DQN.load("model").exploration_schedule(0.5)) == (1, 0)
     model.exploration_schedule = lambda remaining: remaining
-    assert model.learn(40, At(22, look)).exploration_rate == 0
+    assert model.learn(40, At(2, look)).exploration_rate == 0
     model.exploration_rate = 0.5
     model.learn(4)
     assert "holds for predict alone" in caplog.text

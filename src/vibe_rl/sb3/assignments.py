@@ -35,7 +35,7 @@ _SHAPING = "policy_kwargs", "use_rms_prop", "buffer_size"
 
 
 class Assignable(ModelState):
-    _rules: ClassVar[dict[str, Any]] = {}
+    _assignment_rules: ClassVar[dict[str, Any]] = {}
     _assigned: bool  # Whether an argument has changed since `_settled` last looked.
 
     def __init_subclass__(cls) -> None:
@@ -52,10 +52,10 @@ class Assignable(ModelState):
         rules |= dict.fromkeys(("stats_window_size", "_stats_window_size"), cls._assign_window)
         rules |= dict.fromkeys(("num_timesteps", "_n_updates", "_episode_num"), cls._assign_count)
         rules |= {"env": cls._assign_env, "_last_obs": cls._assign_obs}
-        cls._rules = rules | {"seed": cls._assign_seed, "device": cls._assign_device}
+        cls._assignment_rules = rules | {"seed": cls._assign_seed, "device": cls._assign_device}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        rule = self._rules.get(name)
+        rule = self._assignment_rules.get(name)
         if rule is None or "_session" not in vars(self):  # The constructor checks its arguments.
             super().__setattr__(name, value)
         else:

@@ -23,17 +23,17 @@ class ExploringModel(ReplayModel):
     exploration_final_eps: float
     exploration_fraction: float
 
-    _schedule: Callable[[float], float] | None = None  # The script's own.
-    # The rate that a callback has assigned, and the one that it found.
-    _held_rate: tuple[float, float] | None = None
+    _own_exploration: Callable[[float], float] | None = None  # The script's own.
+    _held_rate: float | None = None  # What a callback has assigned.
+    _found_rate: tuple[int, float] | None = None  # The step and the rate when it first did.
     _rate_for_predict = False  # Whether the script has assigned a rate since the last `learn`.
 
     @property
     def exploration_rate(self) -> float:
         """The current epsilon. A callback's value holds for the rest of its `learn`."""
         session, copy = self._session, self._policy
-        if self._held_rate:
-            return self._held_rate[0]
+        if self._held_rate is not None:
+            return self._held_rate
         if session and (copy is None or copy[0] != (session, session.version)):
             return float(session.state.policy.epsilon)  # Without copying every weight.
         return float(parts_of(self.policy).weights.epsilon)
@@ -46,16 +46,17 @@ class ExploringModel(ReplayModel):
             self._keep_policy(old.agent, old.weights._replace(epsilon=np.float32(rate)), old.origin)
             return
         # A callback that puts back what it found, as after an evaluation, frees the schedule.
-        found = self._held_rate[1] if self._held_rate else self.exploration_rate
-        restored = self._held_rate and rate == found and rate not in (0, 1)
-        self._held_rate = None if restored else (rate, found)
+        if self._held_rate is None:
+            self._found_rate = self.num_timesteps, self.exploration_rate
+        as_found = self._found_rate == (self.num_timesteps, rate)
+        self._held_rate = None if as_found and self._held_rate not in (None, rate) else rate
         self._act_with(rate)
 
     @property
     def exploration_schedule(self) -> Callable[[float], float]:
         """From the share of the budget that remains to epsilon."""
-        if self._schedule is not None:
-            return self._schedule
+        if self._own_exploration is not None:
+            return self._own_exploration
         first, last, fraction = (getattr(self, name) for name in _ARGUMENTS)
 
         def linear(remaining: float) -> float:
@@ -73,7 +74,7 @@ class ExploringModel(ReplayModel):
             )
         rate = schedule(self._current_progress_remaining)
         rate = checked(DQNConfig, "epsilon_end", rate, "The value of exploration_schedule")
-        self._schedule, self._held_rate = schedule, None
+        self._own_exploration, self._held_rate = schedule, None
         if self._learning:
             self._act_with(rate)
 
@@ -84,7 +85,7 @@ class ExploringModel(ReplayModel):
     def _assign_argument(self, name: str, value: Any) -> None:
         super()._assign_argument(name, value)
         if name in _ARGUMENTS:  # The latest word on exploration holds.
-            self._schedule = self._held_rate = None
+            self._own_exploration = self._held_rate = None
 
     def _act_with(self, rate: float) -> None:
         """From the next rollout on, unless the model still warms up."""
@@ -96,8 +97,8 @@ class ExploringModel(ReplayModel):
             )
 
     def _exploration_now(self) -> float:
-        if self._held_rate:
-            return self._held_rate[0]
+        if self._held_rate is not None:
+            return self._held_rate
         return float(self.exploration_schedule(self._current_progress_remaining))
 
     def _current_settings(self) -> dict[str, float]:
@@ -105,7 +106,7 @@ class ExploringModel(ReplayModel):
         rates = dict.fromkeys(("epsilon_start", "epsilon_end"), self._exploration_now())
         return super()._current_settings() | rates
 
-    def _run(self, *args: Any, **kwargs: Any) -> None:
+    def _run_learning(self, *args: Any, **kwargs: Any) -> None:
         if self._rate_for_predict:
             self._rate_for_predict = False
             log.warning(
@@ -113,10 +114,14 @@ class ExploringModel(ReplayModel):
                 "the schedule. To train with it, assign exploration_schedule = lambda _: rate."
             )
         try:
-            super()._run(*args, **kwargs)
+            super()._run_learning(*args, **kwargs)
         finally:
             self._held_rate = None
 
-    def _attributes(self) -> dict[str, Any]:
-        own = {"exploration_schedule": archive.sampled(self._schedule)} if self._schedule else {}
-        return super()._attributes() | own
+    def _saved_attributes(self) -> dict[str, Any]:
+        own = (
+            {"exploration_schedule": archive.sampled(self._own_exploration)}
+            if self._own_exploration
+            else {}
+        )
+        return super()._saved_attributes() | own

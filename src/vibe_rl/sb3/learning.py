@@ -15,7 +15,7 @@ import numpy as np
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.signals import stop_requests
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
-from vibe_rl.sb3.common.callbacks.base import as_callback
+from vibe_rl.sb3.common.callbacks.base import as_callback, goes_on
 from vibe_rl.sb3.normalization import frozen_statistics
 from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
@@ -43,7 +43,7 @@ class _Locals(dict[str, Any]):
                 f"Assigning locals[{name!r}] would have no effect. A callback can change "
                 f"{', '.join(_RESULT)} in _on_step. To change actions, wrap the environment."
             )
-        if name in ("rewards", "dones") and np.shape(value) != np.shape(self.get(name)):
+        if name in ("rewards", "dones") and np.shape(value) != np.shape(self[name]):
             raise UsageError(
                 f"locals[{name!r}] needs an array with one entry for each environment, not "
                 f"{value!r:.40}."
@@ -118,16 +118,23 @@ class Learning:
             self._call(callback.on_rollout_end)
             self._rollouts += 1
             if model.on_policy and self._is_due(self._rollouts):
-                self._call(model.dump_logs, self._rollouts)
+                model.logger.record("time/iterations", self._rollouts, exclude="tensorboard")
+                self._call(model.dump_logs)
             self._update(session)
         except BaseException:
             if model.on_policy:  # As in Stable-Baselines3: the next `learn` starts a new rollout.
                 model._session.discard()
             raise
 
-    def _call(self, function: Callable[..., Any], *args: Any) -> None:
+    def _call(self, function: Callable[[], Any]) -> None:
+        self._end_if_asked()
+        self._shield.expose(function)
+
+    def _end_if_asked(self) -> None:
+        """Called where every step so far has been kept."""
         self._shield.release()
-        self._shield.expose(function, *args)
+        if self._stopped:
+            raise _Stopped
 
     def _update(self, collected: Session | None = None) -> None:
         """A rollout of PPO or A2C is learned from whole, whatever `n_steps` has become since."""
@@ -141,7 +148,7 @@ class Learning:
 
     def _step(self, actions: np.ndarray) -> Any:
         model, names, shield = self._model, self._locals, self._shield
-        shield.release()
+        self._end_if_asked()
         result = self._bridge.take_step(actions)
         own = vars(model)  # Past the checks of `__setattr__`, as this runs at every step.
         own["num_timesteps"] += self._bridge.num_envs
@@ -168,9 +175,7 @@ class Learning:
         dones, infos = self._locals["dones"], self._locals["infos"]
         for index in np.flatnonzero(dones).tolist() if np.count_nonzero(dones) else ():
             self._record_episode(infos[index])
-        if continue_training is not None and not continue_training:
-            self._stopped = True
-            raise _Stopped
+        self._stopped = not goes_on(continue_training)
 
     def _record_episode(self, info: dict[str, Any]) -> None:
         model = self._model

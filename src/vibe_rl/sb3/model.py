@@ -31,15 +31,6 @@ from vibe_rl.sb3.session import Session
 log = logging.getLogger("vibe_rl")
 
 _LOG_INTERVALS = {"ppo": 1, "a2c": 100}  # In rollouts. The others log every fourth episode.
-# What `load` can replace, beyond the arguments.
-_ATTRIBUTES = (
-    "num_timesteps", "_n_updates", "_episode_num", "exploration_rate", "exploration_schedule",
-)  # fmt: skip
-
-
-def _has(model: "Model", name: str, values: dict[str, Any]) -> bool:
-    """Scripts pass the spaces, as Stable-Baselines3 may fail to unpickle its own."""
-    return name in ("observation_space", "action_space") and values[name] == getattr(model, name)
 
 
 class Model(Assignable):
@@ -67,9 +58,9 @@ class Model(Assignable):
             np.random.randint(2**31) if self.seed is None else self.seed, int, "seed"
         )
         self._rng = np.random.default_rng(self._seed % 2**32)
-        self._settings: dict[str, Any] = {}  # What the arguments last came to.
+        self._settled_settings: dict[str, Any] = {}  # What the arguments last came to.
         self._wishes: list[Any] | None = None  # And those of any VecNormalize.
-        self._warned: set[str] = set()
+        self._given_notices: set[str] = set()
         self._normalization: dict[str, bool] | None = None  # The first environment decides.
         self._policy: tuple[Any, BasePolicy] | None = None
         self._stored: archive.Arrays = {}  # Of a loaded model, until it has an environment.
@@ -167,7 +158,7 @@ class Model(Assignable):
         self._learning = True
         self._start = 0 if reset_num_timesteps else self.num_timesteps, time.monotonic()
         try:
-            self._run(learning, steps, reset=reset_num_timesteps)
+            self._run_learning(learning, steps, reset=reset_num_timesteps)
         finally:
             self._learning = False
             if self._own_logger:
@@ -192,7 +183,7 @@ class Model(Assignable):
             },
             "normalization": self._normalization,
             "num_timesteps": self.num_timesteps,
-            "attributes": self._attributes(),
+            "attributes": self._saved_attributes(),
         }
         saving.save(path, record, self.policy, self._session or self._stored, include)
 
@@ -208,36 +199,22 @@ class Model(Assignable):
         **kwargs: Any,
     ) -> Self:
         """`custom_objects` and `kwargs` replace stored arguments and attributes."""
-        known, wanted = defaults_of(cls.algorithm), (custom_objects or {}) | kwargs
-        if "lr_schedule" in wanted:
-            wanted.setdefault("learning_rate", wanted.pop("lr_schedule"))
-        later = {name: wanted.pop(name) for name in _ATTRIBUTES if name in wanted}
-        given = {name: x for name, x in wanted.items() if name in known or name in kwargs}
+        given = saving.Replacements(defaults_of(cls.algorithm), custom_objects or {}, kwargs)
         record, policy, arrays = saving.load(path, cls.algorithm)
-        arguments = record["arguments"] | record.get("options", {}) | given
+        arguments = record["arguments"] | record.get("options", {}) | given.arguments
         model = cls(record.get("policy"), None, **arguments | {"device": device})
         model.num_timesteps = record["num_timesteps"]
         model._normalization, model._stored = record.get("normalization"), arrays
         model._keep_policy(*policy)
         if env is not None:
             model.set_env(env)
-        stored = record.get("attributes") or {}
-        if given.keys() & {name for name in known if name.startswith("exploration_")}:
-            stored.pop("exploration_schedule", None)  # It would overrule those arguments.
-        for name, value in (stored | later).items():
-            if name in _ATTRIBUTES and hasattr(model, name):
-                setattr(model, name, value)
-            else:
-                wanted[name] = value
-        unused = [name for name in wanted.keys() - given.keys() if not _has(model, name, wanted)]
-        if unused:
-            log.warning("load has no use for %s.", ", ".join(sorted(map(str, unused))))
+        given.assign(model, record.get("attributes"))
         return model
 
-    def _run(self, learning: Learning, steps: int, *, reset: bool) -> None:
+    def _run_learning(self, learning: Learning, steps: int, *, reset: bool) -> None:
         learning.run(steps, reset=reset)
 
-    def _attributes(self) -> dict[str, Any]:
+    def _saved_attributes(self) -> dict[str, Any]:
         """What `save` stores beyond the arguments."""
         return {"_n_updates": self._n_updates, "_episode_num": self._episode_num}
 
@@ -277,15 +254,15 @@ class Model(Assignable):
         held = {} if rollout_steps is None else {"n_steps": rollout_steps}
         translation = self._translation(self.env.num_envs, **held)
         normalization, unmet = normalization_for(self, self.env, self._normalization)
-        unmet = [notice for notice in unmet if notice not in self._warned]
+        unmet = [notice for notice in unmet if notice not in self._given_notices]
         if unmet and self._learning and wishes(self.env) != self._wishes:
             raise UsageError(f"A callback has changed the VecNormalize. {' '.join(unmet)}")
         for notice in [notice for _, notice in translation.notices] + unmet:
-            if notice not in self._warned:
-                self._warned.add(notice)
+            if notice not in self._given_notices:
+                self._given_notices.add(notice)
                 log.warning("%s", notice)
         settings = translation.settings | normalization | {"runner.seed": self._seed}
-        old, session = self._settings, self._session
+        old, session = self._settled_settings, self._session
         moved = {name: x for name, x in settings.items() if x != old.get(name)}
         if session and "algo.log_std_init" in moved:
             raise UsageError("log_std_init is only the first deviation. Build a new model.")
@@ -294,7 +271,7 @@ class Model(Assignable):
             self._adjust({name.removeprefix("algo."): x for name, x in moved.items()})
         else:
             self._open(settings)
-        self._settings, self._normalization = settings, normalization
+        self._settled_settings, self._normalization = settings, normalization
         self._wishes = wishes(self.env)
         self._assigned = rollout_steps not in (None, getattr(self, "n_steps", None))
 

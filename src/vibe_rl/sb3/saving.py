@@ -12,6 +12,11 @@ from vibe_rl.trees import by_name
 
 log = logging.getLogger("vibe_rl")
 
+# What `load` can replace, beyond the arguments.
+_ATTRIBUTES = (
+    "num_timesteps", "_n_updates", "_episode_num", "exploration_schedule", "exploration_rate",
+)  # fmt: skip
+
 
 def save(
     file: archive.File,
@@ -41,3 +46,31 @@ def load(file: archive.File, algorithm: str) -> tuple[dict[str, Any], Parts, arc
             raise UsageError(f"{path} holds a {record['class']} model, not {algorithm}.")
         policy = Parts(*read_policy(path))
     return record, policy, learner | by_name({"policy": policy.weights})
+
+
+class Replacements:
+    """What a script passes to `load`. The constructor refuses a keyword that it does not know."""
+
+    def __init__(
+        self, known: dict[str, Any], custom_objects: dict[str, Any], keywords: dict[str, Any]
+    ) -> None:
+        self._rest = rest = custom_objects | keywords
+        if "lr_schedule" in rest:
+            rest.setdefault("learning_rate", rest.pop("lr_schedule"))
+        names = (known.keys() | keywords.keys()) - set(_ATTRIBUTES)
+        self.arguments = {name: rest.pop(name) for name in names & rest.keys()}
+
+    def assign(self, model: Any, stored: Any) -> None:
+        """Set the attributes, as given or else as `stored`, and name whatever is left over."""
+        values = dict(stored) if isinstance(stored, dict) else {}
+        if any(name.startswith("exploration_") for name in self.arguments):
+            values.pop("exploration_schedule", None)  # It would overrule those arguments.
+        values |= self._rest
+        for name in _ATTRIBUTES:
+            if name in values and hasattr(model, name):
+                setattr(model, name, values.pop(name))
+        for name in ("observation_space", "action_space"):  # Their pickles often fail to load.
+            if name in values and values[name] == getattr(model, name):
+                del values[name]
+        if unused := values.keys() & self._rest.keys():
+            log.warning("load has no use for %s.", ", ".join(sorted(map(str, unused))))
