@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 from vibe_rl.errors import UsageError
 
+MAX_FLAGS = 1000  # The time that argparse takes grows with the square of their number.
+
 
 class Parser(argparse.ArgumentParser):
     """Takes underscores for hyphens, and raises `UsageError` for a mistake."""
@@ -17,6 +19,11 @@ class Parser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         words = sys.argv[1:] if args is None else args
+        if (count := sum(word.startswith("-") for word in words)) > MAX_FLAGS:
+            raise UsageError(
+                f"The command has {count:,} flags, and the limit is {MAX_FLAGS:,}. Put settings "
+                "in a file, and give it with --config."
+            )
         return super().parse_known_args([_hyphenated(word) for word in words], namespace)
 
     def error(self, message: str) -> NoReturn:

@@ -6,13 +6,15 @@ Every value reaches a config through `convert`, whether it comes from Python, a 
 import dataclasses
 import difflib
 import functools
+import heapq
+import itertools
 import math
 import numbers
 import os
 import re
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -24,6 +26,8 @@ MAX_INTEGER = 2**63 - 1
 MAX_FLOAT = 3.4028234663852886e38  # The largest float32, in which training computes.
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number"}
 MAX_TUPLE_LENGTH = 64
+_MAX_COMPARED = 200  # Choices that difflib sees. It takes up to a millisecond for each.
+_MAX_LISTED = 100
 SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _BOOLEANS = SWITCHES | {"true": True, "1": True, "false": False, "0": False}
 
@@ -129,7 +133,14 @@ def convert(value: Any, kind: Any, name: str) -> Any:
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
     """The choice that is most like `word`, if their similarity is at least `cutoff` out of 1."""
-    return next(iter(difflib.get_close_matches(word[:100], choices, 1, cutoff)), None)
+    word = word[:100]
+    pairs = set(itertools.pairwise(word))
+    likely = heapq.nlargest(
+        _MAX_COMPARED,
+        choices,
+        key=lambda choice: len(pairs.intersection(itertools.pairwise(choice))),
+    )
+    return next(iter(difflib.get_close_matches(word, likely, 1, cutoff)), None)
 
 
 def suggestion(word: str, choices: Iterable[str], *, listing: bool = True) -> str:
@@ -138,7 +149,15 @@ def suggestion(word: str, choices: Iterable[str], *, listing: bool = True) -> st
     by_lower_case = {choice.lower(): choice for choice in choices}
     if match := closest(word.lower(), by_lower_case):
         return f"Did you mean {by_lower_case[match]}?"
-    return f"Choose from {', '.join(choices)}." if listing else ""
+    return f"Choose from {listed(choices)}." if listing else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    """The names with commas between them. Of very many, it gives the first and a count."""
+    more = len(names) - _MAX_LISTED
+    return ", ".join(name[:100] for name in names[:_MAX_LISTED]) + f" and {more:,} more" * (
+        more > 0
+    )
 
 
 def _to_bool(value: Any, name: str) -> bool:

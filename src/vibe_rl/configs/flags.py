@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.arguments import Parser
 from vibe_rl.configs.formats.documents import read_document
-from vibe_rl.configs.layers import Table, dotted, guess, variables
+from vibe_rl.configs.layers import Table, guess, plain_name, variables
 from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
 from vibe_rl.configs.presets import all_presets
 from vibe_rl.configs.train_config import TrainConfig
@@ -140,19 +140,21 @@ def split_settings(
     rest: list[str] = []
     words: dict[str, list[str]] = {}
     current: list[str] | None = None
+    names = set(all_presets() if presets else ())
     for word in args:
         if match := _SETTING.fullmatch(word):
             section, negated, field, value = match.groups()
             current = words[f"{section}.{field}"] = ["false"] if negated else []
             current += [] if value is None else [value]
             current = None if negated or value is not None else current
-        elif word.startswith("--") or word == "-h" or (presets and word in all_presets()):
-            presets = presets and word not in all_presets()
+        elif word.startswith("--") or word == "-h" or word in names:
+            names = set() if word in names else names
             rest.append(word)
             current = None
         else:
             (rest if current is None else current).append(word)
-    return rest, {key: _joined(key, values) for key, values in words.items()}
+    _check_switches([key for key, values in words.items() if not values])
+    return rest, {key: " ".join(values or ["true"]) for key, values in words.items()}
 
 
 def parse_env_kwargs(pairs: Sequence[str]) -> dict[str, Any]:
@@ -180,7 +182,8 @@ def listing(resolved: Resolved) -> str:
     values = {"algorithm": algorithm_of(resolved.config.algo).name, **flattened(resolved.config)}
     lines = []
     for key, value in values.items():
-        entry = f"{key}: {json.dumps(value, ensure_ascii=False)}"
+        key_text = key if re.fullmatch(r"[\w.-]+", key) else json.dumps(key, ensure_ascii=False)
+        entry = f"{key_text}: {json.dumps(value, ensure_ascii=False)}"
         lines.append(f"{entry:<43} # {resolved.origins[key]}\n")
     return "".join(lines)
 
@@ -198,14 +201,13 @@ def _unknown_argument(word: str, parser: argparse.ArgumentParser) -> UsageError:
     return UsageError(f"Unknown argument {word}. {next(hints, f'See {parser.prog} --help.')}")
 
 
-def _joined(key: str, values: list[str]) -> str:
-    if values:
-        return " ".join(values)
-    section, field = next(iter(dotted({key: None}))).split(".", 1)
-    for _, config in all_presets().values():
-        if field_types(type(getattr(config, section))).get(field, bool) is not bool:
+def _check_switches(keys: Sequence[str]) -> None:
+    """Only a boolean's flag may stand alone."""
+    kinds = (field_kinds(config) for _, config in all_presets().values() if keys)
+    valued = {name for known in kinds for name, kind in known.items() if kind is not bool}
+    for key in keys:
+        if plain_name(key) in valued:
             raise UsageError(f"--{key} needs a value.")
-    return "true"
 
 
 def _show_help(parser: argparse.ArgumentParser, more: str) -> typing.NoReturn:

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vibe_rl.errors import UsageError
+from vibe_rl.options import listed
+from vibe_rl.run_dir.config_file import MAX_CONFIG_DEPTH
+from vibe_rl.strict_json import deeper_than
 
 log = logging.getLogger("vibe_rl")
 
@@ -86,20 +89,21 @@ def dotted(source: Mapping[str, Any]) -> Table:
 
 def variables() -> Table:
     """The settings in the environment, as in `VIBE_RL_ALGO__LR=1e-3`. An empty one is unset."""
-    found = Table("variable")
+    found, ignored = Table("variable"), []
     for name, text in sorted(os.environ.items()):
         if not (name.upper().startswith(_PREFIX) and text.strip()):
             continue
         section, dot, field = name[len(_PREFIX) :].partition("__")
         section, text = section.lower(), text.strip()
         if not dot and section != "env_id":
-            # No error, as the user's own scripts may have variables with our prefix.
-            log.warning("Ignoring %s. A setting is spelt like %sALGO__LR.", name, _PREFIX)
+            ignored.append(name)
         elif section == "env_kwargs":
             field = field.lower() if field.isupper() else field
             found.put(f"env_kwargs.{field}", guess(text, name), name)
         else:
             found.put(f"{section}.{field.lower()}" if dot else section, unquoted(text), name)
+    if ignored:  # No error, as the user's own scripts may have variables with our prefix.
+        log.warning("Ignoring %s. A setting is spelt like %sALGO__LR.", listed(ignored), _PREFIX)
     return found
 
 
@@ -113,9 +117,12 @@ def guess(text: str, name: str) -> Any:
             if "." in text or not number.is_integer():
                 return number
             return int(number) if "e" in text.lower() else int(text)
-        return json.loads(text) if text.startswith(("[", "{", '"')) else text
+        value = json.loads(text) if text.startswith(("[", "{", '"')) else text
     except (ValueError, RecursionError):
         raise UsageError(f"{name} is not a valid number or JSON: {text:.60}") from None
+    if deeper_than(value, MAX_CONFIG_DEPTH):
+        raise UsageError(f"{name} is nested more than {MAX_CONFIG_DEPTH} levels deep.")
+    return value
 
 
 def unquoted(text: str) -> str:

@@ -8,7 +8,7 @@ from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
 from vibe_rl.configs.presets import PRESETS, for_subclass, preset
 from vibe_rl.configs.presets.general import runner_for
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.train_config import TrainConfig, check_option
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.errors import UsageError
@@ -235,7 +235,8 @@ def _typed(base: TrainConfig, known: Mapping[str, Any], key: str, value: Any) ->
     """One value, checked while it is still known where it was written."""
     section, dot, field = key.partition(".")
     if section == "env_kwargs" and dot:
-        return TrainConfig(env_kwargs={field: value}).env_kwargs[field]
+        check_option(field, value)
+        return value
     if key not in known:
         nearest = _nearest(key, list(known))
         hint = f"Did you mean {nearest}?" if nearest else "See train --help."

@@ -12,6 +12,8 @@ from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
 from vibe_rl.runner.config import RunnerConfig
 
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
+
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
@@ -34,11 +36,16 @@ class TrainConfig:
         if not isinstance(self.env_kwargs, Mapping):
             raise UsageError(f"env_kwargs must be a dict, but is {self.env_kwargs!r:.60}.")
         for name, value in self.env_kwargs.items():
-            try:
-                json.dumps(value, allow_nan=False)
-            except (TypeError, ValueError, RecursionError):
-                raise UsageError(
-                    f"env_kwargs.{name} is {value!r:.60}, which config.json cannot store. Use "
-                    "finite numbers, text, lists and dicts, or pass a factory as env."
-                ) from None
+            check_option(name, value)
         object.__setattr__(self, "env_kwargs", {str(k): v for k, v in self.env_kwargs.items()})
+
+
+def check_option(name: str, value: Any) -> None:
+    """Refuse an environment's option that config.json cannot store."""
+    try:
+        _STRICT_JSON.encode(value)
+    except (TypeError, ValueError, RecursionError):
+        raise UsageError(
+            f"env_kwargs.{name} is {value!r:.60}, which config.json cannot store. Use "
+            "finite numbers, text, lists and dicts, or pass a factory as env."
+        ) from None

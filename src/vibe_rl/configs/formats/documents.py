@@ -1,5 +1,6 @@
 """Reads a config file, in the format that its name says, with the line of every key."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -7,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.configs.formats.ini_file import parse_ini
-from vibe_rl.configs.formats.yaml_file import parse_yaml
+from vibe_rl.configs.formats.yaml_file import MAX_VALUES, parse_yaml
 from vibe_rl.configs.layers import Table
 from vibe_rl.errors import UsageError
 from vibe_rl.files import read_text
 from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, parse_config
 
-# PyYAML is pure Python, and takes about a second for this much.
+# Reading and checking this much takes up to about a second.
 MAX_TEXT_BYTES = 256 << 10
 
 _PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".ini": parse_ini, ".cfg": parse_ini}
@@ -31,7 +32,11 @@ def read_document(path: str | os.PathLike[str]) -> Table:
         return parse(text, str(path))
     if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
         raise UsageError(f"Cannot tell the format of {path}. End it in .yaml, .ini or .json.")
-    return _with_places(parse_config(text, path), _key_lines(text), str(path))
+    config = parse_config(text, path)
+    lines = list(itertools.islice(_key_lines(text), MAX_VALUES + 1))
+    if len(lines) > MAX_VALUES:
+        raise UsageError(f"Cannot read the config {path}: it has more than {MAX_VALUES:,} keys.")
+    return _with_places(config, iter(lines), str(path))
 
 
 def _key_lines(text: str) -> Iterator[int]:

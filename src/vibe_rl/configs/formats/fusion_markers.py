@@ -8,4 +8,4 @@ _SECTIONS = ("general", "topology", "spectrum", "routing", "snr", "rl", "ml", "f
 
 
 def is_fusion(document: dict[str, object]) -> bool:
-    return any(f"{name}_settings" in map(plain_name, document) for name in _SECTIONS)
+    return not {f"{name}_settings" for name in _SECTIONS}.isdisjoint(map(plain_name, document))

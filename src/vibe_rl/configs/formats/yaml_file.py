@@ -7,7 +7,7 @@ import yaml
 
 from vibe_rl.configs.layers import NUMBER, Table
 from vibe_rl.errors import UsageError
-from vibe_rl.run_dir.config_file import MAX_CONFIG_DEPTH
+from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH
 
 MAX_VALUES = 100_000  # With every alias written out.
 
@@ -21,16 +21,8 @@ _KNOWN_TAGS = {
 }
 
 
-class _Composer(yaml.SafeLoader):
-    depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.depth > MAX_CONFIG_DEPTH:
-            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=self.peek_event().start_mark)
-        self.depth += 1
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+class _Composer(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
+    """libyaml, which PyYAML's wheels include, is many times faster than its Python."""
 
 
 # YAML 1.1 would read 1e-3 and None as text.
@@ -40,6 +32,7 @@ _Composer.add_implicit_resolver(f"{_TAG}null", re.compile("(?i)(none|null)$"), "
 
 def parse_yaml(text: str, name: str) -> Table:
     try:
+        _check_depth(text)
         root = yaml.compose(text, _Composer)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -53,9 +46,19 @@ def parse_yaml(text: str, name: str) -> Table:
     return table or Table(name)
 
 
+def _check_depth(text: str) -> None:
+    """Before composing, which recurses in C and so would crash where Python raises."""
+    depth = 0
+    for event in yaml.parse(text, _Composer):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_CONFIG_DEPTH + 1:
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=event.start_mark)
+
+
 class _Builder:
     def __init__(self, name: str) -> None:
-        self._name, self._count = name, 0
+        self._name, self._count, self._characters = name, 0, 0
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self._count += 1
@@ -70,7 +73,15 @@ class _Builder:
             return self._table(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
-        return _scalar(tag, node.value)
+        return _scalar(tag, self._text(node))
+
+    def _text(self, node: yaml.Node) -> str:
+        self._characters += len(node.value)
+        if self._characters > MAX_CONFIG_BYTES:
+            raise self._refusal(
+                node, f"with its aliases, it has more than {MAX_CONFIG_BYTES:,} characters."
+            )
+        return str(node.value)
 
     def _table(self, node: yaml.MappingNode, depth: int) -> Table:
         table, inherited = Table(self._name), []
@@ -79,10 +90,10 @@ class _Builder:
                 raise self._refusal(key, "a key must be a name, not a list or a mapping.")
             built = self.build(value, depth)
             if key.tag != f"{_TAG}merge":
-                table.put(key.value, built, self._place(key))
+                table.put(self._text(key), built, self._place(key))
                 continue
-            inherited += built if isinstance(built, list) else [built]
-            if not all(isinstance(parent, Table) for parent in inherited):
+            inherited += (parents := built if isinstance(built, list) else [built])
+            if not all(isinstance(parent, Table) for parent in parents):
                 raise self._refusal(key, "<< takes the alias of a mapping, as in <<: *defaults.")
         for parent in inherited:
             for name in parent:

@@ -21,6 +21,7 @@ from vibe_rl.plotting.groups import format_setting
 FORMAT_VERSION = 1
 MAX_SETTINGS = 64
 MAX_CHOICES = 1000
+MAX_CHOICES_IN_ALL = 5000
 MAX_STEPS = 10**9
 _MAX_GRID = 10_000
 
@@ -124,6 +125,13 @@ def read_space(source: SpaceSource, config: TrainConfig) -> Space:
             f"A search space has 1 to {MAX_SETTINGS} settings, but {table.source} has "
             f"{len(table)}. One looks like algo.lr: {{low: 1e-5, high: 1e-2, log: true}}"
         )
+    if (choices := sum(map(_count_choices, table.values()))) > MAX_CHOICES_IN_ALL:
+        raise UsageError(
+            f"{table.source} has {choices:,} choices in all, and the limit is "
+            f"{MAX_CHOICES_IN_ALL:,}. Give ranges in place of long lists."
+        )
+    # Each choice is checked in a config of its own, which the other options would only slow down.
+    config = dataclasses.replace(config, env_kwargs={})
     space = {}
     for key in sorted(table):  # The order of the lines must not change the search.
         with placed(table.places.get(key)):
@@ -142,6 +150,11 @@ def grid(space: Space) -> list[tuple[Any, ...]]:
     if len(lists) < len(space) or math.prod(map(len, lists)) > _MAX_GRID:
         return []
     return list(itertools.product(*lists))
+
+
+def _count_choices(given: Any) -> int:
+    lists = given.values() if isinstance(given, Mapping) else [given]
+    return sum(len(items) for items in lists if isinstance(items, list | tuple))
 
 
 def _dimension(key: str, given: Any, config: TrainConfig) -> Range | Choice:

@@ -104,12 +104,16 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
             raise UsageError(
                 f"{document.source} is no FUSION config: it has no [general_settings]."
             )
-        folder, shared = Path(document.source).parent, SimDict()
+        folder, shared, parts = Path(document.source).parent, SimDict(), []
         for name, content in document.items():
             section = plain_name(name)
             is_section = isinstance(content, Table) and section not in (*SECTIONS, keys.RATES)
             table = content if is_section else _only(document, name)
-            for key, value, place in _entries(table):
+            parts.append((section, is_section, _entries(table)))
+        with placed(document.source):
+            _check_count(key for *_, entries in parts for key, _, _ in entries)
+        for section, is_section, entries in parts:
+            for key, value, place in entries:
                 origin = Origin(value, place, Rank.FILE, folder)
                 if is_section and RUN_SECTION.fullmatch(section):
                     runs.setdefault(section, {})[key] = origin
@@ -122,6 +126,7 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
                 runs.setdefault(section, {})
         base |= shared.origins
     base |= runs.pop("s1", {})
+    _check_sections(1 + len(runs))
     on_top = _variables() | dict(overrides)
     further = {name: base | own | on_top for name, own in runs.items()}
     first = _joined({"s1": base | on_top} | further)
@@ -146,6 +151,7 @@ def as_sim_dict(source: Source, overrides: Mapping[str, Any] | None = None) -> S
     # What was set beside "s1" is meant for every run.
     on_top = (_origins(source) if main is not source else {}) | on_top
     runs = (source.further if isinstance(source, SimDict) else {}) | runs
+    _check_sections(1 + len(runs))
     origins = {name: _origins(main) | _origins(own) | on_top for name, own in runs.items()}
     first = _joined({"s1": _origins(main) | on_top} | origins)
     if isinstance(main, SimDict):
@@ -164,9 +170,24 @@ def log_notices(logged: set[str], notices: Iterable[str]) -> None:
         log.warning("Not modelled, or not as written:\n  %s", "\n  ".join(new))
 
 
+def _check_sections(count: int) -> None:
+    if count > MAX_SECTIONS:
+        raise UsageError(f"The config has {count:,} runs [sN]. The limit is {MAX_SECTIONS}.")
+
+
+def _check_count(names: Iterable[str]) -> None:
+    """Each unknown key is compared with all the known ones, in case it is misspelt."""
+    known = {*keys.KNOWN, "format_version"}
+    others = [name for name in dict.fromkeys(names) if name not in known]
+    if len(others) > keys.MAX_OTHER_KEYS:
+        raise UsageError(
+            f"{len(others):,} keys are not FUSION's, such as {others[-1]:.60}, and the limit is "
+            f"{keys.MAX_OTHER_KEYS}. Remove those that are not needed."
+        )
+
+
 def _joined(runs: dict[str, dict[str, Origin]]) -> SimDict:
-    if len(runs) > MAX_SECTIONS:
-        raise UsageError(f"The config has {len(runs):,} runs [sN]. The limit is {MAX_SECTIONS}.")
+    _check_count(key for origins in runs.values() for key in origins)
     made = {}
     for name, origins in runs.items():
         made[name] = sim_dict = SimDict()

@@ -1,6 +1,7 @@
 """FUSION's keys: those that we model, those that we do not, and those that change no result."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from vibe_rl.configs.layers import SECTIONS, guess
@@ -10,6 +11,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.options import SWITCHES, checked, closest, field_types, option
 
 MAX_RUNS = 1000
+MAX_OTHER_KEYS = 500  # Those that are not in KNOWN.
 TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
 PLAIN = str | int | float | list | dict | None  # A script may also put objects in a sim_dict.
 
@@ -143,9 +145,14 @@ def typed(key: str, value: Any) -> Any:
         return value
     value = _guessed(value, key) if isinstance(value, str) else value
     # FUSION's versions differ in their keys, so only a near miss of one that counts is refused.
-    if key not in KNOWN and (match := closest(key, KNOWN, cutoff=0.85)) in DEFAULTS:
+    if key not in KNOWN and (match := _near_miss(key)) in DEFAULTS:
         raise UsageError(f"There is no key {key:.60}. Did you mean {match}?")
     return value
+
+
+@functools.lru_cache(MAX_OTHER_KEYS)  # Every section of a config asks again.
+def _near_miss(key: str) -> str | None:
+    return closest(key, KNOWN, cutoff=0.85)
 
 
 def departure(key: str, value: Any) -> str | None:
