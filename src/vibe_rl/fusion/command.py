@@ -48,8 +48,10 @@ def train(args: Sequence[str], prog: str) -> None:
         ("path_algorithm", "ALGORITHM", known.algorithm),
         ("n_trials", "--seeds", known.seeds),
     ):
-        if value is not None:
-            overrides.setdefault(key, Origin(value, flag, Rank.CALLER))
+        if value is None:
+            continue
+        if (kept := overrides.setdefault(key, Origin(value, flag, Rank.CALLER))).value != value:
+            log.warning("Ignoring %s %s, as %s is given too.", flag, value, kept.place)
     documents = [read_document(path) for path in known.config]
     if not (own := [document for document in documents if is_fusion(document)]):
         raise UsageError("Name a FUSION INI file, which has a [general_settings], with --config.")
@@ -59,7 +61,9 @@ def train(args: Sequence[str], prog: str) -> None:
     sections = translate_all(sim_dict, [one for one in documents if not is_fusion(one)], flags)
     experiments = {name: one.experiment for name, one in sections.items()}
     if known.print_config:
-        print("---\n".join(_listing(*section) for section in sections.items()), end="", flush=True)
+        shared = [f"# {key}: {sim_dict[key]!r}\n" for key in keys.FOR_ALL_RUNS if sim_dict[key]]
+        text = "---\n".join(_listing(*section) for section in sections.items())
+        print("".join(shared) + text, end="", flush=True)
         return
     log.info("%s", "Training on UnifiedSimEnv." if sim_dict["use_unified_env"] else DEPRECATED)
     options = {"name": sim_dict["run_id"], "encoder": named_encoder(known.encoder), "bar": True}
@@ -153,6 +157,8 @@ def _listing(name: str, section: Translated) -> str:
     one = section.experiment
     loads = ", ".join(f"{load:g}" for load in one.loads)
     lines = [f"# [{name}]: {one.trials} trial(s) at each of {loads} Erlang. The first:\n"]
+    if one.search_trials:
+        lines.append(f"# Each load has a search of {one.search_trials} trial(s) from here.\n")
     for setting, schedule in one.schedules.items():
         fields = ", ".join(f"{key} {value}" for key, value in vars(schedule).items())
         lines.append(f"# algo.{setting} moves by episode: {fields}\n")

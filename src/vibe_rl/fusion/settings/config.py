@@ -14,11 +14,14 @@ from vibe_rl.configs.formats.fusion_markers import is_fusion
 from vibe_rl.configs.layers import SECTIONS, Table, placed, plain_name, unquoted, without_places
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings import keys
+from vibe_rl.options import listed
 
 log = logging.getLogger("vibe_rl")
 
 MAX_SECTIONS = 100
 RUN_SECTION = re.compile(r"s[1-9][0-9]{0,5}")
+_VARIABLES = {f"FUSION_{key.upper()}": key for key in keys.KNOWN}
+_VARIABLES["USE_UNIFIED_ENV"] = "use_unified_env"
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -120,7 +123,8 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
                 elif key != "format_version":
                     before = shared.origins.get(key)
                     shared.put(key, origin)
-                    if before and before.value != shared[key] and key in keys.DEFAULTS:
+                    counts = key in keys.DEFAULTS or keys.is_native(key)
+                    if before and before.value != shared[key] and counts:
                         clashes.append(shared.about(key, f"it replaces that at {before.place}"))
             if is_section and RUN_SECTION.fullmatch(section):
                 runs.setdefault(section, {})
@@ -130,7 +134,7 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
     on_top = _variables() | dict(overrides)
     further = {name: base | own | on_top for name, own in runs.items()}
     first = _joined({"s1": base | on_top} | further)
-    first.notices = clashes
+    first.notices = clashes + _unknown_variables()
     return first
 
 
@@ -250,10 +254,15 @@ def _only(document: Table, name: str) -> Table:
 
 def _variables() -> dict[str, Origin]:
     """`FUSION_<KEY>`, and `USE_UNIFIED_ENV`. An empty one is unset."""
-    names = {f"FUSION_{key.upper()}": key for key in keys.KNOWN}
-    names["USE_UNIFIED_ENV"] = "use_unified_env"
     return {
         key: Origin(unquoted(text), name, Rank.VARIABLE)
-        for name, key in names.items()
+        for name, key in _VARIABLES.items()
         if (text := os.environ.get(name, "").strip())
     }
+
+
+def _unknown_variables() -> list[str]:
+    """A notice and no refusal, as the user's own scripts may have such as FUSION_HOME."""
+    ours = (name for name in sorted(os.environ) if name.upper().startswith("FUSION_"))
+    unknown = [name for name in ours if name not in _VARIABLES and os.environ[name].strip()]
+    return [f"{listed(unknown)}: a variable is read only if it names a key."] if unknown else []

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.layers import Table, placed, variables
 from vibe_rl.configs.overrides import Resolved, override, resolve
 from vibe_rl.configs.train_config import TrainConfig
@@ -20,21 +20,15 @@ from vibe_rl.fusion.settings.hyperparameters import (
     named_algorithm,
     read_hyperparameters,
 )
+from vibe_rl.fusion.settings.ranks import ignored_with_yaml, layer_of, replaced_by
 from vibe_rl.fusion.settings.schedules import HELD, Schedule, Schedules, schedule_of
 from vibe_rl.fusion.settings.simulation import Simulation, loads_of, simulation_of
-from vibe_rl.options import field_types, suggestion
+from vibe_rl.fusion.settings.unused import unused_keys
+from vibe_rl.options import suggestion
 from vibe_rl.version import __version__
 
 ALGORITHMS = ("ppo", "a2c", "dqn", "qr_dqn", *keys.TABULAR)
 _BUDGET = "runner.total_timesteps"
-# Each key gives whichever of its settings the algorithm has.
-_SETTINGS = {
-    "gamma": ("gamma",),
-    "alpha_start": ("lr",),
-    "epsilon_start": ("epsilon_start", "ent_coef"),
-    "epsilon_end": ("epsilon_end",),
-    "conf_param": ("confidence",),
-}
 _DERIVED = "follows from the FUSION config"
 
 
@@ -73,6 +67,9 @@ def translate_all(
         others = used - {algorithm_in(one)}
         own = [d for d in documents if not (is_hyperparameters(d) and named_algorithm(d) in others)]
         found[name] = translate(one, simulation_of(one), own, flags)
+        for key in keys.FOR_ALL_RUNS:
+            if one[key] != sim_dict[key]:
+                found[name].notices.append(one.about(key, "that of the first run holds for all"))
     log_notices(sim_dict.logged, [line for one in found.values() for line in one.notices])
     return found
 
@@ -106,12 +103,17 @@ def translate(
     algorithm, notices = algorithm_in(sim_dict), [*simulation.notices]
     neural, network = algorithm not in keys.TABULAR, simulation.as_layer(sim_dict)
     header = {"algorithm": algorithm, "library_version": __version__}  # The plain defaults.
-    below = [header, network, _layer(sim_dict, algorithm, Rank.FILE)]
+    files = [document for document in documents if is_hyperparameters(document)]
+    file = file_for(sim_dict, files) if neural else None
+    ignored = ignored_with_yaml(sim_dict, algorithm) if file is not None else []
+    instead = f"with a YAML file, {algorithm} explores by its exploration_* keys, as in FUSION"
+    notices += [sim_dict.about(key, instead) for key in ignored]
+    below = [header, network, layer_of(sim_dict, algorithm, Rank.FILE, ignored)]
     above = [
         *(document for document in documents if not is_hyperparameters(document)),
-        _layer(sim_dict, algorithm, Rank.VARIABLE),
+        layer_of(sim_dict, algorithm, Rank.VARIABLE),
         variables(),
-        _layer(sim_dict, algorithm, Rank.CALLER),
+        layer_of(sim_dict, algorithm, Rank.CALLER),
         flags or {},
     ]
 
@@ -122,13 +124,18 @@ def translate(
     budget = None if first.origins[_BUDGET] == "default" else first.config.runner.total_timesteps
     env, params = make(first.config.env_id, **first.config.env_kwargs)
     requests, defaults = sim_dict["max_iters"] * params.max_steps, Table()
-    files = [document for document in documents if is_hyperparameters(document)]
-    if neural and (file := file_for(sim_dict, files)) is not None:
-        defaults, settings, requests, more = read_hyperparameters(file, algorithm, requests, budget)
-        below, notices = [*below, settings], notices + more
-    elif files or (not neural and sim_dict["hyperparams_path"]):
-        source = files[0].source if files else sim_dict["hyperparams_path"]
+    unused: list[str] = []
+    if file is not None:
+        read = read_hyperparameters(file, algorithm, requests, budget)
+        defaults, requests, unused = read.defaults, read.budget, read.unused
+        below.append(read.settings)
+        notices += [*read.notices, *replaced_by(sim_dict, algorithm, ignored, read.settings)]
+    elif files:
+        source = files[0].source
         notices.append(f"{source}: {algorithm} takes its hyperparameters from the INI file alone.")
+    if sim_dict["hyperparams_path"] and (files or not neural):
+        instead = f"{files[0].source} is given too" if neural else f"{algorithm} reads no such file"
+        notices.append(sim_dict.about("hyperparams_path", instead))
     short_run = _short_run_defaults(
         first.config, params.max_steps, budget or requests, files=bool(defaults)
     )
@@ -136,6 +143,9 @@ def translate(
 
     derived = Table(_DERIVED)
     derived[_BUDGET] = _whole_batches(second.config, requests)
+    algo: Any = second.config.algo
+    if hasattr(algo, "epsilon_end") and algo.epsilon_end > algo.epsilon_start:
+        derived["algo.epsilon_end"] = algo.epsilon_start  # A default must not make it rise.
     if not neural:
         derived |= _table(sim_dict, second.config, env.network, notices)
     observed = observation_keys(second.config.env_kwargs["observation"])
@@ -162,34 +172,22 @@ def translate(
         )
     own_load = resolved.origins["env_kwargs.load"] == network.origin("env_kwargs.load")
     loads = loads_of(sim_dict) if own_load else [params.load]
+    unused += [x for x in unused_keys(sim_dict, config, schedules, loads) if x not in ignored]
+    if unused:
+        notices.append(f"Without effect on this {algorithm} run: {', '.join(sorted(set(unused)))}.")
     experiment = Experiment(config, schedules, loads, sim_dict["n_trials"], searched)
     return Translated(experiment, resolved._replace(config=config), notices)
 
 
-def _layer(sim_dict: SimDict, algorithm: str, rank: Rank) -> Table:
-    """The algorithm's settings, and this library's own, that were given at one rank."""
-    fields, layer = field_types(algorithm_named(algorithm).config), Table()
-    given = [key for key, origin in sim_dict.origins.items() if origin.rank == rank]
-    for key in sorted(given, key=keys.is_native):
-        names = [f"algo.{name}" for name in _SETTINGS.get(key, ()) if name in fields]
-        names = [key] if keys.is_native(key) else ["runner.seed"] if key == "seed" else names
-        for name in names if sim_dict[key] is not None or keys.is_native(key) else ():
-            layer.places.pop(name, None)
-            layer.put(name, sim_dict[key], sim_dict.place(key) or (key if key != name else None))
-    return layer
-
-
 def _short_run_defaults(config: TrainConfig, episode: int, budget: int, *, files: bool) -> Table:
-    """What suits runs as short as FUSION's often are. A YAML file has its own batch sizes."""
+    """What suits runs as short as FUSION's often are. A YAML file has choices of its own."""
     short_run = Table(_DERIVED)
     algo: Any = config.algo
     short_run["runner.log_interval"] = episode
     short_run["runner.eval_every"] = max(budget // 10, 10 * episode)
     short_run["runner.checkpoint_interval"] = max(budget // 5, 10 * episode)
-    if hasattr(algo, "epsilon_decay_steps"):
+    if not files and hasattr(algo, "epsilon_decay_steps"):
         short_run["algo.epsilon_decay_steps"] = HELD
-        if algo.epsilon_end > algo.epsilon_start:  # A default must not make it rise.
-            short_run["algo.epsilon_end"] = algo.epsilon_start
     if not files and hasattr(algo, "n_steps"):
         short_run["algo.n_steps"] = min(algo.n_steps, max(episode, 4))
     if not files and hasattr(algo, "target_update_freq"):

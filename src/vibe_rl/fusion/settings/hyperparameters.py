@@ -24,6 +24,7 @@ class Hyperparameters(NamedTuple):
     settings: Table
     budget: int
     notices: list[str]
+    unused: list[str]  # The keys that change no result.
 
 
 def is_hyperparameters(document: Table) -> bool:
@@ -65,7 +66,9 @@ def read_hyperparameters(
     section, kept, notices = document[name], Table(document.source), []
     if not isinstance(section, Table):
         raise UsageError(f"{document.origin(name)}: {name:.60} must hold settings by name.")
-    limit, board = requests, None
+    limit, board, unused = requests, None, []
+    for other in (key for key in document if key not in (name, "format_version")):
+        notices.append(f"{document.origin(other)}: {other:.60}: only what is under {name} is read.")
     for written, value in section.items():
         key, place = plain_name(written), section.origin(written)
         if key == "n_timesteps" and value is not None:
@@ -76,13 +79,16 @@ def read_hyperparameters(
             if steps != requests and budget is None:
                 notices.append(
                     f"{place}: {key} = {steps}: a run ends after {limit:,} requests, the smaller "
-                    "of this and max_iters times num_requests."
+                    "of this and max_iters times num_requests. What moves over the budget, as by "
+                    "exploration_fraction, follows that length."
                 )
         elif key == "tensorboard_log":
             board = place if value else None
         elif key in _CODE:
             notices += [f"{place}: {key}: a file never imports code."] if value else []
-        elif key not in _CHANGE_NO_RESULT:
+        elif key in _CHANGE_NO_RESULT:
+            unused.append(key)
+        else:
             kept.put(key, value, place)
     single = Table(document.source)
     single.put(name, kept, document.origin(name))
@@ -93,7 +99,7 @@ def read_hyperparameters(
     if board:
         read.settings.put("runner.tensorboard", True, board)
         notices.append(f"{board}: tensorboard_log: the events go into each run's directory.")
-    return Hyperparameters(read.defaults, read.settings, limit, notices)
+    return Hyperparameters(read.defaults, read.settings, limit, notices, unused)
 
 
 def _heading(document: Table) -> str:

@@ -13,6 +13,7 @@ from vibe_rl.options import SWITCHES, checked, closest, field_types, option
 MAX_RUNS = 1000
 MAX_OTHER_KEYS = 500  # Those that are not in KNOWN.
 TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
+FOR_ALL_RUNS = ("run_id", "use_unified_env")  # A further section cannot change these.
 PLAIN = str | int | float | list | dict | None  # A script may also put objects in a sim_dict.
 
 
@@ -68,6 +69,14 @@ RATES = "request_distribution"
 DEFAULTS: dict[str, Any] = dataclasses.asdict(Modelled()) | {
     RATES: {"25": 0.1, "50": 0.1, "100": 0.5, "200": 0.2, "400": 0.1}
 }
+# Each key gives whichever of its settings the algorithm has.
+SETTINGS = {
+    "gamma": ("gamma",),
+    "alpha_start": ("lr",),
+    "epsilon_start": ("epsilon_start", "ent_coef"),
+    "epsilon_end": ("epsilon_end",),
+    "conf_param": ("confidence",),
+}
 
 _SNR = "noise and crosstalk block no request"
 _SLICING = "a request is never sliced"
@@ -110,7 +119,7 @@ _UNMODELLED: dict[str, tuple[Any, ...]] = {
     "feature_extractor": ("there is no graph network, and an MLP reads the observation", "mlp"),
 }
 # These shape only what is unmodelled, or FUSION's own processes and console.
-_WITHOUT_EFFECT = """
+WITHOUT_EFFECT = """
     bw_per_slot is_only_core_node filter_mods precompute_paths super_channel_space core_beta
     xt_type beta theta input_power phi bi_directional requested_xt recheck_adjacent_cores
     recheck_crossband gnn_type layers emb_dim heads ml_training ml_model train_file_path test_size
@@ -121,7 +130,7 @@ _WITHOUT_EFFECT = """
     t_repair_after_arrivals failed_link_src failed_link_dst csv_output_path callback date sim_start
 """.split()  # noqa: SIM905 (a list would take fifty lines)
 
-KNOWN = (*DEFAULTS, *_UNMODELLED, *_WITHOUT_EFFECT)
+KNOWN = (*DEFAULTS, *_UNMODELLED, *WITHOUT_EFFECT)
 _KINDS = field_types(Modelled)
 
 
@@ -157,9 +166,11 @@ def _near_miss(key: str) -> str | None:
 
 def departure(key: str, value: Any) -> str | None:
     """What happens instead, if `value` asks for something that is not modelled."""
-    if key in DEFAULTS or key in _WITHOUT_EFFECT or is_native(key):
+    if key in DEFAULTS or key in WITHOUT_EFFECT or is_native(key):
         return None
-    instead, *agreeing = _UNMODELLED.get(key, ("this key is unknown, and has no effect",))
+    if key not in _UNMODELLED:
+        return "this key is unknown, and has no effect"
+    instead, *agreeing = _UNMODELLED[key]
     if not isinstance(value, PLAIN):
         return str(instead)
     value = value.lower() if isinstance(value, str) else value
