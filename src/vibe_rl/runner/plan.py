@@ -39,6 +39,7 @@ from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
+from vibe_rl.runner.unused_settings import explain_unused_settings
 from vibe_rl.runner.video import VideoRecorder
 from vibe_rl.runner.warm_start import POLICY_OBJECT, Arrays, initial_arrays
 from vibe_rl.sharding import nearest_multiples, one_of
@@ -156,6 +157,7 @@ def planned(
         placement, options = _tuned(agent, placement, replay)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_unused(agent)
+        explain_unused_settings(agent, runner, (source, eval_source), saving=saving)
         _explain_devices(agent, runner, placement, replay)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(

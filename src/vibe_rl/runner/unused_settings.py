@@ -1,0 +1,116 @@
+"""Names the settings that a run was given, but that nothing in it will read."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from gymnasium.spaces import Box
+
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.common.neural import NeuralAgent
+from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
+from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
+from vibe_rl.algorithms.common.tabular import TabularAgent
+from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.runner.collect.host_env import HostEnv
+from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.spaces.features import image_axes
+
+log = logging.getLogger("vibe_rl")
+
+# The general presets and Stable-Baselines3's policies choose these without seeing the environment.
+# They need not be the user's doing, so they get a line of information and no warning.
+_FOR_ANY_ENVIRONMENT: dict[str, tuple[Any, ...]] = {
+    "algo.normalize_obs": (True,),
+    "algo.cnn_channels": ((32, 64, 64),),
+    "algo.cnn_features": (256, 512),
+}
+
+
+class _Unused(NamedTuple):
+    keys: tuple[str, ...]
+    reason: str
+
+
+def explain_unused_settings(
+    agent: Agent, runner: RunnerConfig, envs: Sequence[JaxEnv | HostEnv], *, saving: bool
+) -> None:
+    """`envs` are those for training and evaluation. A setting at its default is left out."""
+    parts = {"algo": agent.config, "runner": runner}
+    changed = {
+        f"{section}.{name}": value
+        for section, part in parts.items()
+        for name, value in vars(part).items()
+        if value != getattr(type(part), name, value)
+    }
+    for keys, reason in (*_of_runner(agent, runner, envs, saving), *_of_algorithm(agent)):
+        if found := {key: changed.pop(key) for key in keys if key in changed}:
+            stock = all(x in _FOR_ANY_ENVIRONMENT.get(key, ()) for key, x in found.items())
+            level = logging.INFO if stock else logging.WARNING
+            verb = "has" if len(found) == 1 else "have"
+            log.log(level, "%s %s no effect: %s.", " and ".join(found), verb, reason)
+
+
+def _of_runner(
+    agent: Agent, runner: RunnerConfig, envs: Sequence[JaxEnv | HostEnv], saving: bool
+) -> Iterator[_Unused]:
+    if isinstance(agent, OnPolicyAgent | TabularAgent):
+        name = algorithm_of(agent.config).name
+        yield _Unused(("runner.buffer_size", "runner.warmup_steps"), f"{name} has no replay")
+    if all(isinstance(env, JaxEnv) for env in envs):
+        yield _Unused(("runner.subprocess_envs",), "a JAX environment runs in compiled code")
+    if not runner.wandb:
+        yield _Unused(("runner.wandb_project",), "runner.wandb is false")
+    if not saving:
+        keys = ("runner.checkpoint_interval", "runner.max_checkpoints", "runner.keep_period")
+        yield _Unused(keys, "this call saves checkpoints only with runner.checkpoint_dir")
+    if (runner.keep_period or 0) > runner.total_timesteps:
+        yield _Unused(("runner.keep_period",), "it is above runner.total_timesteps")
+
+
+def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
+    config: Any = agent.config
+    if isinstance(agent, NeuralAgent):
+        yield from _of_networks(agent)
+    if isinstance(agent, OnPolicyAgent):
+        yield from _of_rollouts(agent)
+    has_box = any(isinstance(part.space, Box) for part in agent.task.layout.parts)
+    if isinstance(agent, TabularAgent) and not has_box:
+        yield _Unused(("algo.bins",), "the observation has no Box")
+    if getattr(config, "epsilon_decay_steps", None) == 0:
+        yield _Unused(("algo.epsilon_start",), "algo.epsilon_decay_steps is 0")
+    if isinstance(agent, OffPolicyAgent) and not getattr(config, "autotune_alpha", True):
+        # Presets and Stable-Baselines3 give all three parts one learning rate.
+        own = ("algo.alpha_lr",) if config.alpha_lr != config.actor_lr else ()
+        yield _Unused((*own, "algo.target_entropy"), "algo.autotune_alpha is false")
+
+
+def _of_networks(agent: NeuralAgent) -> Iterator[_Unused]:
+    config, task = agent.config, agent.task
+    cnn = ("algo.cnn_channels", "algo.cnn_features")
+    if not config.cnn_channels:
+        yield _Unused(cnn[1:], "algo.cnn_channels is none")
+    elif not any(image_axes(part.space) for part in task.layout.parts):
+        yield _Unused(cnn, "the observation has no image")
+    elif task.encoder is not None:
+        yield _Unused(cnn, "your encoder takes the place of the CNN")
+    if not agent.channels.continuous.any():
+        yield _Unused(("algo.normalize_obs",), "only a Box that is no image is standardised")
+    if not config.hidden_sizes:
+        yield _Unused(("algo.activation", "algo.shared_backbone"), "algo.hidden_sizes is none")
+
+
+def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
+    config = agent.config
+    if not agent.memory_size:
+        yield _Unused(("algo.memory_size", "algo.sequence_length"), "algo.recurrent is false")
+    elif config.sequence_length > config.n_steps:
+        yield _Unused(("algo.sequence_length",), f"a rollout has only {config.n_steps} steps")
+    if agent.memory_size and getattr(config, "n_minibatches", 0) > agent.num_units:
+        reason = f"a rollout has only {agent.num_units} sequence(s), and each is one minibatch"
+        yield _Unused(("algo.n_minibatches",), reason)
+    if config.n_steps == 1:
+        yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
+    if not isinstance(agent.task.action_space, Box):
+        yield _Unused(("algo.log_std_init",), "the actions are not a Box")
