@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, Arguments, Translation
 from vibe_rl.configs.zoo.sb3_policy import translate_policy
+from vibe_rl.configs.zoo.sb3_unused import notice_unused
 from vibe_rl.errors import UsageError
 
 log = logging.getLogger("vibe_rl")
@@ -86,6 +87,7 @@ def translate(
             "is not supported, nor are its options: training uses ordinary Gaussian noise.",
         )
     translate_policy(given, policy)
+    notice_unused(given)
     return given.result
 
 
