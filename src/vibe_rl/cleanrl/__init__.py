@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from vibe_rl.cleanrl.flags import parse_flags
+from vibe_rl.cleanrl.flags import explain_unused_flags, parse_flags
 from vibe_rl.launch.jax_settings import apply_jax_settings
 from vibe_rl.launch.program import status_of
 from vibe_rl.metrics import setup_logging
@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> None:
     flags = parse_flags(argv)
     setup_logging()
+    explain_unused_flags(flags)
     if not flags.cuda:  # JAX reads this as it is imported, which the next call does.
         os.environ["JAX_PLATFORMS"] = "cpu"
     apply_jax_settings()

@@ -1,9 +1,12 @@
 """CleanRL's flags and defaults. Numbers stay text until `settings.py` checks them."""
 
 import argparse
+import logging
 from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
+
+log = logging.getLogger("vibe_rl")
 
 _FLAGS: dict[str, tuple[object, str]] = {
     "env-id": ("speednik/Hillside-v0", "the environment; any id of vibe-rl's or Gymnasium's"),
@@ -47,3 +50,12 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     if flags.wandb_entity == "None":  # How CleanRL's parser spells the default.
         flags.wandb_entity = None
     return flags
+
+
+def explain_unused_flags(flags: argparse.Namespace) -> None:
+    reasons = {"torch-deterministic": "torch takes no part in training"}
+    if not flags.track:
+        reasons |= dict.fromkeys(("wandb-project-name", "wandb-entity"), "--track is not given")
+    for name, reason in reasons.items():
+        if getattr(flags, name.replace("-", "_")) != _FLAGS[name][0]:
+            log.warning("The setting of --%s has no effect: %s.", name, reason)
