@@ -12,6 +12,7 @@ from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.experiments.reports import number_layout, printable
 from vibe_rl.experiments.tuning.search import SearchResult, tune
+from vibe_rl.experiments.tuning.space import read_space
 from vibe_rl.launch.jax_settings import share_accelerator
 from vibe_rl.options import shown_value
 
@@ -23,7 +24,9 @@ _OPTIONS = (
 
 def main(args: Sequence[str], prog: str) -> int:
     description = "Search for hyperparameters with Optuna, from a config given as for train."
-    request = parse_train(args, prog=prog, description=description, more=_add_flags)
+    request = parse_train(
+        args, prog=prog, description=description, more=_add_flags, comments=_space
+    )
     given = {name: getattr(request.flags, name) for name in _OPTIONS}
     options = {name: value for name, value in given.items() if value is not None}
     return tune_and_report(request.config, request.run_dir, request.encoder, **options)
@@ -56,6 +59,11 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     add("--storage", metavar="URL", help="a database that several machines share")
     add("--study-name", metavar="NAME", help="the study in it (default: the run's name)")
     add_worker_flags(parser)
+
+
+def _space(config: TrainConfig, flags: argparse.Namespace) -> list[str]:
+    space = read_space(flags.space, config)
+    return [printable(f"Searched: {key} {one}") for key, one in space.items()]
 
 
 def _report(result: SearchResult) -> list[str]:

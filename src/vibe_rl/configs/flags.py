@@ -50,8 +50,9 @@ def parse_train(
     prog: str | None,
     description: str = "Train an agent.",
     more: Callable[[argparse.ArgumentParser], None] = lambda parser: None,
+    comments: Callable[[TrainConfig, argparse.Namespace], list[str]] = lambda config, flags: [],
 ) -> TrainRequest:
-    """`more` adds a command's own flags."""
+    """`more` adds a command's own flags, and `comments` tells `--print-config` of them."""
     parser = Parser(
         prog=prog,
         usage="%(prog)s [PRESET] [options] [--algo.FIELD VALUE] [--runner.FIELD VALUE]",
@@ -95,7 +96,8 @@ def parse_train(
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
     if known.print_config:
-        print(listing(resolved), end="", flush=True)  # One write, so that head cannot cut in.
+        text = listing(resolved) + "".join(f"# {line}\n" for line in comments(config, known))
+        print(text, end="", flush=True)  # One write, so that head cannot cut in.
         raise SystemExit(0)
     return TrainRequest(name, config, known.run_dir, known.encoder, known)
 

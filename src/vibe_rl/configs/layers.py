@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vibe_rl.errors import UsageError
-from vibe_rl.options import listed
-from vibe_rl.run_dir.config_file import MAX_CONFIG_DEPTH
+from vibe_rl.options import convert, listed
+from vibe_rl.run_dir.config_file import FORMAT_VERSION, MAX_CONFIG_DEPTH
 from vibe_rl.strict_json import deeper_than
 
 log = logging.getLogger("vibe_rl")
@@ -85,6 +85,16 @@ def dotted(source: Mapping[str, Any]) -> Table:
             name = str(name) if section == "env_kwargs" else plain_name(name)
             flat.put(section + dot + name, without_places(item) if where else item, where)
     return flat
+
+
+def check_version(source: Table) -> None:
+    """Refuse settings whose format is newer than this version knows."""
+    with placed(source.places.get("format_version")):
+        version = convert(source.get("format_version", FORMAT_VERSION), int, "format_version")
+        if not 1 <= version <= FORMAT_VERSION:
+            raise UsageError(
+                f"format_version is {version}, and this vibe-rl reads {FORMAT_VERSION}."
+            )
 
 
 def variables() -> Table:

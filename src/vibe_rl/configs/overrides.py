@@ -1,11 +1,12 @@
 """Lays settings from files, variables, flags and dicts over a config. All come through here."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
-from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
+from vibe_rl.configs.layers import HEADER, SECTIONS, Table, check_version, dotted, placed
 from vibe_rl.configs.presets import PRESETS, for_subclass, preset
 from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig, check_option
@@ -17,6 +18,8 @@ from vibe_rl.nn.encoders import HOW_TO_PASS
 from vibe_rl.options import checked, closest, convert, field_types
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
+
+log = logging.getLogger("vibe_rl")
 
 _BUDGET = "runner.total_timesteps"
 # These follow the budget, in proportion, unless they are set too.
@@ -132,8 +135,14 @@ def run_name(config: TrainConfig) -> str:
 def _take_header(layers: Sequence[Table]) -> Table:
     header = Table()
     for layer in layers:
-        if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
-            layer.pop("runner.checkpoint_dir", None)
+        check_version(layer)
+        left_out = {"eval_env": "no file holds an environment. Pass eval_env=... in Python"}
+        if "library_version" in layer:
+            left_out["runner.checkpoint_dir"] = "a repeat must not share the run's checkpoints"
+        for key, reason in left_out.items():
+            # Only a file has places. The record of a run that is being resumed needs no warning.
+            if layer.pop(key, None) and key in layer.places:
+                log.warning("%s: %s is left out, as %s.", layer.places[key], key, reason)
         for key in HEADER:
             if key in layer:
                 header.places.pop(key, None)
@@ -151,6 +160,9 @@ def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, st
         name = str(header["preset"]).lower()
         with placed(header.places.get("preset")):
             preset(name)
+    elif header.get("preset") is not None and str(header["preset"]).lower() != name:
+        place, written = header.origin("preset"), str(header["preset"])
+        log.warning("%s: the preset %.60s is left out, as %s is named too.", place, written, name)
     if name is not None:
         base = preset(name)
         found = algorithm_of(base.algo)

@@ -9,7 +9,7 @@ from typing import Any
 
 from vibe_rl.configs.formats.ini_file import parse_ini
 from vibe_rl.configs.formats.yaml_file import MAX_VALUES, parse_yaml
-from vibe_rl.configs.layers import Table
+from vibe_rl.configs.layers import Table, check_version
 from vibe_rl.errors import UsageError
 from vibe_rl.files import read_text
 from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, parse_config
@@ -29,7 +29,8 @@ def read_document(path: str | os.PathLike[str]) -> Table:
     parse = _PARSERS.get(path.suffix.lower())
     text = read_text(path, "config", MAX_TEXT_BYTES if parse else MAX_CONFIG_BYTES, pipe=True)
     if parse:
-        return parse(text, str(path))
+        check_version(document := parse(text, str(path)))
+        return document
     if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
         raise UsageError(f"Cannot tell the format of {path}. End it in .yaml, .ini or .json.")
     config = parse_config(text, path)

@@ -13,7 +13,7 @@ from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.configs.zoo.section import REFUSED, Section
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
-from vibe_rl.options import suggestion
+from vibe_rl.options import listed, suggestion
 
 log = logging.getLogger("vibe_rl")
 
@@ -81,6 +81,10 @@ def zoo_layers(
         problems.append(str(error))
     if problems:
         raise UsageError("\n".join(problems))
+    values = (key for key, value in document.items() if not isinstance(value, Table | None))
+    if stray := [key for key in values if key != "format_version"]:
+        place = document.origin(stray[0])
+        log.warning("%s: ignoring %s, outside every section. Indent it.", place, listed(stray))
     for key, notice in section.notices:
         log.warning("%s: %s", section.place(key), notice)
     return section.defaults, section.settings
