@@ -75,7 +75,8 @@ def test_one_notice_names_all_that_would_change_the_result(ini, notices):
     changes |= {"algorithm": "ppo", "optimize": True}
     sim_dict = load_config(ini("[s2]\nk_paths = 3", path_algorithm="dqn", **changes))
     translate_all(as_sim_dict(sim_dict))
-    (notice,) = notices()
+    notice, of_the_run = notices()
+    assert of_the_run.endswith("Without effect on this dqn run: erlang_step, phi.")
     named = re.findall(r"config\.ini:\d+: (\w+) =", notice)
     assert sorted(named) == sorted(changes.keys() - {"xt_noise"})
     assert "config.ini:10: max_segments = 4" in notice

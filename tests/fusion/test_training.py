@@ -50,7 +50,10 @@ def signal_at(monkeypatch, step, spared=0):
 def test_the_module_runs_as_a_program(ini):
     words = [sys.executable, "-m", "vibe_rl.fusion.run_train", "--config", ini(), "--print-config"]
     done = subprocess.run(words, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr.splitlines()[1:] == [
+        "  Without effect on this epsilon_greedy_bandit run: erlang_step, phi."
+    ]
     assert "env_kwargs.k_paths: 2 " in done.stdout
 
 
