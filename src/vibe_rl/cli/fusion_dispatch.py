@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vibe_rl.configs.formats.documents import read_document
+from vibe_rl.configs.formats.documents import parse_document
 from vibe_rl.configs.formats.fusion_markers import PLAN_FILE, SCHEDULES_FILE, is_fusion
 from vibe_rl.configs.layers import plain_name
 from vibe_rl.errors import UsageError
@@ -53,7 +53,7 @@ def _configs(args: Sequence[str]) -> list[Path]:
 
 def _is_fusion_file(path: Path) -> bool:
     # A pipe can be read only once. What cannot be read is refused alike by either command.
-    return os.path.isfile(path) and is_fusion(read_document(path))  # noqa: PTH113 (never raises)
+    return os.path.isfile(path) and is_fusion(parse_document(path))  # noqa: PTH113 (never raises)
 
 
 def _is_fusion_run(run: RunDir) -> bool:

@@ -146,7 +146,9 @@ def _take_header(layers: Sequence[Table]) -> Table:
         for key in HEADER:
             if key in layer:
                 header.places.pop(key, None)
-                header.put(key, layer.pop(key), layer.places.get(key))
+                value = layer.pop(key)
+                value = value.strip() if isinstance(value, str) else value
+                header.put(key, value, layer.places.get(key))
     return header
 
 

@@ -1,6 +1,7 @@
 """Reads a config file, in the format that its name says, with the line of every key."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.configs.formats.ini_file import parse_ini
+from vibe_rl.configs.formats.slips import JSON_SLIPS, doubts, likely_cause
 from vibe_rl.configs.formats.yaml_file import MAX_VALUES, parse_yaml
 from vibe_rl.configs.layers import Table, check_version
 from vibe_rl.errors import UsageError
 from vibe_rl.files import read_text
 from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, parse_config
+
+log = logging.getLogger("vibe_rl")
 
 # Reading and checking this much takes up to about a second.
 MAX_TEXT_BYTES = 256 << 10
@@ -24,6 +28,14 @@ _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"(?P<key>(?=\s*:))?|\n')
 
 def read_document(path: str | os.PathLike[str]) -> Table:
     """The file's nested settings. A run's directory stands for its config.json."""
+    document = parse_document(path)
+    for doubt in doubts(document):
+        log.warning("%s", doubt)
+    return document
+
+
+def parse_document(path: str | os.PathLike[str]) -> Table:
+    """`read_document` without its warnings, for a first look at a file."""
     path = Path(path)
     path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
     parse = _PARSERS.get(path.suffix.lower())
@@ -33,7 +45,10 @@ def read_document(path: str | os.PathLike[str]) -> Table:
         return document
     if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
         raise UsageError(f"Cannot tell the format of {path}. End it in .yaml, .ini or .json.")
-    config = parse_config(text, path)
+    try:
+        config = parse_config(text, path)
+    except UsageError as error:
+        raise UsageError(f"{error}{likely_cause(text, JSON_SLIPS)}") from None
     lines = list(itertools.islice(_key_lines(text), MAX_VALUES + 1))
     if len(lines) > MAX_VALUES:
         raise UsageError(f"Cannot read the config {path}: it has more than {MAX_VALUES:,} keys.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from vibe_rl.configs.formats.slips import YAML_SLIPS, likely_cause
 from vibe_rl.configs.layers import NUMBER, Table
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir.config_file import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH
@@ -37,7 +38,8 @@ def parse_yaml(text: str, name: str) -> Table:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         words = ", ".join(filter(None, (error.context, error.problem))).rstrip(".")
-        raise UsageError(f"{name}:{mark.line + 1 if mark else 1}: {words:.200}.") from None
+        line, cause = mark.line + 1 if mark else 1, likely_cause(text, YAML_SLIPS)
+        raise UsageError(f"{name}:{line}: {words:.200}.{cause}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise UsageError(f"{name}: invalid YAML: {str(error).splitlines()[0]:.200}.") from None
     table = None if root is None else _Builder(name).build(root, 0)
@@ -49,6 +51,7 @@ def parse_yaml(text: str, name: str) -> Table:
 def _check_depth(text: str) -> None:
     """Before composing, which recurses in C and so would crash where Python raises."""
     depth = 0
+    event: Any
     for event in yaml.parse(text, _Composer):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)

@@ -16,7 +16,8 @@ def parse_literal(text: str, name: str) -> Any:
     try:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
-        return _value(ast.parse(text.strip(), mode="eval").body)
+        # Text from a web page has no-break spaces, which Python does not take.
+        return _value(ast.parse(text.replace("\xa0", " ").strip(), mode="eval").body)
     except SyntaxError as error:
         problem = error.msg
     except (RecursionError, MemoryError):
