@@ -14,6 +14,7 @@ from vibe_rl.configs import cli
         ("a.yaml", "```yaml\nalgo: {lr: 1}\n```", "Line 1 is a code fence"),
         ("a.yaml", "algo:\n  lr:\xa01\n  gamma: 1", "Line 2 has a no-break space"),
         ("a.yaml", "algo:\n  lr: 1\n\tgamma: 1", "Line 3 is indented with a tab"),
+        ("a.json", "", "is empty"),
         ("a.json", '{\n\t// Fast\n\t"algo.lr": 1}', "Line 2 is a comment"),
         ("a.json", '{\n\t"algo.lr": 1,\n}', "Line 2 has a comma after the last item"),
     ],

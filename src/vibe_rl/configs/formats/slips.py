@@ -12,6 +12,7 @@ _PASTED = {
 }
 YAML_SLIPS = _PASTED | {r"^ *\t": "is indented with a tab. Use spaces"}
 JSON_SLIPS = _PASTED | {
+    r"\A\s*\Z": "is empty, as is the whole file",
     r"^[ \t]*(//|#)": "is a comment, which JSON does not have. Remove it",
     r",\s*[]}]": "has a comma after the last item. Remove it",
 }
