@@ -9,6 +9,7 @@ from vibe_rl.configs import PRESETS, cli
 from vibe_rl.env import make
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.runner.plan import planned
+from vibe_rl.sb3 import DQN, SAC
 
 
 @pytest.fixture
@@ -38,10 +39,9 @@ def named(caplog):
         ),
         ("cartpole_dqn --runner.buffer_size 999 --runner.warmup_steps 9", ""),
         (
-            "gridworld_q_learning --runner.warmup_steps 9 --algo.epsilon_start 0.5 "
-            "--algo.epsilon_decay_steps 0 --runner.subprocess_envs --runner.wandb_project a "
-            "--runner.keep_period 1e9",
-            "warmup_steps epsilon_start subprocess_envs wandb_project keep_period",
+            "gridworld_q_learning --runner.warmup_steps 9 --runner.subprocess_envs "
+            "--runner.wandb_project a --runner.keep_period 1e9",
+            "warmup_steps subprocess_envs wandb_project keep_period",
         ),
         ("q_learning --env-id FrozenLake-v1 --algo.bins 3", "bins"),
         (
@@ -77,6 +77,12 @@ def test_a_call_that_saves_nothing_names_the_settings_of_checkpoints(named):
 def test_what_a_general_preset_chose_is_told_without_a_warning(named):
     config = cli(["a2c", "--env-id", "FrozenLake-v1"])
     assert (named(config), named(config, logging.INFO)) == (set(), {"normalize_obs"})
+
+
+def test_a_model_of_stable_baselines3_is_not_told_of_what_it_never_set(caplog):
+    DQN("MlpPolicy", "CartPole-v1", exploration_initial_eps=0.5, buffer_size=100)
+    SAC("MlpPolicy", "Pendulum-v1", ent_coef=0.1, learning_rate=1e-3, buffer_size=300)
+    assert caplog.messages == []
 
 
 @pytest.mark.slow

@@ -78,8 +78,6 @@ def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
     has_box = any(isinstance(part.space, Box) for part in agent.task.layout.parts)
     if isinstance(agent, TabularAgent) and not has_box:
         yield _Unused(("algo.bins",), "the observation has no Box")
-    if getattr(config, "epsilon_decay_steps", None) == 0:
-        yield _Unused(("algo.epsilon_start",), "algo.epsilon_decay_steps is 0")
     if isinstance(agent, OffPolicyAgent) and not getattr(config, "autotune_alpha", True):
         # Presets and Stable-Baselines3 give all three parts one learning rate.
         own = ("algo.alpha_lr",) if config.alpha_lr != config.actor_lr else ()
