@@ -1,14 +1,15 @@
 """Lays settings from files, variables, flags and dicts over a config. All come through here."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
-from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
+from vibe_rl.configs.layers import HEADER, SECTIONS, Table, check_version, dotted, placed
 from vibe_rl.configs.presets import PRESETS, for_subclass, preset
 from vibe_rl.configs.presets.general import runner_for
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.train_config import TrainConfig, check_option
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.errors import UsageError
@@ -17,6 +18,8 @@ from vibe_rl.nn.encoders import HOW_TO_PASS
 from vibe_rl.options import checked, closest, convert, field_types
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
+
+log = logging.getLogger("vibe_rl")
 
 _BUDGET = "runner.total_timesteps"
 # These follow the budget, in proportion, unless they are set too.
@@ -132,12 +135,20 @@ def run_name(config: TrainConfig) -> str:
 def _take_header(layers: Sequence[Table]) -> Table:
     header = Table()
     for layer in layers:
-        if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
-            layer.pop("runner.checkpoint_dir", None)
+        check_version(layer)
+        left_out = {"eval_env": "no file holds an environment. Pass eval_env=... in Python"}
+        if "library_version" in layer:
+            left_out["runner.checkpoint_dir"] = "a repeat must not share the run's checkpoints"
+        for key, reason in left_out.items():
+            # Only a file has places. The record of a run that is being resumed needs no warning.
+            if layer.pop(key, None) and key in layer.places:
+                log.warning("%s: %s is left out, as %s.", layer.places[key], key, reason)
         for key in HEADER:
             if key in layer:
                 header.places.pop(key, None)
-                header.put(key, layer.pop(key), layer.places.get(key))
+                value = layer.pop(key)
+                value = value.strip() if isinstance(value, str) else value
+                header.put(key, value, layer.places.get(key))
     return header
 
 
@@ -151,6 +162,9 @@ def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, st
         name = str(header["preset"]).lower()
         with placed(header.places.get("preset")):
             preset(name)
+    elif header.get("preset") is not None and str(header["preset"]).lower() != name:
+        place, written = header.origin("preset"), str(header["preset"])
+        log.warning("%s: the preset %.60s is left out, as %s is named too.", place, written, name)
     if name is not None:
         base = preset(name)
         found = algorithm_of(base.algo)
@@ -235,7 +249,8 @@ def _typed(base: TrainConfig, known: Mapping[str, Any], key: str, value: Any) ->
     """One value, checked while it is still known where it was written."""
     section, dot, field = key.partition(".")
     if section == "env_kwargs" and dot:
-        return TrainConfig(env_kwargs={field: value}).env_kwargs[field]
+        check_option(field, value)
+        return value
     if key not in known:
         nearest = _nearest(key, list(known))
         hint = f"Did you mean {nearest}?" if nearest else "See train --help."

@@ -14,11 +14,14 @@ from vibe_rl.configs.formats.fusion_markers import is_fusion
 from vibe_rl.configs.layers import SECTIONS, Table, placed, plain_name, unquoted, without_places
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings import keys
+from vibe_rl.options import listed
 
 log = logging.getLogger("vibe_rl")
 
 MAX_SECTIONS = 100
 RUN_SECTION = re.compile(r"s[1-9][0-9]{0,5}")
+_VARIABLES = {f"FUSION_{key.upper()}": key for key in keys.KNOWN}
+_VARIABLES["USE_UNIFIED_ENV"] = "use_unified_env"
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -104,28 +107,34 @@ def read_configs(documents: Sequence[Table], overrides: Mapping[str, Origin]) ->
             raise UsageError(
                 f"{document.source} is no FUSION config: it has no [general_settings]."
             )
-        folder, shared = Path(document.source).parent, SimDict()
+        folder, shared, parts = Path(document.source).parent, SimDict(), []
         for name, content in document.items():
             section = plain_name(name)
             is_section = isinstance(content, Table) and section not in (*SECTIONS, keys.RATES)
             table = content if is_section else _only(document, name)
-            for key, value, place in _entries(table):
+            parts.append((section, is_section, _entries(table)))
+        with placed(document.source):
+            _check_count(key for *_, entries in parts for key, _, _ in entries)
+        for section, is_section, entries in parts:
+            for key, value, place in entries:
                 origin = Origin(value, place, Rank.FILE, folder)
                 if is_section and RUN_SECTION.fullmatch(section):
                     runs.setdefault(section, {})[key] = origin
                 elif key != "format_version":
                     before = shared.origins.get(key)
                     shared.put(key, origin)
-                    if before and before.value != shared[key] and key in keys.DEFAULTS:
+                    counts = key in keys.DEFAULTS or keys.is_native(key)
+                    if before and before.value != shared[key] and counts:
                         clashes.append(shared.about(key, f"it replaces that at {before.place}"))
             if is_section and RUN_SECTION.fullmatch(section):
                 runs.setdefault(section, {})
         base |= shared.origins
     base |= runs.pop("s1", {})
+    _check_sections(1 + len(runs))
     on_top = _variables() | dict(overrides)
     further = {name: base | own | on_top for name, own in runs.items()}
     first = _joined({"s1": base | on_top} | further)
-    first.notices = clashes
+    first.notices = clashes + _unknown_variables()
     return first
 
 
@@ -146,6 +155,7 @@ def as_sim_dict(source: Source, overrides: Mapping[str, Any] | None = None) -> S
     # What was set beside "s1" is meant for every run.
     on_top = (_origins(source) if main is not source else {}) | on_top
     runs = (source.further if isinstance(source, SimDict) else {}) | runs
+    _check_sections(1 + len(runs))
     origins = {name: _origins(main) | _origins(own) | on_top for name, own in runs.items()}
     first = _joined({"s1": _origins(main) | on_top} | origins)
     if isinstance(main, SimDict):
@@ -164,9 +174,24 @@ def log_notices(logged: set[str], notices: Iterable[str]) -> None:
         log.warning("Not modelled, or not as written:\n  %s", "\n  ".join(new))
 
 
+def _check_sections(count: int) -> None:
+    if count > MAX_SECTIONS:
+        raise UsageError(f"The config has {count:,} runs [sN]. The limit is {MAX_SECTIONS}.")
+
+
+def _check_count(names: Iterable[str]) -> None:
+    """Each unknown key is compared with all the known ones, in case it is misspelt."""
+    known = {*keys.KNOWN, "format_version"}
+    others = [name for name in dict.fromkeys(names) if name not in known]
+    if len(others) > keys.MAX_OTHER_KEYS:
+        raise UsageError(
+            f"{len(others):,} keys are not FUSION's, such as {others[-1]:.60}, and the limit is "
+            f"{keys.MAX_OTHER_KEYS}. Remove those that are not needed."
+        )
+
+
 def _joined(runs: dict[str, dict[str, Origin]]) -> SimDict:
-    if len(runs) > MAX_SECTIONS:
-        raise UsageError(f"The config has {len(runs):,} runs [sN]. The limit is {MAX_SECTIONS}.")
+    _check_count(key for origins in runs.values() for key in origins)
     made = {}
     for name, origins in runs.items():
         made[name] = sim_dict = SimDict()
@@ -229,10 +254,15 @@ def _only(document: Table, name: str) -> Table:
 
 def _variables() -> dict[str, Origin]:
     """`FUSION_<KEY>`, and `USE_UNIFIED_ENV`. An empty one is unset."""
-    names = {f"FUSION_{key.upper()}": key for key in keys.KNOWN}
-    names["USE_UNIFIED_ENV"] = "use_unified_env"
     return {
         key: Origin(unquoted(text), name, Rank.VARIABLE)
-        for name, key in names.items()
+        for name, key in _VARIABLES.items()
         if (text := os.environ.get(name, "").strip())
     }
+
+
+def _unknown_variables() -> list[str]:
+    """A notice and no refusal, as the user's own scripts may have such as FUSION_HOME."""
+    ours = (name for name in sorted(os.environ) if name.upper().startswith("FUSION_"))
+    unknown = [name for name in ours if name not in _VARIABLES and os.environ[name].strip()]
+    return [f"{listed(unknown)}: a variable is read only if it names a key."] if unknown else []
