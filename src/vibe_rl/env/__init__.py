@@ -5,7 +5,8 @@ environment starts quickly.
 """
 
 from vibe_rl.env.base import Environment
+from vibe_rl.env.file_options import read_file
 from vibe_rl.env.registry import make, register
 from vibe_rl.env.wrappers import AutoResetWrapper
 
-__all__ = ["AutoResetWrapper", "Environment", "make", "register"]
+__all__ = ["AutoResetWrapper", "Environment", "make", "read_file", "register"]

@@ -20,6 +20,7 @@ import safetensors.numpy
 from vibe_rl.algorithms.base import Agent, Task, state_shapes
 from vibe_rl.algorithms.registry import algorithm_named, check_pairing, name_of
 from vibe_rl.checkpoint import list_steps
+from vibe_rl.env.file_options import held_texts, with_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec
@@ -49,6 +50,8 @@ class Origin:
     eval_episodes: int = 10
     eval_max_steps: int | None = None
     frame_stack: int = 1  # The policy's observation space is already the stacked one.
+    # What training knew of the environment. Empty in older files.
+    environment: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Parts(NamedTuple):
@@ -67,7 +70,8 @@ def write_policy(
         "action_space": space_to_json(agent.task.action_space),
         "masked": agent.task.masked,
         "encoder": getattr(agent.task.encoder, "name", None),
-        "origin": dataclasses.asdict(origin),
+        "origin": dataclasses.asdict(origin)
+        | {"env_files": held_texts(origin.env_kwargs.values())},
     }
     tensors = {name: np.array(leaf, order="C") for name, leaf in by_name(weights).items()}
     header = {"format_version": str(FORMAT_VERSION), _RECORD: json.dumps(record)}
@@ -196,11 +200,14 @@ def _agent(record: dict[str, Any], encoder: Any) -> Agent:
 
 
 def _origin(record: dict[str, Any]) -> Origin:
-    kinds, record = field_types(Origin), {"frame_stack": 1, **record}  # Older files lack it.
-    plain = {
-        name: convert(record[name], kinds[name], name) for name in kinds.keys() - {"env_kwargs"}
+    record = {"frame_stack": 1, "env_files": {}, "environment": {}, **record}  # For older files.
+    tables: dict[str, Any] = {
+        "env_kwargs": with_texts(dict(record["env_kwargs"]), record["env_files"]),
+        "environment": dict(record["environment"]),
     }
-    return Origin(env_kwargs=dict(record["env_kwargs"]), **plain)
+    kinds = field_types(Origin)
+    plain = {name: convert(record[name], kinds[name], name) for name in kinds.keys() - tables}
+    return Origin(**tables, **plain)
 
 
 def _weights(agent: Agent, tensors: dict[str, np.ndarray]) -> PyTree:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from vibe_rl.env.file_options import option_text
 from vibe_rl.errors import UsageError
-from vibe_rl.files import read_text
 from vibe_rl.options import convert
 
 MAX_BYTES = 1 << 20
@@ -83,7 +83,7 @@ def read_assumption(source: Any, assumption: str) -> Mapping[str, Any]:
     name, document = "modulation", source
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        text = read_text(source, "modulation file", MAX_BYTES, cp1252=True)
+        text = option_text(source, "modulation file", MAX_BYTES, cp1252=True)
         try:
             document = json.loads(text)
         except json.JSONDecodeError as error:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import networkx
 
+from vibe_rl.env.file_options import names_file, option_text
 from vibe_rl.errors import UsageError
-from vibe_rl.files import read_text
 from vibe_rl.options import suggestion
 
 MAX_BYTES = 1 << 20
@@ -50,15 +50,14 @@ def load_topology(source: Any) -> Topology:
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"topology is a name, a file or a list of links, not {source!r:.60}.")
     name = os.fspath(source)
-    path = Path(name)
-    if name.upper() in NETWORKS and not os.path.isfile(path):  # noqa: PTH113 (never raises)
-        path = Path(__file__).parent / "networks" / f"{name.lower()}.txt"
-    elif not os.path.lexists(path):
+    if name.upper() in NETWORKS and not names_file(source):
+        source = Path(__file__).parent / "networks" / f"{name.lower()}.txt"
+    elif not (names_file(source) or os.path.lexists(name)):
         raise UsageError(
             f"topology is {name!r}, which is neither a file nor a built-in network. "
             f"{suggestion(name, NETWORKS)}"
         )
-    return _topology(_rows(read_text(path, "topology", MAX_BYTES, cp1252=True), name), name)
+    return _topology(_rows(option_text(source, "topology", MAX_BYTES, cp1252=True), name), name)
 
 
 def _is_list(value: Any) -> bool:

@@ -4,7 +4,6 @@ import math
 import os
 import tomllib
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from vibe_rl.env.builtin.platformer.stage import (
@@ -20,8 +19,8 @@ from vibe_rl.env.builtin.platformer.stage import (
     Segment,
     Stage,
 )
+from vibe_rl.env.file_options import option_text
 from vibe_rl.errors import UsageError
-from vibe_rl.files import read_text
 from vibe_rl.options import suggestion
 
 FORMAT_VERSION = 1
@@ -34,8 +33,7 @@ _MAX_DOTS_IN_A_LINE = 200
 def read_stage(path: Any) -> Stage:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"The option stage is the path of a TOML file, not {path!r:.60}.")
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
-    text = read_text(path, "stage", MAX_BYTES)
+    text = option_text(path, "stage", MAX_BYTES)
     try:
         return _stage(text)
     except UsageError as error:
