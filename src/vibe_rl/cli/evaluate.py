@@ -22,6 +22,7 @@ from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.environment_record import check_trained_on
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.runner.video import VideoRecorder
@@ -62,6 +63,7 @@ def main(args: Sequence[str], prog: str) -> None:
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")
+        check_trained_on(origin, agent.task, env, own=not (known.env_id or known.env_kwargs))
         recorder = (
             VideoRecorder(env, agent, seed, stochastic=known.stochastic) if known.video else None
         )

@@ -11,6 +11,7 @@ from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
+from vibe_rl.env.file_options import with_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
@@ -134,6 +135,11 @@ def _take_header(layers: Sequence[Table]) -> Table:
     for layer in layers:
         if "library_version" in layer:  # Repeating a run must not share that run's checkpoints.
             layer.pop("runner.checkpoint_dir", None)
+        if "env_files" in layer:  # These stand in for the paths of this source, and of no other.
+            options = {key: value for key, value in layer.items() if key.startswith("env_kwargs.")}
+            with placed(layer.places.get("env_files")):
+                layer.update(with_texts(options, layer.pop("env_files")))
+            layer.pop("environment", None)  # A description, which is only ever compared.
         for key in HEADER:
             if key in layer:
                 header.places.pop(key, None)

@@ -1,6 +1,7 @@
 """Groups the runs that differ in nothing but the seed, and names the groups."""
 
 import functools
+import hashlib
 import json
 import re
 from collections import Counter
@@ -26,13 +27,28 @@ def training_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a config.json that shape the run, under dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in with_later_settings(config).items():
-        if isinstance(value, dict):
+        if key == "environment":  # It follows from the settings, and older runs lack it.
+            continue
+        if key == "env_files" and isinstance(value, dict):
+            flat |= _checksums(config.get("env_kwargs"), value)
+        elif isinstance(value, dict):
             flat |= {f"{key}.{name}": item for name, item in value.items()}
         else:
             flat[key] = value
     if isinstance(source := flat.get("runner.init_from"), str):  # Each seed may have its own.
         flat["runner.init_from"] = re.sub(r"\bseed_\d+\b", "seed_*", source)
     return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+
+
+def _checksums(options: Any, texts: dict[str, Any]) -> dict[str, str]:
+    """Two runs that read one path may have found different files there."""
+    return {
+        f"env_files.{name}_checksum": hashlib.sha256(json.dumps(texts[path]).encode()).hexdigest()[
+            :8
+        ]
+        for name, path in (options.items() if isinstance(options, dict) else ())
+        if isinstance(path, str) and path in texts
+    }
 
 
 def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -19,6 +19,7 @@ from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.registry import algorithm_of, built_in_parent, check_pairing
 from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.checkpoint import list_steps
+from vibe_rl.env.file_options import held_texts
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.extras import require
@@ -36,6 +37,7 @@ from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.counts import environment_count, placement_for, resolved
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.distributed.process_group import ProcessGroup
+from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
@@ -61,6 +63,8 @@ class Plan:
     asked_num_envs: int  # `runner.num_envs` before a resume on other devices adjusted it.
     initial: Arrays  # What a warm start puts in the first state. Otherwise it is empty.
     custom_optimizer: str | None  # Tells one that the caller passed from another.
+    env: JaxEnv | HostEnv  # The one that it trains on.
+    environment: dict[str, Any]  # What the run remembers of it.
 
     @property
     def batch(self) -> int:
@@ -86,12 +90,14 @@ class Plan:
             "env_kwargs": self.env_kwargs,
             "algo": dataclasses.asdict(self.agent.config),
             "runner": dataclasses.asdict(runner),
+            "environment": self.environment,
+            "env_files": held_texts(self.env_kwargs.values()),
         }
 
     def origin(self, step: int) -> Origin:
         runner = self.runner
-        evaluation = runner.seed, runner.eval_episodes, runner.eval_max_steps
-        return Origin(self.env_id, self.env_kwargs, step, *evaluation, runner.frame_stack)
+        evaluation = runner.seed, runner.eval_episodes, runner.eval_max_steps, runner.frame_stack
+        return Origin(self.env_id, self.env_kwargs, step, *evaluation, self.environment)
 
 
 @contextlib.contextmanager
@@ -191,7 +197,8 @@ def planned(
             log.info("Evaluating only at the end. For more, pass a factory or a separate eval_env.")
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
-        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint)
+        known = source, describe(source, env_kwargs or {})
+        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint, *known)
 
 
 def check_agreement(plan: Plan, **more: Any) -> None:
@@ -199,6 +206,7 @@ def check_agreement(plan: Plan, **more: Any) -> None:
     group, record = plan.placement.group, plan.record()
     if group.size == 1:
         return
+    del record["environment"]  # It has checksums of files that may be one machine's own.
     record["runner"] |= {"checkpoint_dir": plan.runner.checkpoint_dir is not None}
     record["runner"] |= {"init_from": plan.runner.init_from is not None}
     record["runner"] |= {"resume": plan.runner.resume, "eval_every": plan.eval_every}
