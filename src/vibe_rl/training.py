@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vibe_rl.configs import schedules as by_episode
 from vibe_rl.configs.formats.documents import SUFFIXES, read_document
 from vibe_rl.configs.layers import variables
 from vibe_rl.configs.overrides import override, resolve, run_name
 from vibe_rl.configs.presets import PRESETS
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.train_config import TrainConfig, continued, holding_files
 from vibe_rl.env import make
 from vibe_rl.errors import UsageError
 from vibe_rl.files import exclusive
@@ -93,6 +94,7 @@ def train(
         progress_bar: Draw a bar if standard error is a terminal.
     """
     has = {"encoder": encoder is not None, "optimizer": optimizer is not None}
+    run = by_episode.run_of(config) if _is_path(config) else None  # type: ignore[arg-type]
     name, config = _configured(config, overrides or {}, env, run_dir, has)
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_id=env), None
@@ -108,7 +110,14 @@ def train(
         source = POLICY_OBJECT if objects["init_policy"] else init_from
         config = override(config, {"runner.init_from": source}, scale=False)
     objects["callbacks"] = checked_callbacks(callbacks)
+    objects["schedules"] = run and by_episode.inherited(run, config)
     return run_training(name, config, run_dir, **objects, bar=progress_bar)
+
+
+def _is_path(config: Any) -> bool:
+    if isinstance(config, str):
+        return "/" in config or config.lower().endswith(SUFFIXES)
+    return isinstance(config, os.PathLike)
 
 
 def _configured(
@@ -130,7 +139,7 @@ def _configured(
         raise UsageError(
             f"config must be a TrainConfig, a preset's name, a path or a dict, not {config!r:.60}."
         )
-    elif isinstance(config, str) and not ("/" in config or config.lower().endswith(SUFFIXES)):
+    elif isinstance(config, str) and not _is_path(config):
         preset, layers = config, [variables(), overrides]
     else:
         layers = [read_document(config), variables(), overrides]
@@ -151,6 +160,7 @@ def run_training(
     optimizer: Any = None,
     init_policy: Policy | None = None,
     callbacks: Sequence[Callback] = (),
+    schedules: by_episode.Schedules | None = None,
     observers: Sequence[Observer] = (),
     stop: threading.Event | None = None,
     quiet: bool = False,
@@ -159,7 +169,8 @@ def run_training(
 ) -> TrainResult:
     """Train in any thread. Once `stop` is set, an unfinished run saves and raises `Interrupted`.
 
-    `observers` are told of every chunk. `quiet` leaves it to them to show progress.
+    `observers` are told of every chunk. `quiet` leaves it to them to show progress. A run that
+    is resumed follows its own `schedules`.
     """
     runner = config.runner
     if env is None and not config.env_id:
@@ -171,6 +182,7 @@ def run_training(
     if run_dir is not None and not os.fspath(run_dir):
         raise UsageError("The run directory's name is empty.")
     check_source_survives(runner, run_dir)
+    config = holding_files(config, continued(config, run_dir))
 
     given = runner.checkpoint_dir or (run_dir and RunDir.at(run_dir).checkpoints)
     with (
@@ -191,15 +203,18 @@ def run_training(
         ) as plan,
         _directory(name, run_dir, group) as run,
     ):
+        is_new = runner.overwrite or not run.has_run()
+        own = (schedules or {}) if is_new else by_episode.stored_schedules(run)
+        callbacks = [by_episode.Scheduler(own), *callbacks] if own else callbacks
         check_agreement(plan, **{"the use of callbacks": bool(callbacks), "--profile": profile})
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
         record["eval_env"] = eval_env is not None
-        if runner.checkpoint_dir:  # It must mean the same place after the run has moved.
-            place, root = checkpoints.resolve(), run.root.resolve()
-            inside = place.is_relative_to(root)
-            record["runner"]["checkpoint_dir"] = str(place.relative_to(root) if inside else place)
+        if runner.checkpoint_dir:
+            record["runner"]["checkpoint_dir"] = portable_place(checkpoints, run)
         with contextlib.ExitStack() as stack:
+            if group.is_primary and is_new:
+                stack.enter_context(by_episode.kept_in(run, record, own))
             if group.is_primary and not quiet:
                 display = progress_display(plan.iterations * plan.batch, run.root.name, bar=bar)
                 observers = [stack.enter_context(display), *observers]
@@ -208,6 +223,12 @@ def run_training(
             outcome = drive(plan, outputs, observers, callbacks, stop, trace)
     policy = Policy(plan.agent, outcome.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation, outcome.evaluation_info)
+
+
+def portable_place(checkpoints: Path, run: RunDir) -> str:
+    """`checkpoint_dir` for config.json, where it must mean the same after the run has moved."""
+    place, root = checkpoints.resolve(), run.root.resolve()
+    return str(place.relative_to(root) if place.is_relative_to(root) else place)
 
 
 @contextlib.contextmanager

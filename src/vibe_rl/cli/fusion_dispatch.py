@@ -9,6 +9,7 @@ from pathlib import Path
 from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.formats.fusion_markers import PLAN_FILE, SCHEDULES_FILE, is_fusion
 from vibe_rl.configs.layers import plain_name
+from vibe_rl.configs.schedules import run_of, stored_schedules
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 
@@ -24,7 +25,7 @@ def command_for(name: str, args: Sequence[str]) -> Command | None:
 
         return command.resume
     for path in _configs(args) if name in ("train", "tune") else ():
-        run = RunDir.at(path.parent if path.name == "config.json" else path)
+        run = run_of(path)
         if _is_fusion_file(path):
             if name == "tune":
                 raise UsageError(
@@ -33,9 +34,9 @@ def command_for(name: str, args: Sequence[str]) -> Command | None:
             from vibe_rl.fusion import command
 
             return command.train
-        if name == "tune" and _has_schedules(run):
+        if name == "tune" and stored_schedules(run):
             log.warning("A search does not follow the schedules in %s.", run / SCHEDULES_FILE)
-        elif _has_schedules(run):
+        elif stored_schedules(run):
             from vibe_rl.fusion import command
 
             return functools.partial(command.repeat, source=run)
@@ -57,15 +58,7 @@ def _is_fusion_file(path: Path) -> bool:
 
 
 def _is_fusion_run(run: RunDir) -> bool:
-    return _has_schedules(run) if _has(run, "config.json") else _has(run, PLAN_FILE)
-
-
-def _has_schedules(run: RunDir) -> bool:
-    if not _has(run, SCHEDULES_FILE):
-        return False
-    from vibe_rl.fusion.records import stored_schedules
-
-    return bool(stored_schedules(run))
+    return bool(stored_schedules(run)) if _has(run, "config.json") else _has(run, PLAN_FILE)
 
 
 def _has(run: RunDir, name: str) -> bool:

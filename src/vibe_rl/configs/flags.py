@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import json
+import logging
 import re
 import sys
 import typing
@@ -16,10 +17,13 @@ from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import Table, dotted, guess, variables
 from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
 from vibe_rl.configs.presets import all_presets
+from vibe_rl.configs.schedules import run_of, stored_schedules
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types, shown_value
+
+log = logging.getLogger("vibe_rl")
 
 _SETTING = re.compile(r"--(algo|runner)\.(no[-_])?([^=]*)(?:=(.*))?", re.DOTALL)
 
@@ -38,6 +42,8 @@ def cli(args: Sequence[str] | None = None) -> TrainConfig:
         request = parse_train(sys.argv[1:] if args is None else args, prog=None)
         if request.encoder is not None:
             raise UsageError("A config holds no --encoder. Pass encoder=... to vibe_rl.train.")
+        for run in filter(stored_schedules, map(run_of, request.flags.config)):
+            log.warning("A config holds no schedules. To follow %s's, pass its path to train.", run)
         return request.config
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -2,14 +2,18 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from vibe_rl.algorithms import PPOConfig
 from vibe_rl.algorithms.base import AlgorithmConfig
 from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.env.file_options import tracked, with_texts
 from vibe_rl.errors import UsageError
+from vibe_rl.files import RunPath
 from vibe_rl.options import convert
+from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
 
 
@@ -42,3 +46,20 @@ class TrainConfig:
                     "finite numbers, text, lists and dicts, or pass a factory as env."
                 ) from None
         object.__setattr__(self, "env_kwargs", {str(k): v for k, v in self.env_kwargs.items()})
+
+
+def holding_files(config: TrainConfig, earlier: Mapping[str, Any] | None = None) -> TrainConfig:
+    """The config for one command, in which a file that the environment reads is read only once.
+
+    `earlier` is the config.json of a run that is being continued, whose own copies come first.
+    """
+    options = with_texts(config.env_kwargs, (earlier or {}).get("env_files", {}))
+    return dataclasses.replace(config, env_kwargs=tracked(options))
+
+
+def continued(config: TrainConfig, run_dir: RunPath) -> dict[str, Any] | None:
+    """The config.json of the run, or of the seeds, that `config` would resume in `run_dir`."""
+    if run_dir is None or not config.runner.resume:
+        return None
+    run = RunDir.at(run_dir)
+    return run.load_config() if os.path.isfile(run.config_path) else None  # noqa: PTH113 (never raises)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from vibe_rl.checkpoint import layout
-from vibe_rl.configs.layers import dotted, placed
+from vibe_rl.configs.layers import placed
 from vibe_rl.configs.overrides import run_name
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.train_config import TrainConfig, continued, holding_files
 from vibe_rl.errors import RunExistsError, UsageError
 from vibe_rl.experiments import records
 from vibe_rl.experiments.batch import MAX_RUNS, counted, open_batch
@@ -20,8 +20,9 @@ from vibe_rl.files import RunPath, exclusive
 from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.callbacks import Callback
-from vibe_rl.runner.io.recovery import check_unchanged
+from vibe_rl.runner.io.recovery import check_checkpoints, check_unchanged
 from vibe_rl.runner.warm_start import check_source_survives
+from vibe_rl.training import portable_place
 
 log = logging.getLogger("vibe_rl")
 
@@ -80,6 +81,7 @@ def train_many(
         records.check_place(place, None)
         config, objects = given.applied(config)
         check_source_survives(config.runner, place)
+        config = holding_files(config, continued(config, place))
         jobs.append(Job(config, RunDir.at(place), objects))
     if len({job.run.root.resolve() for job in jobs}) < len(jobs):
         raise UsageError("Two of the configs have the same directory.")
@@ -115,6 +117,7 @@ def run_seeds(
         raise UsageError("runner.resume needs the seeds' directory: --run-dir, or run_dir.")
     records.check_place(run_dir, SEEDS_FILE)
     check_source_survives(runner, run_dir)
+    config = holding_files(config, continued(config, run_dir))
     if runner.checkpoint_dir:  # It must mean the same place from any directory.
         config = with_runner(config, checkpoint_dir=str(Path(runner.checkpoint_dir).resolve()))
 
@@ -144,6 +147,8 @@ def run_seeds(
         for seed in sorted({*earlier, *numbers}) if runner.overwrite else ():
             _clear(job_of(parent, seed))
         records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
+        if place := config.runner.checkpoint_dir:
+            checked.record["runner"]["checkpoint_dir"] = portable_place(Path(place), parent)
         parent.save_config(checked.record)
         batch.how_to_resume = records.how_to_resume(parent, checked.record)
         log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
@@ -187,20 +192,9 @@ def _check_earlier(job: Job, checked: Checked) -> None:
             f"{job.run if job.run.has_run() else job.checkpoints} already holds a run. Continue "
             "it with runner.resume, replace it with runner.overwrite, or choose another directory."
         )
-    if runner.resume and steps and steps[-1] > checked.steps:
-        raise UsageError(
-            f"runner.total_timesteps is {runner.total_timesteps}, but {job.run} has already taken "
-            f"{steps[-1]} steps. Raise it to that or more."
-        )
-    if runner.resume and not steps and job.run.config_path.is_file():
-        # The run would refuse this too, but only after a parent had stored the wrong place.
-        stored = dotted(job.run.load_config()).get("runner.checkpoint_dir")
-        old = job.run / str(stored or "checkpoints")
-        if old.resolve() != job.checkpoints.resolve():
-            raise UsageError(
-                f"{job.checkpoints} holds no checkpoint; {job.run} saved them in {old}. Say where "
-                "they are with runner.checkpoint_dir, which for seeds holds each seed_<n>."
-            )
+    if runner.resume:
+        own = checked.record | {"runner": checked.record["runner"] | {"seed": runner.seed}}
+        check_checkpoints(job.run, job.checkpoints, own)
 
 
 def _clear(job: Job) -> None:

@@ -18,14 +18,13 @@ from vibe_rl.configs.flags import (
 from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.formats.fusion_markers import is_fusion
 from vibe_rl.configs.layers import Table, plain_name
-from vibe_rl.configs.overrides import flattened
+from vibe_rl.configs.schedules import inherited
 from vibe_rl.errors import UsageError
-from vibe_rl.fusion import records, runs
+from vibe_rl.fusion import runs
 from vibe_rl.fusion.environments import DEPRECATED
 from vibe_rl.fusion.settings import keys
 from vibe_rl.fusion.settings.config import Origin, Rank, read_configs
 from vibe_rl.fusion.settings.experiment import Translated, translate_all
-from vibe_rl.fusion.settings.schedules import Schedules
 from vibe_rl.options import shown_value, suggestion
 from vibe_rl.run_dir import RunDir
 
@@ -71,7 +70,7 @@ def repeat(args: Sequence[str], prog: str, source: RunDir) -> None:
     request = parse_train(args, prog=prog)
     if request.config.runner.resume and request.run_dir is None:
         raise UsageError("runner.resume needs the run's directory: --run-dir.")
-    schedules = _kept(records.stored_schedules(source), flattened(request.config))
+    schedules = inherited(source, request.config)
     run = runs.Run(request.name, request.config, schedules)
     encoder = named_encoder(request.encoder)
     runs.check_config(run.config, encoder)
@@ -87,14 +86,6 @@ def resume(args: Sequence[str], prog: str) -> None:
     known = parser.parse_args(rest)
     encoder = named_encoder(known.encoder)
     _report(runs.resume_all(RunDir.at(known.run), settings, encoder=encoder, bar=True))
-
-
-def _kept(schedules: Schedules, settings: dict[str, Any]) -> Schedules:
-    """A setting that the user has changed no longer follows the old run's schedule."""
-    kept = {name: x for name, x in schedules.items() if settings.get(f"algo.{name}") == x.start}
-    for name in schedules.keys() - kept.keys():
-        log.warning("algo.%s has changed, so it does not follow the run's schedule.", name)
-    return kept
 
 
 def _train_parser(prog: str) -> Parser:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.formats.fusion_markers import PLAN_FILE
 from vibe_rl.configs.overrides import override, resumed
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.schedules import Schedules, stored_schedules
+from vibe_rl.configs.train_config import TrainConfig, holding_files
 from vibe_rl.env import make
 from vibe_rl.errors import Interrupted, RunExistsError, UsageError
 from vibe_rl.extras import require
@@ -19,7 +20,6 @@ from vibe_rl.files import RunPath, exclusive
 from vibe_rl.fusion import records
 from vibe_rl.fusion.settings.experiment import Experiment
 from vibe_rl.fusion.settings.keys import MAX_RUNS
-from vibe_rl.fusion.settings.schedules import Scheduler, Schedules
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
@@ -68,6 +68,10 @@ def train_all(
 
     `options` go to `run_training`. What one of the runs would refuse is refused before the first.
     """
+    experiments = {
+        section: dataclasses.replace(one, config=holding_files(one.config))
+        for section, one in experiments.items()
+    }
     runs = runs_of(experiments)
     runner = runs[0].config.runner
     if run_dir is not None and not os.fspath(run_dir):
@@ -90,8 +94,7 @@ def train_all(
     parent = _new_parent(name) if run_dir is None else RunDir.at(run_dir)
     if parent.has_run():
         raise RunExistsError(f"{parent} already holds a single run. Choose another directory.")
-    for run in runs:
-        _check_earlier(run, RunDir.at(parent / run.name))
+    runs = _placed(parent, runs)
     with exclusive(parent):
         for run in runs if runner.overwrite else ():  # Or a resume would take them for its own.
             if not run.search and (parent / run.name).is_dir():
@@ -117,6 +120,7 @@ def resume_all(
             runs.append(_stored_run(own, settings, options))
         else:
             runs.append(run._replace(config=override(run.config, settings, scale=False)))
+    runs = _placed(place, runs)
     with exclusive(place):
         yield from _in_turn(place, runs, None, options)
 
@@ -131,11 +135,20 @@ def train_one(run: Run, place: RunDir, hooks: Hooks | None, **options: Any) -> A
         return tune(run.config, trials, seeds=seeds, test_seeds=seeds, run_dir=place.root, **more)
     _check_earlier(run, place)
     with hooks(run) if hooks else contextlib.nullcontext({}) as more:
-        with exclusive(place.create()):  # Before training, which may be killed at any moment.
-            records.write_schedules(place, run.config, run.schedules)
-        scheduler = [Scheduler(run.schedules)] if run.schedules else []
-        more = more | {"callbacks": [*scheduler, *more.get("callbacks", ())]}
-        return run_training(run.name, run.config, place, **options, **more)
+        return run_training(run.name, run.config, place, schedules=run.schedules, **options, **more)
+
+
+def _placed(parent: RunDir, runs: Sequence[Run]) -> list[Run]:
+    """Each with its own place for checkpoints. Any refusal comes before anything is written."""
+    placed = []
+    for run in runs:
+        shared = run.config.runner.checkpoint_dir
+        if shared and Path(shared).name != run.name:
+            own = {"runner.checkpoint_dir": str(Path(shared, run.name))}
+            run = run._replace(config=override(run.config, own, scale=False))
+        _check_earlier(run, RunDir.at(parent / run.name))
+        placed.append(run)
+    return placed
 
 
 def _in_turn(
@@ -143,10 +156,6 @@ def _in_turn(
 ) -> Iterator[tuple[Run, Any]]:
     for number, run in enumerate(runs, 1):
         log.info("Run %d of %d: %s", number, len(runs), run.name)
-        shared = run.config.runner.checkpoint_dir
-        if shared and Path(shared).name != run.name:
-            own = {"runner.checkpoint_dir": str(Path(shared, run.name))}
-            run = run._replace(config=override(run.config, own, scale=False))
         try:
             yield run, train_one(run, RunDir.at(parent / run.name), hooks, **options)
         except Interrupted as stop:
@@ -159,7 +168,7 @@ def _stored_run(place: RunDir, settings: Mapping[str, Any], options: Mapping[str
     if record.get("eval_env"):
         raise UsageError(f"{place} was stepped from Python. Repeat that call with runner.resume.")
     _, config = resumed(place, record, settings, encoder=options.get("encoder") is not None)
-    return Run(place.root.name, config, records.stored_schedules(place))
+    return Run(place.root.name, config, stored_schedules(place))
 
 
 def check_config(config: TrainConfig, encoder: Any) -> None:
@@ -192,7 +201,6 @@ def caveats(experiment: Experiment) -> Iterator[str]:
 
 
 def _check_earlier(run: Run, place: RunDir) -> None:
-    """Before the file of schedules is written, which would change the run that is there."""
     runner = run.config.runner
     if run.search or runner.overwrite or not place.has_run():
         return

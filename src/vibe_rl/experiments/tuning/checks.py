@@ -1,14 +1,16 @@
 """Checks, before any training, that the environment has what a search asks of it."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
+from vibe_rl.env.file_options import FileOption, tracked, with_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Objects
-from vibe_rl.experiments.tuning.space import Space
+from vibe_rl.experiments.tuning.space import Choice, Space
 from vibe_rl.options import closest
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
@@ -36,6 +38,25 @@ def check_options(space: Space, config: TrainConfig, objects: Objects) -> None:
             if not isinstance(errors[0], UsageError):
                 raise errors[0]
             raise UsageError(f"The space has {key}, which cannot be set. {errors[0]}")
+
+
+def with_files(space: Space, config: TrainConfig, earlier: Any) -> tuple[Space, list[Any]]:
+    """The space with the text of each file among its choices, and the choices that name one.
+
+    `earlier` is the `env_files` of a search that is being continued.
+    """
+    held, files = dict(space), []
+    for key, one in space.items():
+        section, _, name = key.partition(".")
+        if section != "env_kwargs" or not isinstance(one, Choice):
+            continue
+        options = [tracked(with_texts({name: value}, earlier)) for value in one.choices]
+        for option in (option for option in options if isinstance(option[name], FileOption)):
+            files.append(option[name])
+            with contextlib.suppress(Exception):  # A bad value fails only its own trials.
+                _opened(make(config.env_id, **config.env_kwargs | option), config)
+        held[key] = Choice(tuple(option[name] for option in options))
+    return held, files
 
 
 def check_metric(metric: Any, config: TrainConfig, objects: Objects) -> None:

@@ -12,14 +12,15 @@ from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.flags import listing
 from vibe_rl.configs.layers import dotted
 from vibe_rl.configs.overrides import Resolved, flattened, override, run_name
-from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.configs.train_config import TrainConfig, holding_files
+from vibe_rl.env.file_options import held_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments import records, statistics
 from vibe_rl.experiments.batch import Batch, counted, open_batch
 from vibe_rl.experiments.jobs import Job, Objects, RunResult, check, with_runner
 from vibe_rl.experiments.records import SEARCH_FILE
 from vibe_rl.experiments.reports import csv_text
-from vibe_rl.experiments.tuning.checks import check_metric, check_options
+from vibe_rl.experiments.tuning.checks import check_metric, check_options, with_files
 from vibe_rl.experiments.tuning.space import Space, SpaceSource, read_space, space_record
 from vibe_rl.experiments.tuning.trials import Rules, TrialLoop
 from vibe_rl.extras import require
@@ -29,6 +30,8 @@ from vibe_rl.plotting.groups import format_setting, training_settings
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION
 from vibe_rl.runner.callbacks import Callback
+from vibe_rl.runner.environment_record import warn_of_files
+from vibe_rl.runner.io.recovery import check_environment
 
 if TYPE_CHECKING:
     from vibe_rl.experiments.tuning.study import Trial
@@ -99,12 +102,19 @@ def tune(
     from vibe_rl.experiments.tuning import study as studies
 
     config, objects = Objects(env, eval_env, encoder, callbacks).applied(config)
-    config = _searchable(config)
+    records.check_place(run_dir, SEARCH_FILE)
+    earlier: dict[str, Any] = {}
+    if run_dir is not None and Path(run_dir, SEARCH_FILE).exists():
+        # The study knows whether its metric may still change.
+        earlier = records.stored_search(RunDir.at(run_dir)) | {"metric": metric}
+    stored = earlier.get("config", {})
+    config = holding_files(_searchable(config), stored)
     counts = counted(trials, "trials", high=MAX_TRIALS), counted(seeds, "seeds")
     rules = Rules(config, objects, *counts, convert(prune, bool, "prune"), metric)
     test_seeds, dimensions = counted(test_seeds, "test_seeds", low=0), read_space(space, config)
-    records.check_place(run_dir, SEARCH_FILE)
     checked = check(config, objects)
+    dimensions, files = with_files(dimensions, config, stored.get("env_files", {}))
+    checked.record["env_files"] = held_texts([*config.env_kwargs.values(), *files])
     check_metric(metric, config, objects)
     check_options(dimensions, config, objects)
     search = {
@@ -117,10 +127,10 @@ def tune(
         "shared": storage is not None,  # Not the URL, which may hold a password.
         "config": checked.record,
     }
-    if run_dir is not None and Path(run_dir, SEARCH_FILE).exists():
-        # The study knows whether its metric may still change.
-        earlier = records.stored_search(RunDir.at(run_dir)) | {"metric": metric}
+    if earlier:
         studies.check_same(_identity(earlier), _identity(search), f"The search {run_dir}")
+        check_environment(stored, checked.record, run_dir)
+        warn_of_files(stored.get("environment", {}), checked.record["environment"])
 
     name, shared = f"{run_name(config)}_tune", storage is not None
     with (

@@ -1,44 +1,14 @@
-"""Settings that move once an episode. They are a function of the step, so a run resumes."""
-
-import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+"""The schedules that FUSION's keys describe."""
 
 from vibe_rl.configs.layers import placed
+from vibe_rl.configs.schedules import Schedule, Scheduler, Schedules
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings.config import SimDict
-from vibe_rl.options import Options, option
-from vibe_rl.runner.callbacks import LogPoint
+
+__all__ = ["HELD", "Schedule", "Scheduler", "Schedules", "schedule_of"]
 
 # As `epsilon_decay_steps`, this holds epsilon at `epsilon_start`, which a schedule then moves.
 HELD = 2**53
-_LOGGED_AS = {"epsilon_start": "epsilon"}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Schedule(Options):
-    section: ClassVar[str] = "schedule"
-
-    update: Literal["linear_decay", "exp_decay"] = option("linear_decay", "The shape")
-    start: float = option(0.0, "The value in the first episode", at_least=0)
-    end: float = option(0.0, "Where linear_decay ends, or exp_decay's floor", at_least=0)
-    decay_rate: float = option(1.0, "exp_decay's factor for an episode", at_least=0, at_most=1)
-    episodes: int = option(1, "Those that linear_decay takes", at_least=1)
-    episode_steps: int = option(1, "Steps, of all environments, that count as one", at_least=1)
-
-    @property
-    def moves(self) -> bool:
-        return self.start != self.at(self.episode_steps * self.episodes)
-
-    def at(self, step: int) -> float:
-        episode = step // self.episode_steps
-        if self.update == "exp_decay":
-            return max(self.start * self.decay_rate**episode, min(self.start, self.end))
-        done = min(episode / self.episodes, 1.0)
-        return self.end if done == 1 else self.start + (self.end - self.start) * done
-
-
-Schedules = Mapping[str, Schedule]  # By the name of the algorithm's setting.
 
 
 def schedule_of(
@@ -73,17 +43,3 @@ def schedule_of(
         episodes=sim_dict["max_iters"],
         episode_steps=steps,
     )
-
-
-@dataclasses.dataclass(frozen=True)
-class Scheduler:
-    """A callback of the driver. It logs the values that were in force, and sets the next."""
-
-    schedules: Schedules
-
-    def __call__(self, point: LogPoint) -> None:
-        config: Any = point.config
-        for name in self.schedules:
-            if _LOGGED_AS.get(name, name) not in point.metrics:
-                point.log(**{name: getattr(config, name)})
-        point.set(**{name: one.at(point.step) for name, one in self.schedules.items()})

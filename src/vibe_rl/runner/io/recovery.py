@@ -1,15 +1,20 @@
 """What a run's checkpoint holds, and how a run finds the one to continue from."""
 
+import contextlib
 import dataclasses
 import json
 import logging
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
-from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError
+from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError, layout, manifest
+from vibe_rl.env.file_options import held_texts
 from vibe_rl.errors import UsageError
+from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import with_later_settings
+from vibe_rl.runner import environment_record
 from vibe_rl.runner.io.aggregator import Window
 from vibe_rl.runner.plan import Plan
 from vibe_rl.types import PyTree, RunState
@@ -56,6 +61,7 @@ def metadata(plan: Plan, position: Position) -> dict[str, Any]:
     return {
         "run_format_version": FORMAT_VERSION,
         "config": plan.record(),
+        "fingerprint": environment_record.fingerprint(plan.env),
         "batch": plan.batch,
         "num_envs": plan.agent.task.num_envs,
         "asked_num_envs": plan.asked_num_envs,
@@ -83,7 +89,8 @@ def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
     damaged = {}
     for step in reversed(manager.all_steps()):
         try:
-            position = _position(manager.metadata(step), plan, manager)
+            saved = manager.metadata(step)
+            position = _position(saved, plan, manager)
             snapshot = _restored(manager, step, like, plan)
         except DamagedCheckpointError as error:
             damaged[step] = error
@@ -91,6 +98,7 @@ def _latest(manager: CheckpointManager, plan: Plan, like: Snapshot) -> tuple[Sna
         for bad, problem in damaged.items():
             kept = manager.set_aside(bad)
             log.warning("%s Falling back to step %d; it is kept as %s.", problem, step, kept.name)
+        _warn_of_changes(saved, plan)
         if position.best_step in manager.all_steps():
             manager.mark_best(position.best_step)
         return snapshot, position
@@ -114,13 +122,33 @@ def _restored(manager: CheckpointManager, step: int, like: Snapshot, plan: Plan)
     return snapshot
 
 
+def _warn_of_changes(saved: dict[str, Any], plan: Plan) -> None:
+    """Say what may have changed in the environment, where that is too unsure for a refusal."""
+    if "environment" not in saved["config"]:
+        log.info("An earlier version saved this run, with no record of its environment to compare.")
+        for path in held_texts(plan.env_kwargs.values()):
+            log.warning(
+                "The run holds only the path of %s, so a change in that file would go unnoticed. "
+                "From now on it holds the file as it is now.",
+                path,
+            )
+        return
+    environment_record.warn_of_files(saved["config"]["environment"], plan.environment)
+    for conditions, checksum in environment_record.fingerprint(plan.env).items():
+        if saved["fingerprint"].get(conditions, checksum) != checksum:
+            log.warning(
+                "The environment is not the one that the run was trained on: its code, its data or "
+                "its arguments have changed. Training goes on with it as it is now."
+            )
+
+
 def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
-    """Refuse to continue a run under settings that would make it another run."""
+    """Refuse to continue a run under settings, or on an environment, that make it another run."""
     before, after = _identity(saved), _identity(current)
     if _devices(saved) != _devices(current):  # It counts for one device. The total has its check.
         before.pop("runner.num_envs", None)
     changes = [
-        f"{name} was {json.dumps(value)} and is now {json.dumps(after.get(name))}"
+        _change(name, value, after.get(name))
         for name, value in before.items()
         if after.get(name) != value
     ]
@@ -130,6 +158,54 @@ def check_unchanged(saved: dict[str, Any], current: dict[str, Any], place: objec
             f"Cannot resume {place} with a changed config: {'; '.join(shown)}. "
             "Change it back, or start a new run."
         )
+    check_environment(saved, current, place)
+
+
+def check_environment(saved: dict[str, Any], current: dict[str, Any], place: object) -> None:
+    """The part of `check_unchanged` that no setting shows. An older record has nothing to check."""
+    before, after = (record.get("env_files", {}) for record in (saved, current))
+    for path in before | after if "env_files" in saved else ():
+        if before.get(path) != after.get(path):
+            raise UsageError(
+                f"Cannot resume {place} with a changed file: {path} is not what the run began "
+                "with. Change it back, or continue with vibe-rl resume, which needs no file."
+            )
+    old, new = (record.get("environment", {}) for record in (saved, current))
+    environment_record.check_resumable(old, new, place)
+
+
+def check_checkpoints(run: RunDir, checkpoints: Path, record: dict[str, Any]) -> None:
+    """Raise what resuming `run` from there would, before a parent stores `record` as its own."""
+    if steps := layout.list_steps(checkpoints):
+        with contextlib.suppress(DamagedCheckpointError):  # The run falls back to an earlier one.
+            saved = manifest.read(layout.step_path(checkpoints, steps[-1]))["metadata"]
+            _check_version(saved, checkpoints)
+            check_unchanged(saved["config"], record, checkpoints)
+        if steps[-1] > (budget := record["runner"]["total_timesteps"]):
+            raise UsageError(
+                f"runner.total_timesteps is {budget}, but {run} has already taken {steps[-1]} "
+                "steps. Raise it to that or more."
+            )
+    elif run.config_path.is_file():
+        section = run.load_config().get("runner")
+        stored = section.get("checkpoint_dir") if isinstance(section, dict) else None
+        old = run / str(stored or "checkpoints")
+        gone = run.policy_path.exists() or (stored and not old.exists())
+        if gone or old.resolve() != checkpoints.resolve():
+            raise UsageError(
+                f"{checkpoints} holds no checkpoint; {run} saved them in {old}. Say where they "
+                "are with runner.checkpoint_dir, which for many runs holds a folder for each, or "
+                "start again with runner.overwrite."
+            )
+
+
+def _change(name: str, old: Any, new: Any) -> str:
+    if isinstance(old, dict) and isinstance(new, dict):  # An option may hold a whole network.
+        keys = [
+            key for key in old | new if key not in old or key not in new or old[key] != new[key]
+        ]
+        old, new = ({key: side[key] for key in keys if key in side} for side in (old, new))
+    return f"{name} was {json.dumps(old):.300} and is now {json.dumps(new):.300}"
 
 
 def _devices(record: dict[str, Any]) -> int:
@@ -152,8 +228,8 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(fields))  # So that a tuple equals the list it was saved as.
 
 
-def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> Position:
-    place, version = manager.directory, saved.get("run_format_version")
+def _check_version(saved: dict[str, Any], place: Path) -> None:
+    version = saved.get("run_format_version")
     if version is None:
         raise UsageError(f"The checkpoints in {place} are not a training run's. Use another place.")
     if version > FORMAT_VERSION:
@@ -161,6 +237,11 @@ def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> 
             f"The checkpoints in {place} have run format version {version}, which is newer than "
             f"{FORMAT_VERSION}. Upgrade vibe-rl."
         )
+
+
+def _position(saved: dict[str, Any], plan: Plan, manager: CheckpointManager) -> Position:
+    place = manager.directory
+    _check_version(saved, place)
     check_unchanged(saved["config"], plan.record(), place)
     if saved["batch"] != plan.batch:
         raise UsageError(
