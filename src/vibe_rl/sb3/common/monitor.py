@@ -14,6 +14,7 @@ import numpy as np
 
 from vibe_rl.errors import UsageError
 from vibe_rl.files import writing
+from vibe_rl.sb3.common.monitor_file import MonitorFile, read_monitor_file
 from vibe_rl.sb3.common.wrappers import checked_env
 
 __all__ = [
@@ -147,13 +148,14 @@ class ResultsWriter:
             name += f".{Monitor.EXT}"
         self.path = Path(name).resolve()
         self._columns = ["r", "l", "t", *extra_keys]
+        self._separator = ","
         header = {"t_start": time.time(), **(header or {})}
         self.t_start: float = header["t_start"]
         """What the file's times count from. Added rows keep to it, so that they sort last."""
         if override_existing or not self.path.exists() or not self.path.stat().st_size:
             self._write("w", self._columns, f"#{json.dumps(header)}\n")
         else:
-            self.t_start = _read(self.path)[0]
+            self.t_start, self._separator, _ = _read(self.path)
 
     def write_row(self, epinfo: Mapping[str, Any]) -> None:
         self._write("a", [epinfo.get(key) for key in self._columns])
@@ -167,7 +169,7 @@ class ResultsWriter:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open(mode, newline="", encoding="utf-8") as file:
                 file.write(before)
-                csv.writer(file).writerow(cells)
+                csv.writer(file, delimiter=self._separator).writerow(cells)
 
 
 def get_monitor_files(path: str | os.PathLike[str]) -> list[str]:
@@ -196,10 +198,10 @@ def read_columns(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
             f"{os.fspath(path)} has no *{Monitor.EXT} file. "
             "Give that folder to Monitor, or to make_vec_env as monitor_dir."
         )
-    first = min(start for start, _ in files)
+    first = min(start for start, _, _ in files)
     rows = [
         {"index": index, **row, "t": row["t"] + (start - first)}
-        for start, own in files
+        for start, _, own in files
         for index, row in enumerate(own)
     ]
     rows.sort(key=lambda row: row["t"])
@@ -207,30 +209,8 @@ def read_columns(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
 
 
-def _read(path: Path) -> tuple[float, list[dict[str, Any]]]:
+def _read(path: Path) -> MonitorFile:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        start = float(json.loads(lines[0].removeprefix("#"))["t_start"])
-        # Another process may be in the middle of the last row.
-        rows = csv.DictReader(line for line in lines[1:] if line.endswith("\n"))
-        return start, [
-            {name: _value(text) for name, text in row.items()}
-            | {"r": float(row["r"]), "l": int(row["l"]), "t": float(row["t"])}
-            for row in rows
-        ]
-    except OSError as error:
-        raise LoadMonitorResultsError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, LookupError, TypeError, RecursionError, csv.Error):
-        raise LoadMonitorResultsError(
-            f"{path} is not as Monitor writes it: a # line with t_start, then the columns r, l "
-            "and t. Move it out of the folder."
-        ) from None
-
-
-def _value(text: str) -> Any:
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            pass
-    return {"True": True, "False": False, "": np.nan}.get(text, text)
+        return read_monitor_file(path)
+    except UsageError as error:
+        raise LoadMonitorResultsError(str(error)) from None

@@ -12,9 +12,11 @@ import numpy as np
 from vibe_rl.env.file_options import option_text
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
+from vibe_rl.written_numbers import plain_numbers
 
 MAX_BYTES = 1 << 20
 MAX_FORMATS = 32
+_LONGEST_REACH = 100_000  # That anyone would write with a mark between thousands.
 
 # The DEFAULT assumption of the FUSION simulator (github.com/SDNNetSim/FUSION, MIT licence).
 # For each rate in Gb/s: the reach in km and the slots of QPSK, 16-QAM and 64-QAM.
@@ -65,11 +67,7 @@ def by_table(rates: Sequence[float], source: Any, assumption: str) -> Modulation
         name, table = "The DEFAULT modulation table", _FUSION_DEFAULT
     else:
         name = "modulation" if isinstance(source, Mapping) else str(source)
-        entries = read_assumption(source, assumption)
-        table = {
-            convert(rate, float, f"{name}: a rate"): _formats(formats, f"{name}: {rate}")
-            for rate, formats in entries.items()
-        }
+        table = _table(read_assumption(source, assumption, parse_float=str), name)
     if missing := [rate for rate in rates if rate not in table]:
         raise UsageError(
             f"{name} has no entry for {missing[0]:g} Gb/s. Choose rates from "
@@ -78,14 +76,14 @@ def by_table(rates: Sequence[float], source: Any, assumption: str) -> Modulation
     return Modulation(tuple(table[rate] for rate in rates))
 
 
-def read_assumption(source: Any, assumption: str) -> Mapping[str, Any]:
+def read_assumption(source: Any, assumption: str, parse_float: type = float) -> Mapping[str, Any]:
     """The part of a modulation file, or of a dict of that shape, under `assumption`."""
     name, document = "modulation", source
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         text = option_text(source, "modulation file", MAX_BYTES, cp1252=True)
         try:
-            document = json.loads(text)
+            document = json.loads(text, parse_float=parse_float)
         except json.JSONDecodeError as error:
             raise UsageError(f"{name}:{error.lineno}: this is not JSON. {error.msg}.") from None
         except (RecursionError, ValueError):
@@ -109,19 +107,31 @@ def _lowered(value: Any, name: str) -> dict[str, Any]:
     return {str(key).lower(): item for key, item in _mapping(value, name).items()}
 
 
-def _formats(formats: Any, name: str) -> Formats:
-    if len(_mapping(formats, name)) > MAX_FORMATS:
-        raise UsageError(f"{name} has more than {MAX_FORMATS} formats.")
-    found = []
-    for label, entry in formats.items():
-        place = f"{name}.{label}"
-        fields = _lowered(entry, place)
-        reach = convert(fields.get("max_length"), float, f"{place}.max_length")
-        slots = convert(fields.get("slots_needed"), int, f"{place}.slots_needed")
+def _table(entries: Mapping[str, Any], name: str) -> dict[float, Formats]:
+    """Numbers may come as text, since only that shows whether 5.540 may be meant as 5540."""
+    rows = []
+    for rate, formats in entries.items():
+        if len(_mapping(formats, f"{name}: {rate}")) > MAX_FORMATS:
+            raise UsageError(f"{name}: {rate} has more than {MAX_FORMATS} formats.")
+        for label, entry in formats.items():
+            rows.append((rate, place := f"{name}: {rate}.{label}", _lowered(entry, place)))
+
+    def column(key: str, kind: type, largest: float) -> list[Any]:
+        cells = [(f"{place}.{key}", fields.get(key)) for _, place, fields in rows]
+        values = plain_numbers(cells, "a number", largest=largest)
+        return [convert(value, kind, cell[0]) for cell, value in zip(cells, values, strict=True)]
+
+    found: dict[Any, list[tuple[float, int]]] = {rate: [] for rate in entries}
+    columns = column("max_length", float, _LONGEST_REACH), column("slots_needed", int, 10_000)
+    for (rate, place, _), reach, slots in zip(rows, *columns, strict=True):
         if reach < 0 or not 1 <= slots <= 2**20:
             raise UsageError(
                 f"{place} needs a max_length from 0 and slots_needed from 1, "
                 f"but has {reach:g} and {slots}."
             )
-        found.append((reach, slots))
-    return tuple(found)
+        found[rate].append((reach, slots))
+    rates = plain_numbers([(name, rate) for rate in found], "a rate", largest=10_000)
+    return {
+        convert(rate, float, f"{name}: a rate"): tuple(sorted(formats, reverse=True))
+        for rate, formats in zip(rates, found.values(), strict=True)
+    }
