@@ -87,6 +87,6 @@ def _ambiguous(place: str, what: str, text: str) -> str:
     whole, small = re.sub("[.,]", "", text), text.rstrip("0").rstrip(".,")
     small = f"{text}0" if small == text else small
     return (
-        f"{place}: {what} has no mark between thousands, and {text!r} is ambiguous, as it may "
-        f"have one. Write {whole} or {small}, whichever is meant."
+        f"{place}: {what} has no mark between thousands, but {text!r} is ambiguous and may "
+        f"hold one. Write {whole} or {small}, whichever is meant."
     )

@@ -40,6 +40,7 @@ def test_train_follows_the_schedules_of_the_run_that_it_repeats_or_resumes(ini, 
     assert not Path("again/schedules.json").exists()
 
 
+@pytest.mark.slow
 def test_a_parent_holds_files_from_flags_and_is_not_changed_by_a_refusal(ini, capsys):
     ring = Path("ring.txt").read_text()
     line = ["train", "--config", ini(n_trials=2, **DECAY), "--env-kwargs", "topology=ring.txt"]

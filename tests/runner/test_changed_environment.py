@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from runs import contents, runner, train
+from runs import command, contents, runner, train
 from toys import JaxToy, Toy, small
 from vibe_rl.cli import main
 from vibe_rl.env import make
@@ -73,8 +73,8 @@ def test_each_change_of_a_space_is_refused_by_name(monkeypatch, capsys):
 
     monkeypatch.setattr(Shifting, "edits", {})
     registered(monkeypatch, limit=9)
-    for command, status in ((["resume", "run"], 2), (["eval", "run"], 0)):
-        assert main(command) == status
+    for words, status in ((["resume", "run"], 2), (["eval", "run"], 0)):
+        assert main(words) == status
         assert "the time limit was 5 and is now 9" in capsys.readouterr().err
 
 
@@ -94,6 +94,7 @@ def test_params_from_python_are_compared_by_the_runner_functions_too():
     assert resumed(64, gravity=np.float32(9.8)).metrics_log[-1]["step"] == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -109,6 +110,14 @@ def test_a_change_that_no_record_names_gets_a_warning(build, caplog):
     assert "have changed" not in caplog.text
     train(build(True), algo, total_timesteps=64, resume=True)
     assert "its code, its data or its arguments have changed" in caplog.text
+
+
+@pytest.mark.slow
+def test_another_process_takes_an_unchanged_environment_for_the_same():
+    train("CartPole-v1", small("dqn"), total_timesteps=32)
+    done = command("resume", "run")
+    assert done.returncode == 0
+    assert "changed" not in done.stderr
 
 
 def test_a_released_policy_is_compared_with_the_spaces_that_it_holds(monkeypatch, capsys):

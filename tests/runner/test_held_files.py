@@ -161,6 +161,14 @@ def test_a_file_that_an_environment_opens_itself_is_not_changed_in_silence(paid,
         assert "env_kwargs.opened has changed" in capsys.readouterr().err
 
 
+def test_a_run_that_holds_only_a_path_resumes_with_a_warning(capsys):
+    shutil.copytree(Path(__file__).parents[1] / "optical" / "run_of_fc426f2", "run")
+    assert main(["resume", "run", *LONGER]) == 0
+    assert "holds only the path of net.txt" in capsys.readouterr().err
+    Path("net.txt").unlink()
+    assert scored(capsys, "run")["blocking"] == 0
+
+
 def test_there_is_a_limit_to_what_is_held():
     Path("net.txt").write_bytes(NEAR.encode() + b"#" + b"\xe9" * 600_000)  # Six bytes in JSON.
     options = tracked({"topology": "net.txt"})

@@ -23,6 +23,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.policy.file import Origin
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.compile.identity import Computation
 from vibe_rl.spaces.records import space_to_json
 from vibe_rl.version import __version__
 
@@ -62,8 +63,8 @@ def fingerprint(env: JaxEnv | HostEnv) -> dict[str, str]:
     """A checksum of what no record names, under the conditions in which it can be compared."""
     if isinstance(env, JaxEnv):
         conditions = f"vibe-rl {__version__}, JAX {jax.__version__}, plain_jax {is_plain()}"
-        digest = getattr(env.identity, "digest", None)
-        return {} if digest is None else {conditions: digest.hex()[:16]}
+        known = env.identity
+        return {conditions: known.checksum} if isinstance(known, Computation) else {}
     if not isinstance(spec := env.first.spec, EnvSpec):
         return {}
     arguments = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}

@@ -6,7 +6,9 @@ changed since the last run, or may read a global.
 
 import contextvars
 import dataclasses
+import functools
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -37,6 +39,12 @@ class Computation:
 
     def intact(self) -> bool:
         return _digest(self.jaxpr) == self.digest
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """The same in another process, where JAX's own functions have other addresses."""
+        text = re.sub(rb" at 0x[0-9a-fA-F]+", b"", b"\0".join(_pieces(self.jaxpr)))
+        return hashlib.sha256(text).hexdigest()[:16]
 
 
 def agent_identity(agent: Agent) -> Hashable:

@@ -71,7 +71,7 @@ def by_table(rates: Sequence[float], source: Any, assumption: str) -> Modulation
     if missing := [rate for rate in rates if rate not in table]:
         raise UsageError(
             f"{name} has no entry for {missing[0]:g} Gb/s. Choose rates from "
-            f"{', '.join(f'{rate:g}' for rate in table)}, or add it."
+            f"{', '.join(f'{rate:g}' for rate in table):.200}, or add it."
         )
     return Modulation(tuple(table[rate] for rate in rates))
 
