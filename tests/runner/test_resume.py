@@ -180,8 +180,9 @@ def test_a_full_disk(crashed, reference):
         f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))\n"
         "sys.exit(main(['resume', 'run']))"
     )
-    # Under the limit, writing to the shared cache would tear its entries.
+    # Under the limit, writing to the shared cache would tear its entries, and likewise bytecode.
     env = os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1e9"}
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "Could not write" in done.stderr
