@@ -14,7 +14,7 @@ from vibe_rl.checkpoint import CheckpointManager, list_steps, load_checkpoint, l
 
 def python(code, **environment):
     return subprocess.run(
-        [sys.executable, "-c", code],
+        [sys.executable, "-Bc", code],
         capture_output=True,
         text=True,
         timeout=120,
