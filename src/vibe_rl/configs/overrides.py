@@ -12,6 +12,7 @@ from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig, check_option
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
+from vibe_rl.env.file_options import with_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
@@ -143,6 +144,11 @@ def _take_header(layers: Sequence[Table]) -> Table:
             # Only a file has places. The record of a run that is being resumed needs no warning.
             if layer.pop(key, None) and key in layer.places:
                 log.warning("%s: %s is left out, as %s.", layer.places[key], key, reason)
+        if "env_files" in layer:  # These stand in for the paths of this source, and of no other.
+            options = {key: value for key, value in layer.items() if key.startswith("env_kwargs.")}
+            with placed(layer.places.get("env_files")):
+                layer.update(with_texts(options, layer.pop("env_files")))
+            layer.pop("environment", None)  # A description, which is only ever compared.
         for key in HEADER:
             if key in layer:
                 header.places.pop(key, None)
