@@ -5,25 +5,21 @@ import functools
 import jax
 
 from vibe_rl.accel.single_thread import threads_are_chosen
-from vibe_rl.accel.switch import is_plain
+from vibe_rl.accel.switch import tuned_for_cpu
 
 
 def compiler_options(*, small: bool, replays: bool) -> dict[str, str] | None:
     """They do not depend on the thread or on the run's progress, so a resume gets the same."""
-    if is_plain():
+    if not tuned_for_cpu():  # An option given here would override the user's XLA_FLAGS.
         return None
-    if jax.default_backend() == "gpu":
-        # Loops go into CUDA graphs too, so that the host is not asked after every iteration.
-        kinds = "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"
-        options = {"xla_gpu_enable_command_buffer": kinds}
-    elif small:
+    if small:
         # This schedule reuses buffers, which chains small kernels and keeps them on one thread.
         options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
         if not threads_are_chosen():
             # Kernels that are split for threads may round differently. Without them, a run in a
             # worker's thread has the same bits as one on the single-thread device.
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    elif jax.default_backend() == "cpu" and replays:
+    elif replays:
         # A replay batch's sums are too short to repay the library's threads. It keeps the products.
         options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
     else:

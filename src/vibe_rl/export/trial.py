@@ -35,22 +35,28 @@ def check_export(
     entries = sum(flat_size(x.space) for x in inputs.all)
     count = int(np.clip(_MOST_ENTRIES // entries, _FEWEST_ROWS, _MOST_ROWS))
     batch = random_batch(inputs, count)
-    action, memory = policy.step(**inputs.for_policy(batch))
+    # By default, a GPU or TPU multiplies with so few digits that a sound export could be refused.
+    with jax.default_matmul_precision("highest"):
+        action, memory = policy.step(**inputs.for_policy(batch))
+        expected = _parameters(policy, inputs, batch) if stochastic else ()
     found = run(batch)
     same = _agree(found[0], action, policy.action_space)
     if inputs.memory:
         same &= _agree(found[1], memory, inputs.memory.space)
-    if stochastic:
-        agent, weights, _ = parts_of(policy)
-        rows = jax.vmap(lambda w, row: parameters(agent, w, *inputs.for_agent(row)), (None, 0))
-        for theirs, ours in zip(found[::-1], jax.jit(rows)(weights, batch)[::-1], strict=False):
-            close = np.isclose(theirs, ours[:, 0], rtol=_TOLERANCE, atol=_TOLERANCE)
-            same &= close.reshape(count, -1).all(axis=1)
+    for theirs, ours in zip(found[::-1], expected[::-1], strict=False):
+        close = np.isclose(theirs, ours[:, 0], rtol=_TOLERANCE, atol=_TOLERANCE)
+        same &= close.reshape(count, -1).all(axis=1)
     if (wrong := count - same.sum()) > max(1, count // _ROWS_PER_TIE):
         raise UsageError(
             f"The export differs from the policy on {wrong} of {count} random observations, so "
             f"nothing was written. {advice}"
         )
+
+
+def _parameters(policy: Policy, inputs: Inputs, batch: Batch) -> Sequence[jax.Array]:
+    agent, weights, _ = parts_of(policy)
+    rows = jax.vmap(lambda w, row: parameters(agent, w, *inputs.for_agent(row)), (None, 0))
+    return jax.jit(rows)(weights, batch)
 
 
 def random_batch(inputs: Inputs, count: int) -> Batch:
