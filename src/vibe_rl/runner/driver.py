@@ -205,7 +205,7 @@ class _Run:
         ended, self._policy = time.monotonic(), plan.placement.local(self.state.agent.policy)
         if report.fault is None:
             plan.agent.review(report.metrics)
-        if problem := first_non_finite(report, self._policy, count, plan.batch):
+        if problem := first_non_finite(report, self._policy, count, plan.agent):
             # The log gets what led up to it. Nothing is saved.
             sound = report.head((problem[0] - 1) // plan.batch, plan.batch)
             self._write(sound, self._rows(sound, start, ended, None))

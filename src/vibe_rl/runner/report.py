@@ -1,7 +1,7 @@
 """What a chunk of training tells the host."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ class Report(NamedTuple):
     episode_steps: np.ndarray  # When each episode ended, in order.
     episodes: dict[str, np.ndarray]  # Return, length and info of each; NaN where one has none.
     fault: tuple[int, Fault] | None
+    # To explain a fault with. The next chunk may consume or change them.
+    observations: Sequence[Any] = ()  # Packed batches of the latest, before any rounding.
+    open_returns: Any = ()  # Of the unfinished episodes.
 
     def head(self, iterations: int, batch: int) -> "Report":
         """The report of the first `iterations` alone."""

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from vibe_rl.env.check.gymnasium_subject import GymnasiumSubject
 from vibe_rl.env.check.player import Masks, RandomActions
 from vibe_rl.env.check.report import CannotContinue, Report, counted, described, shown
+from vibe_rl.env.check.scales import Scales
 from vibe_rl.env.check.seeds import SEED, Moment, check_seeds, snapshot
 from vibe_rl.env.check.subject import Outcome, Subject
 from vibe_rl.env.check.values import check_flags, check_observation, check_reward
@@ -79,6 +80,7 @@ class _Play:
     def __init__(self, subject: Subject, report: Report) -> None:
         self._subject, self._report = subject, report
         self.masks = Masks(subject, report)
+        self._scales = Scales(subject.observation_space, report)
         self.moments: list[Moment] = []
         self.steps = self.ended = self.longest = 0
         self.truncated = False
@@ -108,6 +110,7 @@ class _Play:
         outcome = self._outcome(action)
         check_observation(report, outcome.obs, subject.observation_space)
         check_reward(report, outcome.reward)
+        self._scales.add(outcome)
         terminated, truncated = check_flags(report, outcome)
         self.truncated |= truncated
         ended = terminated or truncated
@@ -125,6 +128,7 @@ class _Play:
             raise
 
     def _summarise(self) -> None:
+        self._scales.summarise()
         limit = self._subject.time_limit
         unstated = "not stated, but it truncates" if self.truncated else "none"
         self._report.facts |= {

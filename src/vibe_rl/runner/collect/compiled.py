@@ -19,6 +19,7 @@ from vibe_rl.runner.collect.collector import (
     learned,
 )
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.collect.scale_watch import ScaleWatch
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import Program
 from vibe_rl.runner.distributed.placement import Placement
@@ -26,6 +27,7 @@ from vibe_rl.runner.report import Report
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.precision import ENOUGH_STEPS
 from vibe_rl.types import Metrics, PyTree, RunState, Transition
 
 # The environment steps that a chunk's report holds: about a second's worth, in a few megabytes.
@@ -64,6 +66,10 @@ class CompiledCollector:
         self._placement = placement = placement or Placement()
         self._env = env = env.with_extras(agent.info_extras)
         self._decode = ActionDecoder(env.action_space)
+        self._watch = watch = ScaleWatch(agent)
+        # Here floats are float32 from the start, so only whole numbers can lose digits.
+        if any(spread.part.space.dtype.kind != "f" for spread in watch.spreads.values()):
+            watch.see(env.sample(ENOUGH_STEPS), ENOUGH_STEPS)
         self._num_envs = agent.task.num_envs
         self._batch = agent.rollout_steps * self._num_envs
         room = _REPORT_STEPS.get(jax.default_backend(), _REPORT_STEPS_ELSEWHERE)
@@ -114,7 +120,8 @@ class CompiledCollector:
         episodes = {name: values.ravel()[ended] for name, values in columns.items()}
         steps = (ended // self._num_envs + 1) * self._num_envs
         fault = first_fault(codes.reshape(-1, self._num_envs))
-        return state, Report(metrics, steps, episodes, fault)
+        report = Report(metrics, steps, episodes, fault)
+        return state, self._watch.reviewed(report, state.envs.obs, state.envs.episode_return)
 
     def collect(
         self, agent: Agent, policy: PyTree, envs: EnvBatch, key: jax.Array, progress: jax.Array

@@ -18,6 +18,7 @@ from vibe_rl.runner.collect.collector import (
     learned,
 )
 from vibe_rl.runner.collect.host_actor import HostActor, Leaves
+from vibe_rl.runner.collect.scale_watch import ScaleWatch
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import shared
 from vibe_rl.runner.distributed.placement import Placement
@@ -113,6 +114,7 @@ class HostCollector:
         self._pool, self._agent, self._seed = pool, agent, seed
         self._decode = ActionDecoder(agent.task.action_space)
         self._for_device = agent.task.layout.for_device
+        self._watch = ScaleWatch(agent)
         self._steps = agent.rollout_steps
         self._batch = self._steps * agent.task.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
@@ -173,7 +175,8 @@ class HostCollector:
         state = RunState(self._compiled.unflatten(policy, learner), None)
         named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
-        return state, Report(metrics, steps, named, fault)
+        report = Report(metrics, steps, named, fault)
+        return state, self._watch.reviewed(report, self._obs, self._returns)
 
     def collect(self, policy: Leaves, key: jax.Array) -> tuple[Transition, list[Ending]]:
         """One rollout [T, N], and the episodes that ended in it."""
@@ -245,6 +248,7 @@ class HostCollector:
     def _stacked(self, rows: list[tuple[Any, ...]]) -> Transition:
         obs, action, reward, next_obs, *flags, memory, extras = zip(*rows, strict=True)
         obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
+        self._watch.see(next_obs, len(rows))
         stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
         stacked += (self._for_device(next_obs), *map(np.array, flags))
         rollout = Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]

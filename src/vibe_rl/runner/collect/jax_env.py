@@ -170,6 +170,19 @@ class JaxEnv:
             extras_in(info, self._extras, jnp) or None,
         )
 
+    def sample(self, count: int) -> PyTree:
+        """The first two observations of `count` episodes, packed but in their own dtypes."""
+
+        def begin(key: jax.Array) -> list[jax.Array]:
+            first, state = self.env.reset(key, self.params)
+            action = jnp.zeros(self.action_spec.shape, self.action_spec.dtype)
+            second = self.env.step(key, self._settled(state), action, self.params)[0]
+            pairs = zip(self.layout.pick(first), self.layout.pick(second), strict=True)
+            return [jnp.array(pair) for pair in pairs]
+
+        keys = jax.random.split(jax.random.PRNGKey(0), count)
+        return packed(jax.device_get(jax.jit(jax.vmap(begin))(keys)))
+
     def _obs(self, obs: Any, mask: Any) -> PyTree:
         self.layout.check(obs)
         parts = list(map(jnp.asarray, self.layout.pick(obs), self.layout.dtypes))
