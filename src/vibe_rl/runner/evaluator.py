@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import logging
 import operator
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -217,11 +218,13 @@ def _flat_act(tree: Any) -> Callable[..., Any]:
 def info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
     means, success = {}, next((name for name in _SUCCESS if name in info), None)
     for name, values in sorted(info.items()):
-        given = values[np.isfinite(values)].astype(np.float64)
+        given = values[np.isfinite(values)]
         if name == success:  # An episode that does not claim success has failed.
-            means["success_rate"] = short(given.sum() / len(values))
+            means["success_rate"] = short(given.sum(dtype=np.float64) / len(values))
         elif len(given):
-            means[f"info_{name}" if name in _TAKEN else name] = short(given.mean())
+            mean = float(statistics.mean(given.tolist()))  # Exact, where all values are equal.
+            label = f"info_{name}" if name in _TAKEN else name
+            means[label] = short(mean) if given.dtype == np.float32 else mean
     return means
 
 
@@ -245,7 +248,8 @@ def _play_compiled(
 
     zeros = jnp.zeros(count, jnp.int32)
     blank = zeros.astype(jnp.float32)
-    episodes = Episodes(blank, zeros, zeros.astype(bool), dict.fromkeys(env.info_names, blank))
+    info = {name: zeros.astype(dtype) for name, dtype in env.info_dtypes.items()}
+    episodes = Episodes(blank, zeros, zeros.astype(bool), info)
     obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, count))
     start = jnp.int32(0), obs, state, episodes, memory
     return jax.lax.while_loop(lambda c: (c[0] < max_steps) & ~c[3].finished.all(), step, start)[3]

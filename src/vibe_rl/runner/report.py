@@ -42,5 +42,16 @@ Observer = Callable[[int, Report, list[Row]], None]
 
 
 def short(value: float) -> float:
-    """Rounded to the seven digits that float32 holds."""
-    return float(f"{value:.7g}")
+    """A statistic, rounded to the seven digits that float32 holds, or else to three decimals."""
+    return float(f"{value:.7g}") if abs(value) < 1e4 else round(float(value), 3)
+
+
+def column(values: list[float]) -> np.ndarray:
+    """One value of each episode. Where float64 would round a whole number, they stay Python's."""
+    wide = any(type(value) is int and abs(value) > 2**53 for value in values)
+    return np.array(values, object if wide else None)
+
+
+def logged(values: np.ndarray) -> list[float]:
+    """Each value in full. Only float32 is shortened, or 0.1 would show as 0.10000000149."""
+    return list(map(short, values.tolist())) if values.dtype == np.float32 else values.tolist()

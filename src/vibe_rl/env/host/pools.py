@@ -1,7 +1,7 @@
 """Batches of Gymnasium environments that step together on the host."""
 
-import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -94,15 +94,20 @@ class LocalPool:
 
 
 def numeric_info(info: Mapping[Any, Any]) -> dict[str, float]:
-    """The entries of `info` that are single finite numbers."""
-    return {
-        str(name): float(value)
-        for name, value in info.items()
-        if _is_number(value) and math.isfinite(value)
-    }
+    """The entries of `info` that a log can hold: single finite numbers of up to 64 bits."""
+    found = ((str(name), _number(value)) for name, value in info.items())
+    return {name: value for name, value in found if value is not None}
 
 
-def _is_number(value: Any) -> bool:
+def _number(value: Any) -> float | None:
+    """A float, unless that would round a whole number."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.shape == () and value.dtype.kind in "biuf"
-    return isinstance(value, numbers.Real)
+        if value.shape or value.dtype.kind not in "biuf":
+            return None
+        # By way of its digits, a float32 of 0.1 does not turn into 0.10000000149.
+        shorten = value.dtype == np.float32 and abs(value) < 2**24
+        value = float(str(value)) if shorten else value.item()
+    if isinstance(value, numbers.Integral) and abs(whole := int(value)) > 2**53:
+        return whole if -(2**63) <= whole < 2**64 else None
+    finite = isinstance(value, numbers.Real) and abs(value) <= sys.float_info.max  # type: ignore[operator]
+    return float(value) if finite else None

@@ -214,11 +214,12 @@ def _entry(batched: Any, name: str, index: int) -> Any:
 
 def _info_of(info: dict[str, Any], index: int) -> dict[str, float]:
     """One environment's part of a vector info, in which `_name` says who has `name`."""
+    flags = {f"_{name}" for name in info}
     return numeric_info(
         {
             name: values[index]
             for name, values in info.items()
-            if isinstance(values, np.ndarray) and values.ndim and not str(name).startswith("_")
+            if isinstance(values, np.ndarray) and values.ndim and name not in flags
             if f"_{name}" not in info or info[f"_{name}"][index]
         }
     )

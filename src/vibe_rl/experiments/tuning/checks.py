@@ -60,7 +60,7 @@ def _from_info(config: TrainConfig, objects: Objects) -> list[str] | None:
         env = make(env) if env else make(config.env_id, **config.env_kwargs)
     if isinstance(source := _opened(env, config), HostEnv):
         return None
-    return [f"eval_{name}" for name in info_means(dict.fromkeys(source.info_names, np.zeros(1)))]
+    return [f"eval_{name}" for name in info_means(dict.fromkeys(source.info_dtypes, np.zeros(1)))]
 
 
 def _opened(env: Any, config: TrainConfig) -> JaxEnv | HostEnv:

@@ -22,7 +22,7 @@ from vibe_rl.runner.collect.scale_watch import ScaleWatch
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import shared
 from vibe_rl.runner.distributed.placement import Placement
-from vibe_rl.runner.report import Fault, Report
+from vibe_rl.runner.report import Fault, Report, column
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import ActionDecoder
@@ -169,7 +169,7 @@ class HostCollector:
         metrics = dict(zip(*rows[0], table.T, strict=True)) if rows else {}
         names = dict.fromkeys(name for _, values in endings for name in values)
         episodes = {
-            name: np.array([values.get(name, np.nan) for _, values in endings]) for name in names
+            name: column([values.get(name, np.nan) for _, values in endings]) for name in names
         }
         steps = np.array([step for step, _ in endings], np.int64)
         state = RunState(self._compiled.unflatten(policy, learner), None)
@@ -236,7 +236,9 @@ class HostCollector:
     ) -> tuple[Transition, list[Ending], tuple[int, Fault] | None]:
         """The rollout of all processes side by side, with steps counted over all of them."""
         group = self._placement.group
-        plain = [(step, {k: float(v) for k, v in values.items()}) for step, values in ended]
+        plain = [
+            (step, {k: np.asarray(v).item() for k, v in values.items()}) for step, values in ended
+        ]
         found = group.all_gather((plain, fault))
         ended = [(step * group.size, values) for some, _ in found for step, values in some]
         ended.sort(key=lambda ending: ending[0])

@@ -112,7 +112,7 @@ class JaxEnv:
 
         for _ in range(len(jax.tree.leaves(state)) + 2):
             step = jax.eval_shape(self.step, key, state, self.action_spec)
-            new, self.info_names = step.state, tuple(step.info)
+            new, self.info_dtypes = step.state, {name: x.dtype for name, x in step.info.items()}
             before, after = (jax.tree.map(np.shape, tree) for tree in (state, new))
             if before != after:
                 raise UsageError(
@@ -139,12 +139,8 @@ class JaxEnv:
                 f"info), but returns {len(result)} values."
             )
         obs, state, reward, terminated, truncated, info = result
-        numbers = {
-            str(name): jnp.asarray(value, jnp.float32)
-            for name, value in info.items()
-            if name != "final_obs" and isinstance(value, jax.Array | int | float | np.number)
-            if np.shape(value) == ()
-        }
+        found = ((str(name), _number(value)) for name, value in info.items() if name != "final_obs")
+        numbers = {name: value for name, value in found if value is not None}
         state, mask = self._settled(state), info.get(MASK_KEY)
         if mask is not None and self._mask_size and not self.masked:
             self.masked = True
@@ -213,6 +209,16 @@ class JaxEnv:
         if self._state is None:
             return state
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), state, self._state)
+
+
+def _number(value: Any) -> jax.Array | None:
+    """An entry of `info` as it is logged, or None. float32 would round a large whole number."""
+    if not isinstance(value, jax.Array | int | float | np.number) or np.shape(value) != ():
+        return None
+    if isinstance(value, int | np.integer):  # A constant, which may be of any size.
+        return jnp.int32(value) if -(2**31) <= value < 2**31 else None
+    dtype = jnp.result_type(value)
+    return jnp.asarray(value, dtype if jnp.issubdtype(dtype, jnp.integer) else jnp.float32)
 
 
 def _scalar(value: Any, dtype: Any, name: str) -> jax.Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vibe_rl.runner.report import Report, Row, short
+from vibe_rl.runner.report import Report, Row, logged, short
 
 # With more episodes than this between two log points, one row holds their means.
 MAX_EPISODE_ROWS = 200
@@ -73,16 +73,16 @@ class LogAggregator:
         window.episodes += high - low
         columns = {name: values[low:high] for name, values in report.episodes.items()}
         for name, values in columns.items():
-            _add(window.episode_sums, name, values[np.isfinite(values)])
+            _add(window.episode_sums, name, values.astype(np.float64))
         if window.episodes > MAX_EPISODE_ROWS:
             window.episode_rows = []
             return
-        lists = [values.tolist() for values in columns.values()]
+        lists = [logged(values) for values in columns.values()]
         for step, *numbers in zip(report.episode_steps[low:high].tolist(), *lists, strict=True):
             row = stamp(start + step)
             for name, value in zip(columns, numbers, strict=True):
                 if math.isfinite(value):
-                    row[name] = int(value) if name == "episode_length" else short(value)
+                    row[name] = int(value) if name == "episode_length" else value
             window.episode_rows.append(row)
 
     def _add_metrics(self, names: list[str], table: np.ndarray) -> None:
@@ -103,8 +103,8 @@ class LogAggregator:
 
 
 def _add(sums: dict[str, list[float]], name: str, values: np.ndarray) -> None:
-    if len(values):
+    if len(values := values[np.isfinite(values)]):
         total, count = sums.get(name, (0.0, 0))
         # One by one: `sum` adds in pairs, so its rounding would depend on the chunks.
-        total = np.add.accumulate(np.concatenate([[total], values], dtype=np.float64))[-1]
+        total = np.add.accumulate(np.concatenate([[total], values]))[-1]
         sums[name] = [float(total), count + len(values)]
