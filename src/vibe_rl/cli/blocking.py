@@ -12,6 +12,7 @@ from vibe_rl.env.builtin.optical.baselines import BASELINES
 from vibe_rl.options import convert
 from vibe_rl.plotting import PlotConfig
 from vibe_rl.plotting.plot import output_path
+from vibe_rl.text import printable
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -52,10 +53,11 @@ def main(args: Sequence[str], prog: str) -> None:
     if picture is not None:
         plot_blocking(results, picture)
         if not known.json:
-            print(f"plot: {picture}")
+            print(f"plot: {printable(picture)}")
 
 
 def _table(results: Sequence[Blocking]) -> str:
+    results = [result._replace(method=printable(result.method)) for result in results]
     width = max(len("method"), *(len(result.method) for result in results))
     lines = [
         f"{'method':<{width}} {'load':>8} {'blocking':>9} {'95% interval':>19} {'requests':>13}"

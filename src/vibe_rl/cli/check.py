@@ -10,6 +10,7 @@ from vibe_rl.env import make
 from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
 from vibe_rl.env.check.report import counted
 from vibe_rl.errors import UsageError
+from vibe_rl.text import printable
 
 
 def main(args: Sequence[str], prog: str) -> int:
@@ -33,11 +34,12 @@ def main(args: Sequence[str], prog: str) -> int:
             check_env(*make(known.env_id, **options), report, steps)
     finally:  # If the environment raised, what was found before may be the cause.
         for name, fact in report.facts.items():
-            print(f"{name + ':':<14}{fact}")
+            print(f"{name + ':':<14}{printable(fact)}")
         for level, place, message in report.findings.values():
-            print(f"\n{level}{f' at {place}' if place else ''}: {message}")
+            print(f"\n{level}{f' at {place}' if place else ''}: {printable(message)}")
     errors, warnings = report.count("error"), report.count("warning")
-    print(f"\n{known.env_id}: {counted(errors, 'error')}, {counted(warnings, 'warning')}")
+    totals = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
+    print(f"\n{printable(known.env_id)}: {totals}")
     return 1 if errors else 0
 
 

@@ -9,10 +9,11 @@ from vibe_rl.arguments import Parser
 from vibe_rl.cli.plot import default_folder
 from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.experiments.comparison import compare
-from vibe_rl.experiments.reports import FORMATS, printable
+from vibe_rl.experiments.reports import FORMATS
 from vibe_rl.files import write_atomically
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.plot import output_path
+from vibe_rl.text import printable
 
 log = logging.getLogger("vibe_rl")
 

@@ -11,6 +11,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.export import export_policy
 from vibe_rl.policy.file import policy_file
 from vibe_rl.policy.policy import load_policy
+from vibe_rl.text import printable
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -31,4 +32,4 @@ def main(args: Sequence[str], prog: str) -> None:
     with contextlib.redirect_stdout(sys.stderr):
         policy = load_policy(path, encoder=named_encoder(known.encoder))
         export_policy(policy, known.output, known.format, stochastic=known.stochastic)
-    print(known.output)
+    print(printable(known.output))

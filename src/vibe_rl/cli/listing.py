@@ -6,17 +6,19 @@ from vibe_rl.algorithms.registry import ALGORITHMS
 from vibe_rl.arguments import Parser
 from vibe_rl.configs.presets import all_presets
 from vibe_rl.env.registry import registered_ids
+from vibe_rl.text import printable
 
 
 def main(args: Sequence[str], prog: str) -> None:
     Parser(prog=prog, description="Show the presets, algorithms and environments.").parse_args(args)
     print("presets:")
     for name, (summary, config) in all_presets().items():
-        print(f"  {name:<23}{summary} ({config.runner.total_timesteps:,} steps)")
+        print(printable(f"  {name:<23}{summary} ({config.runner.total_timesteps:,} steps)"))
     print("\nalgorithms:")
     for algorithm in ALGORITHMS.values():
-        print(f"  {algorithm.name:<23}{algorithm.summary} ({algorithm.agent.actions} actions)")
+        summary = f"{algorithm.summary} ({algorithm.agent.actions} actions)"
+        print(printable(f"  {algorithm.name:<23}{summary}"))
     print("\nenvironments, built in and compiled:")
     for env_id in registered_ids():
-        print(f"  {env_id}")
+        print(f"  {printable(env_id)}")
     print("\nAny other id is looked up in Gymnasium, as is module:Id.")

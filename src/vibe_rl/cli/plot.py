@@ -9,6 +9,7 @@ from pathlib import Path
 from vibe_rl.arguments import Parser
 from vibe_rl.errors import UsageError
 from vibe_rl.plotting.config import BANDS, PlotConfig
+from vibe_rl.text import printable
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shaded", choices=BANDS, help="the band on a mean (default: std)")
 
     add = parser.add_argument_group("the picture").add_argument
-    add("--title", metavar="TEXT", help="a heading above the plot")
+    add("--title", metavar="TEXT", help="(default: the algorithm and the environment)")
     add("--xlabel", metavar="TEXT", help="(default: the x key in words)")
     add("--ylabel", metavar="TEXT", help="(default: the y key in words)")
     add("--style", metavar="NAME", help="a matplotlib style or style file")
@@ -103,7 +104,7 @@ def run(args: argparse.Namespace) -> None:
     )
     if args.group_by == "auto":
         _point_out_mixtures(paths)
-    print(output)
+    print(printable(output))
 
 
 def integer(text: str) -> int:

@@ -15,6 +15,7 @@ from vibe_rl.experiments.comparison import Comparison, Group
 from vibe_rl.experiments.statistics import RESAMPLES
 from vibe_rl.plotting.bootstrap import CONFIDENCE
 from vibe_rl.plotting.groups import format_setting
+from vibe_rl.text import printable
 
 FORMAT_VERSION = 1
 
@@ -98,11 +99,6 @@ def csv_text(rows: Sequence[Sequence[Any]]) -> str:
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows(map(cell, row) for row in rows)
     return file.getvalue()
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that none breaks a row or steers a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def number_layout(values: Sequence[float]) -> str:

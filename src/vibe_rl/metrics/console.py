@@ -3,7 +3,10 @@
 import logging
 import sys
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any
+
+from vibe_rl.text import printable, printable_lines
 
 _log = logging.getLogger("vibe_rl")
 
@@ -12,8 +15,10 @@ class _StderrHandler(logging.Handler):
     """Looks up `sys.stderr` for each record, because progress bars and notebooks swap it."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if isinstance(record.args, tuple):  # A line break in a path is not one of the message's.
+            record.args = tuple(printable(x) if isinstance(x, PathLike) else x for x in record.args)
         try:
-            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.write(printable_lines(self.format(record)) + "\n")
             sys.stderr.flush()
         except Exception:
             self.handleError(record)
@@ -41,7 +46,7 @@ def log_step_progress(
     percent = 100 * step / total_steps if total_steps > 0 else 100.0
     line = f"step {step}/{total_steps} ({percent:.1f}%)"
     shown = [
-        f"{name}={_short(value)}"
+        printable(f"{name}={_short(value)}")
         for name, value in (metrics or {}).items()
         if name not in ("step", "wall_time")
     ]

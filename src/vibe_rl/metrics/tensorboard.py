@@ -11,6 +11,7 @@ from typing import Any
 
 from vibe_rl.errors import StorageError
 from vibe_rl.extras import missing
+from vibe_rl.text import printable
 
 
 class TensorBoardBackend:
@@ -56,7 +57,7 @@ class TensorBoardBackend:
         event = self._event(step=self._step)
         for name, value in row.items():
             if name != "step" and isinstance(value, Real):
-                event.summary.value.add(tag=str(name), simple_value=float(value))
+                event.summary.value.add(tag=printable(name), simple_value=float(value))
         self._append(event)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from vibe_rl.errors import StorageError, UsageError
 from vibe_rl.extras import missing
+from vibe_rl.text import encodable, printable
 
 _ID_FILE = "wandb_id.txt"
 
@@ -37,8 +38,10 @@ class WandbBackend:
         defaults: dict[str, Any] = {"reinit": "create_new"}
         saved_id = None
         if run_dir is not None:
+            folder = defaults["dir"] = str(Path(run_dir).absolute())
+            if encodable(folder) != folder:
+                raise UsageError(f"wandb needs a path that is UTF-8, unlike {printable(folder)}.")
             Path(run_dir).mkdir(parents=True, exist_ok=True)
-            defaults["dir"] = str(Path(run_dir).absolute())
             if saved_id := _read_id(Path(run_dir)):
                 defaults.update(id=saved_id, resume="allow")
         try:
@@ -66,7 +69,7 @@ class WandbBackend:
 
     def write(self, row: Mapping[str, Any]) -> None:
         """Send the row's values, but for those that are None."""
-        self.run.log({name: value for name, value in row.items() if value is not None})
+        self.run.log({printable(name): value for name, value in row.items() if value is not None})
 
     def close(self) -> None:
         """Finish the Weights & Biases run."""

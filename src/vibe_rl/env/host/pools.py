@@ -105,7 +105,7 @@ def _number(value: Any) -> float | None:
         if value.shape or value.dtype.kind not in "biuf":
             return None
         # By way of its digits, a float32 of 0.1 does not turn into 0.10000000149.
-        shorten = value.dtype == np.float32 and abs(value) < 2**24
+        shorten = value.dtype == np.float32 and abs(value.item()) < 2**24
         value = float(str(value)) if shorten else value.item()
     if isinstance(value, numbers.Integral) and abs(whole := int(value)) > 2**53:
         return whole if -(2**63) <= whole < 2**64 else None
