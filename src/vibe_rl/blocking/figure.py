@@ -46,7 +46,9 @@ def plot_blocking(
 
 
 def _draw(axes: Axes, results: Sequence[Blocking]) -> None:
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import LogLocator
+
+    from vibe_rl.plotting.labels import add_legend, label_axes
 
     names, curves = list(dict.fromkeys(result.method for result in results)), []
     for name, color, marker in zip(names, get_colors(len(names)), itertools.cycle("osD^v")):
@@ -58,13 +60,7 @@ def _draw(axes: Axes, results: Sequence[Blocking]) -> None:
     if 0 < 5 * min(shares) < max(shares):  # A logarithmic axis has no place for 0.
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
     else:
         axes.set_ylim(bottom=0)
-    axes.set(xlabel="Load (Erlang)", ylabel="Blocked requests (%)")
-    # A legend would drop a name that starts with an underscore, and read a $ as markup.
-    legend = axes.legend(curves, ["curve"] * len(curves), frameon=True)
-    legend.set_in_layout(False)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)
+    label_axes(axes, "Blocking against load", "Load (Erlang)", "Blocked requests (%)")
+    add_legend(axes, curves, names)

@@ -20,7 +20,7 @@ from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.plotting.config import PlotConfig
 from vibe_rl.plotting.groups import differing, group_by_config, training_settings
 from vibe_rl.plotting.plot import output_path, plot_groups, read_usable
-from vibe_rl.plotting.runs import Paths, Run, locate_runs
+from vibe_rl.plotting.runs import Paths, Run, locate_runs, title_of
 from vibe_rl.plotting.series import Series, numeric_keys, read_series
 from vibe_rl.run_dir import RunDir
 
@@ -88,7 +88,8 @@ class Comparison:
             for name, group in self._series.items()
             if (kept := [series[run] for run in group if run in series])
         }
-        config = PlotConfig(shaded="ci", smooth_radius=0 if key.startswith("eval_") else 10)
+        radius = 0 if key.startswith("eval_") else PlotConfig.smooth_radius
+        config = PlotConfig(shaded="ci", smooth_radius=radius, title=title_of(list(series)))
         output = None if save_path is None else output_path(save_path, config)
         return plot_groups(groups, "step", key, config, output)
 

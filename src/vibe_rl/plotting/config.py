@@ -8,6 +8,7 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 from vibe_rl.options import whole_number
+from vibe_rl.text import printable
 
 BANDS = ("std", "stderr", "ci", "none")
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
@@ -19,12 +20,19 @@ class _DefaultLabel(str):
     """Tells a label that nobody set from the same words set on purpose."""
 
 
+class DefaultRadius(int):
+    """Tells a radius that nobody set, which may adapt to the log, from one set on purpose."""
+
+
 @dataclasses.dataclass(frozen=True)
 class PlotConfig:
     """How curves are smoothed, shaded and drawn."""
 
-    smooth_radius: int = 10
-    """Rows on each side for "window", or the span for "ema". 0 turns smoothing off."""
+    smooth_radius: int = DefaultRadius(10)
+    """Rows on each side for "window", or the span for "ema". 0 turns smoothing off.
+
+    Unless it is set, a window over returns or lengths counts episodes, and widens in a dense log.
+    """
     smooth_mode: str = "window"
     shaded: str = "std"
     """The band around the mean of several runs: "std", "stderr", "ci" or "none"."""
@@ -35,6 +43,7 @@ class PlotConfig:
     save_format: str = "png"
     """Used when the path to save to has no suffix."""
     title: str | None = None
+    """Unless it is set, it names the algorithm and the environment. An empty one is left out."""
     xlabel: str = _DefaultLabel("Step")
     """Unless it is set, it follows the key that is plotted. So does `ylabel`."""
     ylabel: str = _DefaultLabel("Episode Return")
@@ -67,7 +76,7 @@ def axis_label(label: str, key: str) -> str:
     """`label` if the user set it, and otherwise `key` in words."""
     if not isinstance(label, _DefaultLabel):
         return label
-    words = key.replace("_", " ").split()
+    words = printable(key).replace("_", " ").split()
     return " ".join(w.upper() if w in ("kl", "sps") else w[0].upper() + w[1:] for w in words)
 
 

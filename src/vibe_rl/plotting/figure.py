@@ -8,15 +8,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from vibe_rl.plotting.colors import get_colors
 from vibe_rl.plotting.config import PlotConfig, axis_label
-from vibe_rl.plotting.series import Curve, Series, smoothed, summarise
+from vibe_rl.plotting.labels import add_legend, label_axes
+from vibe_rl.plotting.series import Curve, Series, merged, smoothed, summarise
 
-# A `$` or `_` in a title or a directory's name is not markup.
-_PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PARTIAL: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"}
+_CROWDED_POINTS = 500  # From here on, a noisy line fills an area.
 _MAX_LINE_POINTS = 4000  # Over three for each pixel of the default width.
 
 
@@ -41,20 +40,9 @@ def draw_figure(
         lines.append(Line2D([], [], color="grey", **_PARTIAL))
         labels.append("only some of the runs")
 
-    # A legend may drop a label that starts with an underscore, so the words go in afterwards.
-    legend = axes.legend(lines, ["curve"] * len(lines), loc="best", frameon=True)
-    legend.set_in_layout(False)
-    for line, text, label in zip(lines, legend.get_texts(), labels, strict=True):
-        line.set_label(label)
-        text.set(text=label, **_PLAIN_TEXT)
-
-    axes.set_xlabel(axis_label(config.xlabel, x_key), **_PLAIN_TEXT)
-    axes.set_ylabel(axis_label(config.ylabel, y_key), **_PLAIN_TEXT)
-    if config.title:
-        axes.set_title(config.title, **_PLAIN_TEXT)
-    if max(map(abs, axes.get_xlim())) >= 10_000:
-        axes.xaxis.set_major_formatter(FuncFormatter(_short_number))
-    axes.ticklabel_format(axis="y", useOffset=False)
+    add_legend(axes, lines, labels)
+    xlabel, ylabel = axis_label(config.xlabel, x_key), axis_label(config.ylabel, y_key)
+    label_axes(axes, config.title or "", xlabel, ylabel)
     # Ticks take their look from the style when they are first drawn, so that must happen now.
     figure.draw_without_rendering()
     return figure
@@ -63,8 +51,11 @@ def draw_figure(
 def _draw_run(axes: Axes, series: Series, config: PlotConfig, color: str) -> Line2D:
     curve = smoothed(series, config)
     line = _draw_line(axes, curve, color=color, linewidth=2, zorder=3)
-    if not np.array_equal(curve.y, series.y):
-        _draw_line(axes, Curve(series.x, series.y), color=color, linewidth=0.8, alpha=0.25)
+    # Parallel episodes end at one step, and a line through each of them would be a spike.
+    raw = merged(series, series.y)
+    if not np.array_equal(curve.y, raw.y):
+        alpha = 0.12 if len(raw.x) > _CROWDED_POINTS else 0.25
+        _draw_line(axes, raw, color=color, linewidth=0.8, alpha=alpha)
     return line
 
 
@@ -118,10 +109,3 @@ def _thinned(curve: Curve) -> Curve:
     extremes = starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)
     keep = np.unique(np.concatenate([[0, count - 1], *extremes]))
     return Curve(curve.x[keep], curve.y[keep])
-
-
-def _short_number(value: float, _position: int | None) -> str:
-    for unit, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= unit:
-            return f"{value / unit:.12g}{suffix}"
-    return f"{value:.12g}"

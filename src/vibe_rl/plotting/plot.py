@@ -17,7 +17,7 @@ from vibe_rl.files import write_atomically
 from vibe_rl.options import closest, whole_number
 from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice
 from vibe_rl.plotting.groups import group_by_config
-from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs
+from vibe_rl.plotting.runs import Paths, Run, group_runs, locate_runs, title_of
 from vibe_rl.plotting.series import Series, numeric_keys, read_series
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ def plot_reward_curve(
     runs = list(series)
     found = group_by_config(runs) if group_by == "config" else group_runs(runs, group_by)
     groups = {label: [series[run] for run in members] for label, members in found.items()}
+    if config.title is None:
+        config = dataclasses.replace(config, title=title_of(runs))
     return plot_groups(groups, x_key, y_key, config, output)
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import read_config
+from vibe_rl.text import printable
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -109,6 +110,14 @@ def group_runs(runs: list[Run], group_by: str) -> dict[str, list[Run]]:
     for run, (name, env) in zip(runs, identities, strict=True):
         groups.setdefault(f"{name} on {env}" if several_envs and env else name, []).append(run)
     return groups
+
+
+def title_of(runs: list[Run]) -> str:
+    """What the runs have in common: their algorithm, their environment, or both."""
+    names = {_identify(run)[0] for run in runs}
+    envs = {str(run.config.get("env_id") or "") for run in runs}
+    shared = [printable(*found) for found in (names, envs) if len(found) == 1 and all(found)]
+    return " on ".join(shared) or f"{len(runs)} runs"
 
 
 def _identify(run: Run) -> tuple[str, str]:

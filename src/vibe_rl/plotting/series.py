@@ -11,10 +11,11 @@ import numpy as np
 
 from vibe_rl.metrics.jsonl import row_blocks
 from vibe_rl.plotting.bootstrap import central, resample_weights
-from vibe_rl.plotting.config import PlotConfig
+from vibe_rl.plotting.config import DefaultRadius, PlotConfig
 from vibe_rl.plotting.smoothing import smooth_ema, smooth_window
 
 _MAX_GRID_POINTS = 2000
+_WINDOW_SHARE = 0.02  # Of the x axis, on each side.
 _BAND_RESAMPLES = 2000
 _PLAIN_TYPES = {int, float, bool, type(None)}
 
@@ -33,6 +34,7 @@ class Series:
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray
+    of_episodes: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +76,8 @@ def read_series(log: Path, x_key: str, y_key: str) -> Series:
         weight = np.where(np.isfinite(episodes) & (episodes > 0), episodes, 1)
         parts.append(np.stack([x, y, weight])[:, np.isfinite(x) & np.isfinite(y)])
     table = np.concatenate(parts, axis=1)
-    return Series(*table[:, np.argsort(table[0], kind="stable")])
+    x, y, weight = table[:, np.argsort(table[0], kind="stable")]
+    return Series(x, y, weight, per_episode)
 
 
 def numeric_keys(log: Path) -> set[str]:
@@ -87,8 +90,16 @@ def numeric_keys(log: Path) -> set[str]:
 
 def smoothed(series: Series, config: PlotConfig) -> Curve:
     """Smooth the rows, then merge those that share an `x` into their mean."""
-    smooth = smooth_ema if config.smooth_mode == "ema" else smooth_window
-    y = smooth(series.y, config.smooth_radius, weights=series.weight)
+    radius = config.smooth_radius
+    if config.smooth_mode == "ema":
+        return merged(series, smooth_ema(series.y, radius, weights=series.weight))
+    if series.of_episodes and isinstance(radius, DefaultRadius):
+        return merged(series, _mean_of_nearby_episodes(series, radius))
+    return merged(series, smooth_window(series.y, radius, weights=series.weight))
+
+
+def merged(series: Series, y: np.ndarray) -> Curve:
+    """One point for each `x`, from a value for each row."""
     x, index = np.unique(series.x, return_inverse=True)
     return Curve(x, np.bincount(index, y * series.weight) / np.bincount(index, series.weight))
 
@@ -105,6 +116,24 @@ def summarise(curves: list[Curve]) -> Summary:
     mean = np.nanmean(values, axis=0)
     variance = np.nansum((values - mean) ** 2, axis=0) / np.maximum(count - 1, 1)
     return Summary(grid, mean, np.sqrt(variance), count, values)
+
+
+def _mean_of_nearby_episodes(series: Series, radius: int) -> np.ndarray:
+    """Over `radius` episodes on each side, or over a share of the axis where that holds more.
+
+    With many environments, a few rows span only a moment, in which like episodes end together.
+    And a row that is the mean of thousands would drown the rows around it.
+    """
+    x, weight = series.x, series.weight
+    middle, reach = weight.cumsum() - weight / 2, _WINDOW_SHARE * (x[-1] - x[0])
+    first = np.minimum(middle.searchsorted(middle - radius), x.searchsorted(x - reach))
+    last = np.maximum(
+        middle.searchsorted(middle + radius, "right"), x.searchsorted(x + reach, "right")
+    )
+    # About the median, a flat stretch stays flat however long the sums grow.
+    level = np.median(series.y)
+    sums, counts = (np.append(0, v.cumsum()) for v in ((series.y - level) * weight, weight))
+    return level + (sums[last] - sums[first]) / (counts[last] - counts[first])
 
 
 def _column(rows: list[dict[str, Any]], key: str) -> np.ndarray:

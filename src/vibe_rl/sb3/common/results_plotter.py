@@ -55,12 +55,14 @@ def plot_curves(
     """Draw each episode and a moving mean on a pyplot figure, for the caller to show or save."""
     from matplotlib import pyplot
 
+    from vibe_rl.plotting.labels import label_axes
+
     figure = pyplot.figure(title, figsize=figsize)
     axes = figure.gca()
     for x, y in xy_list:
-        axes.scatter(x, y, s=2)
+        axes.scatter(x, y, s=2, alpha=0.3, linewidths=0)  # Or many would hide their mean.
         axes.plot(*window_func(x, y, EPISODES_WINDOW, np.mean))
-    axes.set(title=title, xlabel=x_axis, ylabel="Episode return")
+    label_axes(axes, str(title), x_axis, "Episode return")
     axes.set_xlim(left=0)
     figure.tight_layout()
 
