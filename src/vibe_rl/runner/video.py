@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Generator, Iterator
@@ -29,6 +32,13 @@ from vibe_rl.types import PyTree
 
 MAX_FRAMES = 2_000
 _DEFAULT_FPS = 30
+_HEADLESS = {"egl": "it needs the library libEGL", "osmesa": "it needs libOSMesa"}
+_MUJOCO_TRIAL = """
+import mujoco
+from gymnasium.envs.mujoco.mujoco_rendering import OffScreenViewer
+model = mujoco.MjModel.from_xml_string("<mujoco><worldbody><geom size='1'/></worldbody></mujoco>")
+OffScreenViewer(model, mujoco.MjData(model), 8, 8).close()
+"""
 
 
 class VideoRecorder:
@@ -55,13 +65,7 @@ class VideoRecorder:
         ):
             raise UsageError('Video needs a single environment with the render mode "rgb_array".')
         self._fps = env.first.metadata.get("render_fps") or _DEFAULT_FPS
-        if env.factory is not None:
-            try:
-                with _drawing_env(env) as trial:
-                    trial.reset(seed=0)
-                    trial.render()
-            except gymnasium.error.DependencyNotInstalled as error:
-                raise UsageError(f"Video needs a package that is missing: {error}") from None
+        _try_drawing(env)
 
     def record(self, policy: PyTree, path: Path) -> None:
         import imageio.v2 as imageio
@@ -112,6 +116,37 @@ class VideoRecorder:
         obs = self._agent.task.layout.for_device(batch)
         actions, memory, self._key = self._act(policy, memory, self._key, obs)
         return self._decode(np.asarray(actions))[0], memory
+
+
+def _try_drawing(source: HostEnv) -> None:
+    """Draw one frame, so that what is missing shows before any training and not after it."""
+    if hasattr(source.first.unwrapped, "mujoco_renderer"):
+        _check_opengl()
+    try:
+        with _drawing_env(source) as trial:
+            trial.reset(seed=0)
+            trial.render()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(f"Video needs a package that is missing: {error}") from None
+    except Exception as error:
+        # An environment that is not Gymnasium's own may call MuJoCo's renderer itself.
+        if type(error).__module__.partition(".")[0] in ("mujoco", "OpenGL"):
+            _check_opengl()
+        raise
+
+
+def _check_opengl() -> None:
+    """In a process of its own, because without a display MuJoCo may abort the one that asks."""
+    trial = subprocess.run([sys.executable, "-P", "-c", _MUJOCO_TRIAL], capture_output=True)
+    if trial.returncode == 0:
+        return
+    backend = os.environ.get("MUJOCO_GL")
+    cures = [f"MUJOCO_GL={name} ({needs})" for name, needs in _HEADLESS.items() if name != backend]
+    raise UsageError(
+        f"Video needs OpenGL, which MuJoCo could not start with MUJOCO_GL "
+        f"{'not set' if backend is None else f'set to {backend!r}'}. On a machine without a "
+        f"display, set the environment variable {' or '.join(cures)}."
+    )
 
 
 @contextlib.contextmanager
