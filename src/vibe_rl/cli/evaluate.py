@@ -25,6 +25,7 @@ from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.runner.video import VideoRecorder
+from vibe_rl.text import printable, shown_number
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -86,9 +87,9 @@ def main(args: Sequence[str], prog: str) -> None:
     print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
     print(f"length: {score.mean_length:.1f}")
     for name, value in score.info.items():
-        print(f"{name}: {value:.6g}")
+        print(f"{printable(name)}: {shown_number(value, 6)}")
     if recorder is not None:
-        print(f"video:  {result['video']}")
+        print(f"video:  {printable(result['video'])}")
 
 
 def _number(text: str | None, flag: str, field: str, default: Any) -> Any:

@@ -10,6 +10,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
 from vibe_rl.launch.jax_settings import share_accelerator
+from vibe_rl.text import printable, printable_lines, shown_number
 from vibe_rl.training import run_training
 
 
@@ -42,12 +43,12 @@ def train_and_report(
     if config.runner.process_id:  # Process 0 speaks for them all.
         return
     score, episodes = result.evaluation, config.runner.eval_episodes
-    print(f"run:    {result.run_dir}")
+    print(f"run:    {printable(result.run_dir)}")
     print(f"steps:  {result.steps:,}")
     print(f"return: {score.mean_return:.2f} +/- {score.std_return:.2f} over {episodes} episodes")
     for key, value in result.eval_info.items():
-        print(f"{key}: {value:.4g}")
-    print(f"policy: {result.run_dir.policy_path}")
+        print(f"{printable(key)}: {shown_number(value, 4)}")
+    print(f"policy: {printable(result.run_dir.policy_path)}")
 
 
 def train_seeds_and_report(
@@ -68,7 +69,7 @@ def train_seeds_and_report(
     for result in results:
         score = "failed" if result.score is None else f"{result.score:.2f}"
         table.append([str(result.seed), f"{result.steps:,}", score])
-    print(f"run:    {results[0].run_dir.root.parent}")
+    print(f"run:    {printable(results[0].run_dir.root.parent)}")
     if scores := [result.score for result in results if result.score is not None]:
         seeds_shown = f"{len(scores)} seeds, with a 95% interval" if len(scores) > 1 else "1 seed"
         print(f"return: {statistics.mean(scores):.2f} over {seeds_shown}")
@@ -77,7 +78,7 @@ def train_seeds_and_report(
     print(f"\n{reports.text_table(table)}", end="")
     failed = [result for result in results if result.error]
     for result in failed:
-        print(f"error: Seed {result.seed} failed. {result.error}", file=sys.stderr)
+        print(f"error: Seed {result.seed} failed. {printable_lines(result.error)}", file=sys.stderr)
     return 1 if failed else 0
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -10,10 +9,11 @@ from typing import Any
 
 from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.experiments.reports import number_layout, printable
+from vibe_rl.experiments.reports import number_layout
 from vibe_rl.experiments.tuning.search import SearchResult, tune
 from vibe_rl.launch.jax_settings import share_accelerator
 from vibe_rl.options import shown_value
+from vibe_rl.text import printable, printable_lines, shell_word
 
 _OPTIONS = (
     *("trials", "space", "seeds", "test_seeds", "prune", "metric", "lower_is_better"),
@@ -39,7 +39,8 @@ def tune_and_report(
     for line in _report(result):
         print(printable(line))
     if result.best is None and all(trial.state != "running" for trial in result.trials):
-        print(f"error: Every trial failed. The last: {result.trials[-1].error}", file=sys.stderr)
+        last = printable_lines(result.trials[-1].error)
+        print(f"error: Every trial failed. The last: {last}", file=sys.stderr)
         return 1
     return 0
 
@@ -72,4 +73,4 @@ def _report(result: SearchResult) -> list[str]:
         score = "nothing" if result.test_score is None else format(result.test_score, layout)
         more = f", not counting {failed} that failed" if failed else ""
         lines.append(f"test:   {score} on {len(result.test) - failed} fresh seed(s){more}")
-    return [*lines, f"config: vibe-rl train --config {shlex.quote(str(result.config_path))}"]
+    return [*lines, f"config: vibe-rl train --config {shell_word(result.config_path)}"]

@@ -20,6 +20,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types, shown_value
+from vibe_rl.text import printable, printable_lines
 
 _SETTING = re.compile(r"--(algo|runner)\.(no[-_])?([^=]*)(?:=(.*))?", re.DOTALL)
 
@@ -40,7 +41,7 @@ def cli(args: Sequence[str] | None = None) -> TrainConfig:
             raise UsageError("A config holds no --encoder. Pass encoder=... to vibe_rl.train.")
         return request.config
     except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable_lines(error)}", file=sys.stderr)
         raise SystemExit(2) from None
 
 
@@ -181,7 +182,7 @@ def listing(resolved: Resolved) -> str:
     lines = []
     for key, value in values.items():
         entry = f"{key}: {json.dumps(value, ensure_ascii=False)}"
-        lines.append(f"{entry:<43} # {resolved.origins[key]}\n")
+        lines.append(printable(f"{entry:<43} # {resolved.origins[key]}") + "\n")
     return "".join(lines)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath, exclusive, write_atomically
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import FORMAT_VERSION, read_config
+from vibe_rl.text import shell_word
 
 SEEDS_FILE = "seeds.json"
 SEARCH_FILE = "search.json"
@@ -102,4 +102,4 @@ def how_to_resume(parent: RunDir, record: dict[str, Any]) -> str:
     if record["eval_env"] or record.get("custom_optimizer") or not record["env_id"]:
         return f"the same call, with runner.resume set and run_dir={str(parent)!r}"
     more = f" --encoder MODULE:{record['encoder']}" if record["encoder"] else ""
-    return f"vibe-rl resume {shlex.quote(str(parent))}{more}"
+    return f"vibe-rl resume {shell_word(parent)}{more}"

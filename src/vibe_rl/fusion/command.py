@@ -28,6 +28,7 @@ from vibe_rl.fusion.settings.experiment import Translated, translate_all
 from vibe_rl.fusion.settings.schedules import Schedules
 from vibe_rl.options import shown_value, suggestion
 from vibe_rl.run_dir import RunDir
+from vibe_rl.text import printable
 
 log = logging.getLogger("vibe_rl")
 
@@ -171,5 +172,5 @@ def _report(ended: Iterable[tuple[runs.Run, Any]]) -> None:
             lines["return"] = f"{mean:.2f} +/- {spread:.2f} over {episodes} episodes"
             lines["blocking"] = f"{result.eval_info['blocking']:.2%}"
             lines["policy"] = result.run_dir.policy_path
-        text = "\n".join(f"{name + ':':<10}{value}" for name, value in lines.items())
+        text = "\n".join(f"{name + ':':<10}{printable(value)}" for name, value in lines.items())
         print("\n" * bool(number) + text, flush=True)

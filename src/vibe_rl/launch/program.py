@@ -10,6 +10,7 @@ from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.launch.jax_settings import apply_jax_settings
 from vibe_rl.metrics import setup_logging
+from vibe_rl.text import printable_lines
 
 
 def prepare(modules: Sequence[str], *, computes: bool = True) -> None:
@@ -26,7 +27,7 @@ def status_of(action: Callable[[], int | None]) -> int:
         status = action()
         sys.stdout.flush()
     except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable_lines(error)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)

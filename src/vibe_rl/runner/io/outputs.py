@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import shlex
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +19,7 @@ from vibe_rl.runner.io import recovery
 from vibe_rl.runner.io.recovery import Position, Snapshot, resumes_by_command
 from vibe_rl.runner.plan import Plan
 from vibe_rl.runner.report import Row
+from vibe_rl.text import shell_word
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
@@ -150,7 +150,7 @@ class Outputs(contextlib.ExitStack):
             more = f" --encoder MODULE:{encoder}" if encoder else ""
             if self._group.size > 1:
                 more += " in each process, with its --runner.coordinator and process flags"
-            return f"vibe-rl resume {shlex.quote(str(self._place))}{more}"
+            return f"vibe-rl resume {shell_word(self._place)}{more}"
         return "the same call with runner.resume set"
 
     def _check_earlier_run(self, run: RunDir) -> None:
