@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.spaces.layout import ARRAY_SPACES, Part, leaves, packed, plain_key
 from vibe_rl.spaces.masks import MASK_KEY, as_mask, choices, holds_mask, mask_in
+from vibe_rl.text import encodable
 from vibe_rl.types import PyTree
 
 ACTION, MEMORY, NEXT_MEMORY = "action", "memory", "next_memory"
@@ -86,7 +87,7 @@ def _mask_parts(space: Any) -> list[Part]:
 
 def _names(parts: list[Part], taken: set[str]) -> list[str]:
     """Each part's dotted path. One that is taken gains underscores until it is no other's."""
-    plain = [part.name or "obs" for part in parts]
+    plain = [encodable(part.name) or "obs" for part in parts]
     names = []
     for name in plain:
         if name in taken:

@@ -48,7 +48,9 @@ class Claim:
 
 
 def sqlite_url(path: Path) -> str:
-    return sqlalchemy.URL.create("sqlite", database=str(path.absolute())).render_as_string()
+    """By way of a file URI, which can spell a name that is not UTF-8."""
+    uri = path.absolute().as_uri()
+    return sqlalchemy.URL.create("sqlite", database=uri, query={"uri": "true"}).render_as_string()
 
 
 @contextlib.contextmanager

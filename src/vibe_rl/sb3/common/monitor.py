@@ -165,7 +165,9 @@ class ResultsWriter:
         with writing(self.path):
             if mode == "w":
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open(mode, newline="", encoding="utf-8") as file:
+            with self.path.open(
+                mode, newline="", encoding="utf-8", errors="backslashreplace"
+            ) as file:
                 file.write(before)
                 csv.writer(file).writerow(cells)
 

@@ -10,6 +10,7 @@ from typing import Any
 from vibe_rl.env.host.pools import numeric_info
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback, EveryNTimesteps
+from vibe_rl.text import printable
 
 _ADDED_BY_VEC_ENV = ("TimeLimit.truncated", "terminal_observation")
 
@@ -54,7 +55,7 @@ class CheckpointCallback(BaseCallback):
         for path, save in savers.items():
             save(path)
             if self.verbose >= 2:
-                print(f"Saved {path}")
+                print(f"Saved {printable(path)}")
         return True
 
 

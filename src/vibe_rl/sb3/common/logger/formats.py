@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from vibe_rl.files import write_atomically, writing
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
+from vibe_rl.text import encodable, printable
 
 Excluded = Mapping[str, Sequence[str]]
 
@@ -40,7 +41,7 @@ class _TextFile:
 
     def write(self, text: str) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
-            file.write(text)
+            file.write(encodable(text))
 
     def flush(self) -> None:
         pass
@@ -62,14 +63,14 @@ class HumanOutputFormat(KVWriter, SeqWriter):
     def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
         rows, heading = [], None
         for key, value in sorted(_for_text(key_values, key_excluded, "stdout", "log").items()):
-            group, _, name = key.partition("/")
+            group, _, name = printable(key).partition("/")
             if name and group != heading:
                 heading = group
                 rows.append((f"{group}/", ""))
             text = f"{value:.3g}" if isinstance(value, float) else " ".join(str(value).split())
             if len(text) > self.max_length:
                 text = text[: self.max_length - 3] + "..."
-            rows.append((f"   {name}" if name else key, text))
+            rows.append((f"   {name}" if name else printable(key), printable(text)))
         if rows:
             left, right = (max(map(len, column)) for column in zip(*rows, strict=True))
             lines = [f"| {name:{left}} | {text:{right}} |" for name, text in rows]
@@ -103,7 +104,9 @@ class CSVOutputFormat(KVWriter):
         if new := [key for key in row if key not in self.keys]:
             with self._file.path.open(encoding="utf-8", newline="") as file:
                 earlier = [cells + [""] * len(new) for cells in csv.reader(file)][1:]
-            write_atomically(self._file.path, _as_csv([self.keys + new, *earlier]).encode())
+            write_atomically(
+                self._file.path, _as_csv([map(printable, self.keys + new), *earlier]).encode()
+            )
             self.keys += new
         if row:
             self._file.write(_as_csv([[row.get(key) for key in self.keys]]))
@@ -139,4 +142,4 @@ def _finite(value: Any) -> Any:
 def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    return encodable(text.getvalue())

@@ -19,6 +19,7 @@ from vibe_rl.sb3.common.logger.formats import (
     KVWriter,
 )
 from vibe_rl.sb3.common.logger.tensorboard import TensorBoardOutputFormat
+from vibe_rl.text import printable
 
 DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
 
@@ -118,7 +119,7 @@ def configure(folder: Folder | None = None, format_strings: Sequence[str] | None
         folder = os.environ.get("SB3_LOGDIR") or tempfile.mkdtemp(prefix="vibe_rl-")
     logger = Logger(folder, [make_output_format(name, folder or "") for name in names])
     if has_files:
-        logger.info(f"Logging to {logger.dir}")
+        logger.info(f"Logging to {printable(logger.dir)}")
     return logger
 
 

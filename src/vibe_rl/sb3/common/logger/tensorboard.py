@@ -16,6 +16,7 @@ from vibe_rl.metrics import TensorBoardBackend
 from vibe_rl.sb3.common.logger.formats import Excluded, KVWriter, included
 from vibe_rl.sb3.common.logger.values import Figure, HParam, Image, Video
 from vibe_rl.sb3.common.vec_env.display import tile_images
+from vibe_rl.text import printable
 
 
 class _Events(TensorBoardBackend):
@@ -48,7 +49,8 @@ class TensorBoardOutputFormat(KVWriter):
         from tensorboardX import summary
 
         events = self._events()
-        for key, value in included(key_values, key_excluded, "tensorboard").items():
+        for name, value in included(key_values, key_excluded, "tensorboard").items():
+            key = printable(name)
             if isinstance(value, Real):
                 scalar = summary.Summary.Value(tag=key, simple_value=float(value))
                 events.add_summary(summary.Summary(value=[scalar]), step)
