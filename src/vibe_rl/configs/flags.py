@@ -22,6 +22,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types, shown_value
+from vibe_rl.text import printable, printable_lines
 
 log = logging.getLogger("vibe_rl")
 
@@ -46,7 +47,7 @@ def cli(args: Sequence[str] | None = None) -> TrainConfig:
             log.warning("A config holds no schedules. To follow %s's, pass its path to train.", run)
         return request.config
     except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable_lines(error)}", file=sys.stderr)
         raise SystemExit(2) from None
 
 
@@ -192,7 +193,7 @@ def listing(resolved: Resolved) -> str:
     for key, value in values.items():
         key_text = key if re.fullmatch(r"[\w.-]+", key) else json.dumps(key, ensure_ascii=False)
         entry = f"{key_text}: {json.dumps(value, ensure_ascii=False)}"
-        lines.append(f"{entry:<43} # {resolved.origins[key]}\n")
+        lines.append(printable(f"{entry:<43} # {resolved.origins[key]}") + "\n")
     return "".join(lines)
 
 

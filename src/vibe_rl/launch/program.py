@@ -11,6 +11,7 @@ from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageErr
 from vibe_rl.launch.jax_settings import apply_jax_settings
 from vibe_rl.metrics import setup_logging
 from vibe_rl.streams import protect_streams
+from vibe_rl.text import printable_lines
 
 _CLOSED_PIPE = 141  # 128 + SIGPIPE, which Windows has no name for.
 
@@ -64,7 +65,8 @@ def _status_of(action: Callable[[], int | None]) -> int:
         status = action()
         sys.stdout.flush()
     except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        lines = map(printable_lines, (f"error: {error}", *getattr(error, "__notes__", ())))
+        print(*lines, sep="\n", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:
         print(stop, file=sys.stderr)

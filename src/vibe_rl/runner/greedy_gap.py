@@ -1,13 +1,13 @@
 """Notices a run whose training improved while its greedy policy, the one that is saved, did not."""
 
 import math
-import shlex
 
 import numpy as np
 
 from vibe_rl.plotting.series import read_series
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.text import shell_word
 
 _PARTS = 10
 _MIN_ROWS = 4
@@ -40,6 +40,6 @@ def greedy_gap(run: RunDir, final: EvalMetrics, episodes: int) -> str | None:
     return (
         f"Training's returns rose from {first:.4g} to {last:.4g}, but the greedy "
         f"policy scores {final.mean_return:.4g}{earlier}. Training samples its actions, and the "
-        f"policy may rely on that. Score it so with: vibe-rl eval {shlex.quote(str(run))} "
+        f"policy may rely on that. Score it so with: vibe-rl eval {shell_word(run)} "
         "--stochastic"
     )

@@ -19,10 +19,11 @@ from vibe_rl.runner.collect.collector import (
     learned,
 )
 from vibe_rl.runner.collect.host_actor import HostActor, Leaves
+from vibe_rl.runner.collect.scale_watch import ScaleWatch
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import shared
 from vibe_rl.runner.distributed.placement import Placement
-from vibe_rl.runner.report import Fault, Report
+from vibe_rl.runner.report import Fault, Report, column
 from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
@@ -112,6 +113,7 @@ class HostCollector:
         self._pool, self._agent, self._seed = pool, agent, seed
         self._decode = ActionDecoder(agent.task.action_space)
         self._for_device = agent.task.layout.for_device
+        self._watch = ScaleWatch(agent)
         self._steps = agent.rollout_steps
         self._batch = self._steps * agent.task.num_envs
         self._key = stream_key(seed, Stream.TRAIN)
@@ -172,13 +174,14 @@ class HostCollector:
         metrics = dict(zip(*rows[0], table.T, strict=True)) if rows else {}
         names = dict.fromkeys(name for _, values in endings for name in values)
         episodes = {
-            name: np.array([values.get(name, np.nan) for _, values in endings]) for name in names
+            name: column([values.get(name, np.nan) for _, values in endings]) for name in names
         }
         steps = np.array([step for step, _ in endings], np.int64)
         state = RunState(self._compiled.unflatten(policy, learner), None)
         named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
-        return state, Report(metrics, steps, named, fault, failure)
+        report = Report(metrics, steps, named, fault, failure)
+        return state, self._watch.reviewed(report, self._obs, self._returns)
 
     def rollout_key(self, iteration: int) -> jax.Array:
         """With `collect` and `update`, for a caller that has work to do between the two."""
@@ -262,7 +265,9 @@ class HostCollector:
     ) -> tuple[Transition, list[Ending], tuple[int, Fault] | None]:
         """The rollout of all processes side by side, with steps counted over all of them."""
         group = self._placement.group
-        plain = [(step, {k: float(v) for k, v in values.items()}) for step, values in ended]
+        plain = [
+            (step, {k: np.asarray(v).item() for k, v in values.items()}) for step, values in ended
+        ]
         found = group.all_gather((plain, fault))
         ended = [(step * group.size, values) for some, _ in found for step, values in some]
         ended.sort(key=lambda ending: ending[0])
@@ -274,6 +279,7 @@ class HostCollector:
     def stacked(self, rows: list[Step]) -> Transition:
         obs, action, reward, next_obs, *flags, memory, extras = zip(*rows, strict=True)
         obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
+        self._watch.see(next_obs, len(rows))
         stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
         stacked += (self._for_device(next_obs), *map(np.array, flags))
         rollout = Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]

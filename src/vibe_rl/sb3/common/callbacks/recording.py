@@ -11,6 +11,7 @@ from vibe_rl.env.host.pools import numeric_info
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.callbacks.base import BaseCallback, EveryNTimesteps
 from vibe_rl.sb3.common.printing import say, silence
+from vibe_rl.text import printable
 
 _ADDED_BY_VEC_ENV = ("TimeLimit.truncated", "terminal_observation")
 
@@ -55,7 +56,7 @@ class CheckpointCallback(BaseCallback):
         for path, save in savers.items():
             save(path)
             if self.verbose >= 2:
-                say(f"Saved {path}")
+                say(f"Saved {printable(path)}")
         return True
 
 
