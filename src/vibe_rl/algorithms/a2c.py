@@ -50,14 +50,15 @@ class A2C(OnPolicyAgent):
         return named_optimizer(
             config.optimizer,
             lr,
-            eps=1e-5,
+            eps=1e-5 if config.optimizer_eps is None else config.optimizer_eps,
             weight_decay=config.weight_decay,
             max_grad_norm=config.max_grad_norm,
         )
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)
-        return self.initial_state(network, init_optimizer(self.optimizer(self.config.lr), network))
+        opt_state = init_optimizer(self.optimizer(self.config.lr), network)
+        return self.with_mask_model(self.initial_state(network, opt_state), key)
 
     def advantages(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:
         """Generalised advantage estimates [T * N], from the values of `obs` and `next_obs`."""
@@ -71,7 +72,7 @@ class A2C(OnPolicyAgent):
         config, advantage = self.config, batch.advantage
         distribution, value = self.evaluate(network, batch)
         if config.normalize_advantage:
-            advantage = losses.standardize(advantage)
+            advantage = losses.standardize(advantage, self.conventions.advantage_ddof)
         actor_loss = -advantage * distribution.log_prob(batch.action)
         critic_loss = losses.value_loss(value, batch.value, batch.returns, None)
         entropy = distribution.entropy()

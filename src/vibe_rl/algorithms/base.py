@@ -13,6 +13,7 @@ import numpy as np
 
 from vibe_rl.nn.encoders import Channels, EncoderSpec
 from vibe_rl.options import Options, field_types, option
+from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
@@ -162,6 +163,11 @@ class Agent(eqx.Module):
         return PolicyOutputs()
 
     @property
+    def action_decoder(self) -> ActionDecoder:
+        """The way from the actions of `act` to members of the action space."""
+        return ActionDecoder(self.task.action_space)
+
+    @property
     def scales_rewards(self) -> bool:
         """Whether the agent's values are in other units than the environment's rewards."""
         return False
@@ -195,6 +201,10 @@ class Agent(eqx.Module):
         """The allowed options [B, A], or None if there is no mask. No choice is left empty."""
         mask = unpacked(obs).mask
         return None if mask is None else never_empty(mask, self.task.action_space, jnp)
+
+    def acting_mask(self, policy: PyTree, obs: PyTree) -> jax.Array | None:
+        """The mask that `act` obeys."""
+        return self.action_mask(obs)
 
 
 def state_shapes(agent: Agent) -> AgentState:

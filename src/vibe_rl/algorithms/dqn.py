@@ -41,6 +41,7 @@ class DQNConfig(OffPolicyConfig):
     huber_delta: float | None = option(
         1.0, "Errors above this count linearly; with none, all are squared", above=0
     )
+    learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
     double_q: bool = option(True, "Let the online network choose the target's action")
     dueling: bool = option(False, "Learn the state's value and the advantages in two streams")
     target_update_freq: int = option(
@@ -87,6 +88,7 @@ class DQN(OffPolicyAgent):
         return named_optimizer(
             config.optimizer,
             lr,
+            eps=1e-8 if config.optimizer_eps is None else config.optimizer_eps,
             weight_decay=config.weight_decay,
             max_grad_norm=config.max_grad_norm,
         )
@@ -96,9 +98,10 @@ class DQN(OffPolicyAgent):
         head = checked_network(self.make_network(key), "make_network", self.encoded_size, outputs)
         network = with_encoder(self.make_encoder(key), head)
         opt_state = init_optimizer(self.optimizer(self.config.lr), network)
-        training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), jnp.int32(0))
+        training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), self._first_target_age())
         policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))
-        return AgentState(policy, OffPolicyLearner(training, self.make_replay(), jnp.int32(0)))
+        learner = OffPolicyLearner(training, self.make_replay(), jnp.int32(0))
+        return self.with_mask_model(AgentState(policy, learner), key)
 
     def q_values(self, network: PyTree, inputs: Inputs) -> jax.Array:
         """The value of each action, [B, actions]."""
@@ -119,7 +122,7 @@ class DQN(OffPolicyAgent):
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, None]:
         q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
-        mask = self.action_mask(obs)
+        mask = self.acting_mask(policy, obs)
         if noise is None:
             return best(q, mask), None
         coin, die = noise.T
@@ -133,7 +136,7 @@ class DQN(OffPolicyAgent):
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree
     ) -> PolicyOutputs:
         q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
-        mask = self.action_mask(obs)
+        mask = self.acting_mask(policy, obs)
         greedy = best(q, mask)
         chosen = jax.nn.one_hot(greedy, q.shape[1], dtype=bool)
         return PolicyOutputs(epsilon_greedy(chosen, mask, policy.epsilon), pick(q, greedy), q)
@@ -199,3 +202,10 @@ class DQN(OffPolicyAgent):
     @property
     def update_cost(self) -> Cost | None:
         return self.cost_of(self.min_budget, self.make_network)
+
+    def _first_target_age(self) -> jax.Array:
+        """Where the warm-up counts, the target has aged by the bursts that it leaves out."""
+        config = self.config
+        skipped = self.task.warmup_steps // config.train_freq * config.train_freq
+        counted = skipped if self.conventions.target_ages_in_warmup else 0
+        return jnp.int32(counted % config.target_update_freq)

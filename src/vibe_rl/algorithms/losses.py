@@ -56,11 +56,11 @@ def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:
     return running_sums(errors, jnp.where(ended, 0.0, decay), reverse=True)
 
 
-def standardize(advantage: jax.Array) -> jax.Array:
-    """Advantages with mean 0 and deviation 1. A single one stays as it is."""
+def standardize(advantage: jax.Array, ddof: int = 0) -> jax.Array:
+    """Advantages with mean 0 and deviation 1, for NumPy's `ddof`. A single one stays as it is."""
     if len(advantage) == 1:
         return advantage
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return (advantage - advantage.mean()) / (advantage.std(ddof=ddof) + 1e-8)
 
 
 def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array) -> jax.Array:
@@ -69,13 +69,21 @@ def clipped_policy_loss(ratio: jax.Array, advantage: jax.Array, clip: jax.Array)
 
 
 def value_loss(
-    value: jax.Array, old_value: jax.Array, target: jax.Array, clip: float | None
+    value: jax.Array,
+    old_value: jax.Array,
+    target: jax.Array,
+    clip: float | None,
+    larger: bool = True,
 ) -> jax.Array:
-    """Half the squared error. With `clip`, moving further from `old_value` gains nothing."""
+    """Half the squared error. With `clip`, moving further from `old_value` gains nothing.
+
+    With `larger`, a value that has moved away from its target keeps its whole error. Without, the
+    error is that of the clipped value alone.
+    """
     error = (value - target) ** 2
     if clip is not None:
         held = old_value + jnp.clip(value - old_value, -clip, clip)
-        error = jnp.maximum(error, (held - target) ** 2)
+        error = jnp.maximum(error, (held - target) ** 2) if larger else (held - target) ** 2
     return 0.5 * error
 
 

@@ -58,14 +58,15 @@ class PPO(OnPolicyAgent):
         return named_optimizer(
             config.optimizer,
             lr,
-            eps=1e-5,
+            eps=1e-5 if config.optimizer_eps is None else config.optimizer_eps,
             weight_decay=config.weight_decay,
             max_grad_norm=config.max_grad_norm,
         )
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)
-        return self.initial_state(network, init_optimizer(self.optimizer(self.config.lr), network))
+        opt_state = init_optimizer(self.optimizer(self.config.lr), network)
+        return self.with_mask_model(self.initial_state(network, opt_state), key)
 
     def advantages(self, rollout: Transition, value: jax.Array, next_value: jax.Array) -> jax.Array:
         """Generalised advantage estimates [T * N], from the values of `obs` and `next_obs`."""
@@ -82,11 +83,13 @@ class PPO(OnPolicyAgent):
         ratio = jnp.exp(log_ratio)
         advantage = batch.advantage
         if config.normalize_advantage:
-            advantage = losses.standardize(advantage)
+            advantage = losses.standardize(advantage, self.conventions.advantage_ddof)
         clip = decayed(config.clip_eps, config.clip_schedule, batch.clock.progress)
 
         actor_loss = losses.clipped_policy_loss(ratio, advantage, clip)
-        critic_loss = losses.value_loss(value, batch.value, batch.returns, config.clip_vf)
+        critic_loss = losses.value_loss(
+            value, batch.value, batch.returns, config.clip_vf, self.conventions.larger_value_error
+        )
         entropy = distribution.entropy()
         loss = actor_loss + config.vf_coef * critic_loss - config.ent_coef * entropy
         return loss.mean(), {
@@ -125,7 +128,8 @@ class PPO(OnPolicyAgent):
         limit = config.target_kl
         stop = None if limit is None else lambda metrics: metrics["approx_kl"] > 1.5 * limit
         start = state.policy.network, state.learner.optimizer
-        (network, opt_state), metrics = repeat(step, start, len(order), stop)
+        epoch = minibatches if self.conventions.kl_by_epoch else None
+        (network, opt_state), metrics = repeat(step, start, len(order), stop, stop_every=epoch)
         metrics["explained_variance"] = losses.explained_variance(samples.value, samples.returns)
         return self.next_state(state, network, opt_state, rollout), {**metrics, "lr": lr}
 

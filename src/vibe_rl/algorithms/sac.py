@@ -85,7 +85,9 @@ class SAC(OffPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser of the actor or of the critics, for its current learning rate."""
-        return named_optimizer(self.config.optimizer, lr, weight_decay=self.config.weight_decay)
+        config = self.config
+        eps = 1e-8 if config.optimizer_eps is None else config.optimizer_eps
+        return named_optimizer(config.optimizer, lr, eps=eps, weight_decay=config.weight_decay)
 
     def init(self, key: jax.Array) -> AgentState:
         config, (actor_key, *keys) = self.config, jax.random.split(key, 3)

@@ -20,7 +20,6 @@ from vibe_rl.export.parameters import distribution_kind, parameter_names, parame
 from vibe_rl.export.translate import translate
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.policy.policy import Policy, parts_of
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import device_dtype
 from vibe_rl.spaces.records import layout_to_json, space_to_json
 from vibe_rl.types import PyTree
@@ -76,7 +75,7 @@ def _graph(policy: Policy, inputs: Inputs, names: tuple[str, ...]) -> onnx.Graph
         action, memory, found = translate(graph, act, jax.tree.map(np.asarray, weights), row)
     # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
     with jax.enable_x64(space.dtype != np.float32):
-        action = translate(graph, ActionDecoder(space), action)
+        action = translate(graph, agent.action_decoder, action)
     outputs = {ACTION: graph.reshape(action, space.shape)}
     if inputs.memory:
         outputs[NEXT_MEMORY] = graph.reshape(memory, inputs.memory.space.shape)

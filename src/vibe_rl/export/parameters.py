@@ -8,7 +8,6 @@ import numpy as np
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import Categorical, Gaussian, MultiCategorical, SquashedGaussian
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.types import PyTree
 
 _KINDS = {
@@ -51,6 +50,6 @@ def parameters(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> list[
     mean, log_std = (x.reshape(-1, *space.shape) for x in distribution)
     if isinstance(distribution, SquashedGaussian):
         return [mean, log_std]
-    decoder = ActionDecoder(space)
+    decoder = agent.action_decoder
     radius = np.maximum(decoder.radius, 1e-30).astype(np.float32)  # An entry may be a constant.
     return [mean * radius + decoder.centre.astype(np.float32), log_std + np.log(radius)]

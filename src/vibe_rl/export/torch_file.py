@@ -1,6 +1,7 @@
 """An MLP policy as a PyTorch state dict, whose layers load into a `torch.nn.Sequential`."""
 
 import io
+import logging
 from typing import Any
 
 import jax
@@ -20,10 +21,11 @@ from vibe_rl.nn.mlp import MLP
 from vibe_rl.nn.normalizers import CLIP
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.features import flat_size, pixel_max
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.spaces.masks import choices, never_empty
+
+log = logging.getLogger("vibe_rl")
 
 State = dict[str, np.ndarray]
 
@@ -64,6 +66,11 @@ def state_dict(policy: Policy) -> State:
         state |= {f"layers.{2 * number}.weight": weight.T, f"layers.{2 * number}.bias": bias}
     inputs = Inputs(agent)
     check_export(policy, inputs, lambda batch: [_act(state, policy, inputs, batch)], _ADVICE)
+    if agent.task.masked:
+        log.warning(
+            "This policy was trained with action masks, which a PyTorch file cannot apply. Set the "
+            "forbidden outputs to -inf before you choose: training never lowered them."
+        )
     return state
 
 
@@ -139,7 +146,7 @@ def _action(agent: Any) -> State:
             "action_counts": np.array(choices(space), np.int64),
             "action_start": np.full(space.shape, start, np.int64),
         }
-    decoder = ActionDecoder(space)
+    decoder = agent.action_decoder
     exact = np.float32 if space.dtype == np.float32 else np.float64
     found = {
         "action_scale": decoder.radius[0],

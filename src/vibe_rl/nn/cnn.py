@@ -1,5 +1,7 @@
 """A convolutional network for images of any size."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -7,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.accel.conv import conv2d
-from vibe_rl.nn.mlp import MLP, orthogonal_mlp
+from vibe_rl.nn.mlp import MLP, Dense, orthogonal_mlp
+from vibe_rl.types import PyTree
 
 # (Kernel, stride) of the first layers for sides from `_LARGE` up, after Mnih et al. 2015.
 _LARGE_LAYERS = ((8, 4), (4, 2))
@@ -56,3 +59,17 @@ def make_cnn(
     sizes = [sides[0] * sides[1] * depth, features]
     dense = orthogonal_mlp(sizes, "relu", output_gain=None, key=jax.random.fold_in(key, 0))
     return CNN(tuple(convs), dense)
+
+
+def redrawn_uniformly(network: PyTree, key: jax.Array) -> PyTree:
+    """With each layer's weights and biases within ±1/√inputs, which is PyTorch's default."""
+
+    def redrawn(layer: Conv | Dense, key: jax.Array) -> Conv | Dense:
+        inputs, outputs = math.prod(layer.weight.shape[:-1]), len(layer.bias)
+        limit = inputs**-0.5
+        values = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
+        weight = values[:-1].reshape(layer.weight.shape)
+        return dataclasses.replace(layer, weight=weight, bias=values[-1])
+
+    layers, tree = jax.tree.flatten(network, is_leaf=lambda x: isinstance(x, Conv | Dense))
+    return jax.tree.unflatten(tree, map(redrawn, layers, jax.random.split(key, len(layers))))

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from vibe_rl.algorithms.base import Task
+from vibe_rl.algorithms.base import Agent, Task
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces.actions import ActionDecoder, blank_action
+from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.layout import Part, packed
 from vibe_rl.spaces.masks import as_mask, choices, mask_in
 from vibe_rl.types import PyTree
@@ -55,8 +55,9 @@ def checked_key(key: Any, deterministic: bool, *, traced: bool) -> Any:
     return key
 
 
-def checked_actions(space: Any, action: Any, count: int | None, xp: Any) -> Any:
-    """Members of `space`, `count` of them or a single one, as a batch on the agent's scale."""
+def checked_actions(agent: Agent, action: Any, count: int | None, xp: Any) -> Any:
+    """Members of the action space, `count` or a single one, as a batch on the agent's scale."""
+    space = agent.task.action_space
     shape = (() if count is None else (count,)) + space.shape
     try:
         array = xp.asarray(action, float)
@@ -66,7 +67,7 @@ def checked_actions(space: Any, action: Any, count: int | None, xp: Any) -> Any:
         raise UsageError(f"action must be numbers of shape {shape}, but is {action!r:.80}.")
     array = array.reshape(-1, *space.shape)
     if isinstance(space, Box):
-        decoder = ActionDecoder(space)
+        decoder = agent.action_decoder
         scaled = (array - decoder.centre) / np.where(decoder.radius > 0, decoder.radius, 1)
         sound = xp is not np or np.isfinite(array).all()
     else:

@@ -10,7 +10,6 @@ from gymnasium.spaces import Box
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import FORBIDDEN, SquashedGaussian
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.types import PolicyOutputs, PyTree
 
 
@@ -26,7 +25,7 @@ def log_prob(agent: Agent, weights: PyTree, memory: Any, obs: PyTree, action: An
         return jnp.where(found < FORBIDDEN / 2, -jnp.inf, found)
     if isinstance(distribution, SquashedGaussian):
         found = jnp.where((jnp.abs(action) > 1.0 + 1e-5).any(axis=1), -jnp.inf, found)
-    radius = ActionDecoder(space).radius
+    radius = agent.action_decoder.radius
     return found - np.log(radius[radius > 0]).sum()  # The change of variables to the space's units.
 
 
@@ -36,7 +35,7 @@ def value(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> Any:
 
 def q_values(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> Any:
     found: Any = outputs_with("q_values", agent, weights, memory, obs).q_values
-    mask = agent.action_mask(obs)
+    mask = agent.acting_mask(weights, obs)
     return found if mask is None else jnp.where(mask, found, -jnp.inf)
 
 

@@ -17,7 +17,6 @@ from vibe_rl.options import whole_number
 from vibe_rl.policy import inspection
 from vibe_rl.policy.arguments import checked_actions, checked_batch, checked_key
 from vibe_rl.policy.file import Origin, Parts, policy_file, read_policy, write_policy
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import PyTree
 
@@ -53,7 +52,7 @@ class Policy:
         self._agent, self._weights, self._origin = agent, weights, origin
         self._leaves, self._tree = jax.tree.flatten(jax.device_put(weights))
         self._programs: dict[Callable[..., Any], Callable[..., Any]] = {}
-        self._decode = ActionDecoder(self.action_space)
+        self._decode = agent.action_decoder
         self._warned: set[str] = set()
         self._rng, self._seeded = np.random.default_rng(), False
 
@@ -125,7 +124,7 @@ class Policy:
         """The log-probability of `action`. For a Box, it is a density in the space's own units."""
         call = self._checked(obs, memory, action_mask, action)
         count = None if call.single else len(unpacked(call.obs).parts[0])
-        actions = checked_actions(self.action_space, action, count, call.xp)
+        actions = checked_actions(self._agent, action, count, call.xp)
         return self._result(inspection.log_prob, call, actions)
 
     def value(self, obs: Any, action_mask: Any = None, *, memory: Any = None) -> Any:
@@ -175,9 +174,11 @@ class Policy:
         xp = jnp if traced else np
         batch, single = checked_batch(task, obs, mask, xp)
         if task.masked and unpacked(batch).mask is None:
+            guesses = getattr(self._weights, "mask_model", None) is not None
+            result = "guesses one from the observation" if guesses else "may choose any action"
             self._warn_once(
-                "This policy was trained with action masks, but got none, so it may choose any "
-                "action. Pass action_mask."
+                f"This policy was trained with action masks, but got none, so it {result}. Pass "
+                "action_mask."
             )
         count = len(unpacked(batch).parts[0])
         return _Call(self._memory(memory, count, single, xp), batch, single, xp)

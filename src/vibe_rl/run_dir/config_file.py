@@ -22,8 +22,14 @@ MAX_CONFIG_DEPTH = 32
 def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """A run's config with the settings that its version lacked, at the values it trained with."""
     added: dict[str, Any] = {"runner": {"frame_stack": 1, "init_from": None, "plain_jax": False}}
-    if record.get("algorithm") in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
+    algorithm = record.get("algorithm")
+    if algorithm in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
         added["algo"] = {"optimizer": "adam", "weight_decay": None}
+        added["algo"] |= {"optimizer_eps": None, "conventions": "native"}
+    if algorithm in ("ppo", "a2c", "dqn", "qrdqn"):
+        added["algo"] |= {"learn_masks": False}
+    if algorithm in ("ppo", "a2c"):
+        added["algo"] |= {"rescale_actions": True, "normalize_gamma": None}
     sections = (name for name in added if isinstance(record.get(name), dict))
     return {**record, **{name: added[name] | record[name] for name in sections}}
 

@@ -21,7 +21,6 @@ from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import Program, shared
 from vibe_rl.runner.report import short
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import never_empty
 from vibe_rl.types import PyTree
@@ -145,7 +144,7 @@ class Evaluator:
     ) -> None:
         self._limit = max_steps or env.time_limit or DEFAULT_MAX_STEPS
         self._warn_of_cuts = max_steps is None and env.time_limit is None
-        decode = ActionDecoder(env.action_space)
+        decode = agent.action_decoder
         key = stream_key(seed, Stream.EVALUATE)
         sampling = stream_key(seed, Stream.SAMPLE) if stochastic else None
         if isinstance(env, JaxEnv):

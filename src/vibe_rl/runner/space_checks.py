@@ -11,6 +11,7 @@ from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.spaces.actions import bounded
 from vibe_rl.spaces.features import image_axes, pixel_max
 from vibe_rl.spaces.layout import device_dtype, leaves
 from vibe_rl.spaces.masks import MASK_KEY, choices
@@ -18,6 +19,9 @@ from vibe_rl.spaces.masks import MASK_KEY, choices
 log = logging.getLogger("vibe_rl")
 
 _PICTURE_SIDE = 32
+_WIDE_BOUNDS = (
+    20  # From here up, a range is more often a formality than the size of useful actions.
+)
 
 
 def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: str) -> None:
@@ -36,6 +40,12 @@ def check_same_spaces(expected: Any, env: JaxEnv | HostEnv, name: str, owner: st
     for role, old, new in pairs:
         if old != new:
             raise UsageError(f"The {role} of {name} is {new}, but {owner} has {old}.")
+    if expected.masked and not env.masked:
+        log.warning(
+            "Training had action masks, but %s gives none. The policy may choose actions that "
+            "they forbade, of which it has learned nothing.",
+            name,
+        )
 
 
 def _read_alike(old: Any, new: Any) -> bool:
@@ -46,8 +56,9 @@ def _read_alike(old: Any, new: Any) -> bool:
 
 
 def explain_reading(agent: Agent) -> None:
-    """Say how the observation is read, where the user may expect otherwise."""
+    """Say how the spaces are read, where the user may expect otherwise."""
     task = agent.task
+    _explain_bounds(agent)
     if not task.masked and choices(task.action_space):
         for part in leaves(task.observation_space):
             if MASK_KEY in part.path:
@@ -65,3 +76,19 @@ def explain_reading(agent: Agent) -> None:
                 part.label,
                 shape,
             )
+
+
+def _explain_bounds(agent: Agent) -> None:
+    space = agent.task.action_space
+    if not (isinstance(space, Box) and np.issubdtype(space.dtype, np.floating)):
+        return
+    radius = agent.action_decoder.radius[0][bounded(space)].max(initial=0)
+    if 2 * radius >= _WIDE_BOUNDS:
+        has_choice = hasattr(agent.config, "rescale_actions")
+        log.warning(
+            "Actions are scaled to the bounds of %s, so exploration reaches about ±%g. If useful "
+            "actions are much smaller, %s.",
+            f"{space!s:.80}",
+            radius,
+            "start a run with --algo.rescale_actions false" if has_choice else "narrow the bounds",
+        )

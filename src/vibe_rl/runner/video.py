@@ -23,7 +23,6 @@ from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.evaluator import act_and_carry
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import PyTree
 
@@ -39,7 +38,7 @@ class VideoRecorder:
     ) -> None:
         require("video", "Video")
         self._env, self._agent, self._seed = env, agent, seed
-        self._decode = ActionDecoder(env.action_space)
+        self._decode = agent.action_decoder
         self._act = jax.jit(functools.partial(act_and_carry, agent))
         self._key = stream_key(seed, Stream.SAMPLE) if stochastic else None
         if isinstance(env, JaxEnv):

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.common.action_units import in_own_units
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.checkpoint import DamagedCheckpointError, layout
 from vibe_rl.errors import UsageError
@@ -64,6 +65,7 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
                 fix = f"It was trained by {theirs!s:.60}, whose networks are not these."
             raise UsageError(f"Cannot start from {label}: {'; '.join(problems[:3])}{more}. {fix}")
         arrays |= {path + rest: array for rest, array in found.items()}
+    arrays = in_own_units(agent, shapes, arrays, settings)
     if flags := _differing(_MEANING, agent, settings):
         log.warning("The first weights were trained with %s, unlike this run.", flags)
     for name in _FIRST_VALUES:

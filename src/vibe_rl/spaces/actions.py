@@ -51,11 +51,11 @@ class ActionDecoder:
     """Turns a batch of an agent's actions into members of the environment's action space.
 
     Agents work on one scale whatever the space: indices from 0, or a flat vector in which [-1, 1]
-    spans each bounded entry. NumPy arrays give NumPy arrays of the space's own dtype; JAX arrays
-    give JAX arrays.
+    spans each bounded entry. Without `rescale`, that vector is in the space's units, and is only
+    clipped. NumPy arrays give NumPy arrays of the space's own dtype; JAX arrays give JAX arrays.
     """
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, *, rescale: bool = True) -> None:
         self._space = space
         self._first = int(space.start) if isinstance(space, Discrete) else 0
         if not isinstance(space, Box):
@@ -63,11 +63,11 @@ class ActionDecoder:
             return
         self._low, self._high = space.low[None], space.high[None]
         self._whole = not np.issubdtype(space.dtype, np.floating)
-        low = np.where(bounded(space), space.low.astype(np.float64), -1)[None]
-        high = np.where(bounded(space), space.high.astype(np.float64), 1)[None]
+        low = np.where(bounded(space) & rescale, space.low.astype(np.float64), -1)[None]
+        high = np.where(bounded(space) & rescale, space.high.astype(np.float64), 1)[None]
         self.centre = (high + low) / 2
         # The extra half gives the outermost integers as wide a share as the others.
-        self.radius = (high - low) / 2 + (0.5 if self._whole else 0.0)
+        self.radius = (high - low) / 2 + (0.5 if self._whole and rescale else 0.0)
 
     def __call__(self, actions: Any) -> Any:
         space, dtype = self._space, self._space.dtype

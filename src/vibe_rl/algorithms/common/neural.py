@@ -12,16 +12,20 @@ import numpy as np
 import optax
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.common.conventions import CONVENTIONS, Conventions, Library
+from vibe_rl.algorithms.common.mask_model import guessed_mask, with_mask_model
 from vibe_rl.nn.encoders import Channels, Encoder, Inputs, UserEncoder, image_encoder
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.nn.optimizers import OptimizerName
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay
-from vibe_rl.types import Cost, PyTree
+from vibe_rl.spaces.masks import MASK_KEY, choices, never_empty
+from vibe_rl.types import AgentState, Cost, PyTree
 
 _OPTIMIZER_SETTINGS = (
     *("optimizer", "weight_decay", "lr", "actor_lr", "critic_lr", "lr_schedule", "max_grad_norm"),
+    "optimizer_eps",
 )
 
 
@@ -34,12 +38,16 @@ class NeuralConfig(AlgorithmConfig):
     weight_decay: float | None = option(
         None, "Pull of the weights towards 0; with none, 0.01 for adamw and else 0", at_least=0
     )
+    optimizer_eps: float | None = option(
+        None, "Epsilon of Adam or RMSprop; with none, 1e-5 for ppo and a2c and else 1e-8", above=0
+    )
     lr_schedule: Decay = option("constant", "How learning rates fall to 0 over the budget")
     normalize_obs: bool = option(False, "Standardise Box observations by running statistics")
     cnn_channels: tuple[int, ...] = option(
         (16, 32, 32), "Channels of an image's convolutions; with none, it is flattened", at_least=1
     )
     cnn_features: int = option(128, "Features that the CNN gives for an image", at_least=1)
+    conventions: Library = option("native", "Whose maths to follow, where libraries differ")
 
 
 class NeuralAgent(Agent):
@@ -57,6 +65,10 @@ class NeuralAgent(Agent):
     def unused_settings(self) -> tuple[str, ...]:
         replaced = () if self.task.optimizer is None else _OPTIMIZER_SETTINGS
         return tuple(name for name in replaced if hasattr(self.config, name))
+
+    @property
+    def conventions(self) -> Conventions:
+        return CONVENTIONS[self.config.conventions]
 
     @property
     def channels(self) -> Channels:
@@ -91,6 +103,22 @@ class NeuralAgent(Agent):
             standard = normalizer.normalize(vector)
             vector = standard if continuous.all() else jnp.where(continuous[None], standard, vector)
         return inputs._replace(vector=vector) if inputs.images else vector  # type: ignore[return-value]
+
+    def with_mask_model(self, state: AgentState, key: jax.Array) -> AgentState:
+        """The first `state` with what `learn_masks` adds. An observed mask needs no guessing."""
+        observed = any(part.path[:1] == (MASK_KEY,) for part in self.task.layout.parts)
+        if observed or not (getattr(self.config, "learn_masks", False) and self.task.masked):
+            return state
+        key, options = jax.random.fold_in(key, 2**29), sum(choices(self.task.action_space))
+        return with_mask_model(state, self.make_encoder(key), self.encoded_size, options, key)
+
+    def acting_mask(self, policy: PyTree, obs: PyTree) -> jax.Array | None:
+        """The mask that comes with `obs` or, without one, what any mask model makes of it."""
+        mask = self.action_mask(obs)
+        if mask is not None or policy.mask_model is None:
+            return mask
+        guess = guessed_mask(policy.mask_model, self.inputs(policy.normalizer, obs))
+        return never_empty(guess, self.task.action_space, jnp)
 
     def observe(self, normalizer: RunningMoments | None, obs: PyTree) -> RunningMoments | None:
         """The normaliser after it has seen raw observations [B, ...]."""

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.algorithms.common.mask_model import fit_masks
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
 from vibe_rl.algorithms.replay.base import Replay
 from vibe_rl.algorithms.replay.frames import FrameReplay
 from vibe_rl.algorithms.replay.ring import RingReplay
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.encoders import Inputs
+from vibe_rl.nn.cnn import redrawn_uniformly
+from vibe_rl.nn.encoders import Encoder, ImageEncoder, Inputs
 from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.options import option
 from vibe_rl.sharding import unsplit
@@ -56,6 +58,8 @@ class ReplayBatch(NamedTuple):
     key: jax.Array
     """A random key that no other batch has."""
     clock: Clock
+    mask: jax.Array | None = None
+    """The actions that were allowed where `action` was taken."""
 
     def mean(self, values: jax.Array) -> jax.Array:
         """The mean of `values` [..., B], each times its step's weight."""
@@ -68,12 +72,14 @@ class OffPolicy(NamedTuple):
     network: PyTree
     normalizer: RunningMoments | None
     epsilon: jax.Array  # The chance of a uniformly random action.
+    mask_model: PyTree = None
 
 
 class OffPolicyLearner(NamedTuple):
     training: PyTree  # The algorithm's own optimiser states and further networks.
     replay: Replay
     credit: jax.Array  # Environment steps since the last multiple of `train_freq`.
+    mask_optimizer: PyTree = None
 
 
 class OffPolicyAgent(NeuralAgent):
@@ -100,6 +106,12 @@ class OffPolicyAgent(NeuralAgent):
                 f"Raise it to {self.min_budget} or more."
             )
 
+    def make_encoder(self, key: jax.Array) -> Encoder | None:
+        encoder = super().make_encoder(key)
+        if isinstance(encoder, ImageEncoder) and self.conventions.uniform_replay_cnn:
+            return redrawn_uniformly(encoder, jax.random.fold_in(key, 2**31 + 1))
+        return encoder
+
     def make_replay(self) -> Replay:
         """An empty uniform buffer. Where there are images, it stores each observation once."""
         task, reward, flag = self.task, jnp.float32(0), jnp.bool(False)
@@ -122,8 +134,9 @@ class OffPolicyAgent(NeuralAgent):
         normalizer = self.observe(policy.normalizer, merge_time(rollout.obs))
         bursts, credit = jnp.divmod(learner.credit + rollout.reward.size, config.train_freq)
         learner = learner._replace(replay=learner.replay.add(rollout), credit=credit)
+        step = clock.step if self.conventions.trains_at_warmup_end else clock.step - 1.0
         # A traced count covers the warm-up with no branch, and compiles once for any length.
-        due = jnp.where(self.warming_up(clock.step), 0, bursts * config.gradient_steps)
+        due = jnp.where(self.warming_up(step), 0, bursts * config.gradient_steps)
         return AgentState(policy._replace(normalizer=normalizer), learner), due
 
     def sample(self, state: AgentState, key: jax.Array, clock: Clock) -> ReplayBatch:
@@ -146,6 +159,7 @@ class OffPolicyAgent(NeuralAgent):
             weights=replay.weights(indices, clock),
             key=loss_key,
             clock=clock,
+            mask=self.action_mask(steps.obs),
         )
 
     def next_state(
@@ -164,7 +178,10 @@ class OffPolicyAgent(NeuralAgent):
             )
         replay = state.learner.replay.update(batch.indices, metrics["td_error"])
         learner = state.learner._replace(training=training, replay=replay)
-        return AgentState(state.policy._replace(network=network), learner)
+        state = AgentState(state.policy._replace(network=network), learner)
+        if state.policy.mask_model is None or batch.mask is None:
+            return state
+        return fit_masks(state, batch.inputs, batch.mask)
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         replay = state.learner.replay.cut_episodes()

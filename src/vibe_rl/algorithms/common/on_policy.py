@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from vibe_rl.accel.bootstrap import next_values
 from vibe_rl.algorithms.common.hooks import checked_network
+from vibe_rl.algorithms.common.mask_model import fit_masks
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic
@@ -20,7 +21,7 @@ from vibe_rl.nn.layers import Sequential
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.options import option
-from vibe_rl.spaces.actions import action_size
+from vibe_rl.spaces.actions import ActionDecoder, action_size
 from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import choices
 from vibe_rl.trees import in_pieces, merge_time, take_rows
@@ -39,22 +40,31 @@ class OnPolicyConfig(NeuralConfig):
     sequence_length: int = option(32, "Steps through which the GRU's gradient flows", at_least=1)
     max_grad_norm: float | None = option(0.5, "Largest global gradient norm", above=0)
     vf_coef: float = option(0.5, "Weight of the critic's loss", at_least=0)
+    learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
+    rescale_actions: bool = option(
+        True, "Let [-1, 1] span a Box's bounds; if not, means and noise are in its own units"
+    )
     log_std_init: float = option(
-        0.0, "First log deviation of Box actions, whose range is [-1, 1]", at_least=-20, at_most=5
+        0.0, "First log deviation of Box actions, before any rescaling", at_least=-20, at_most=5
     )
     num_envs: int = option(1, "Environments in total", at_least=1)
     n_steps: int = option(128, "Steps of each environment in a rollout", at_least=1)
     normalize_reward: bool = option(False, "Scale rewards by the spread of the return")
+    normalize_gamma: float | None = option(
+        None, "Discount of the return in normalize_reward; with none, gamma", at_least=0, at_most=1
+    )
 
 
 class OnPolicy(NamedTuple):
     network: ActorCritic
     normalizer: RunningMoments | None
+    mask_model: PyTree = None
 
 
 class OnPolicyLearner(NamedTuple):
     optimizer: PyTree  # Its state. The field's name is part of the checkpoint format.
     reward_scaler: RewardScaler | None
+    mask_optimizer: PyTree = None
 
 
 class RolloutBatch(NamedTuple):
@@ -104,6 +114,10 @@ class OnPolicyAgent(NeuralAgent):
         """The actor's outputs: a logit for each option, or a mean for each entry of a Box."""
         return sum(choices(self.task.action_space)) or action_size(self.task.action_space)
 
+    @property
+    def action_decoder(self) -> ActionDecoder:
+        return ActionDecoder(self.task.action_space, rescale=self.config.rescale_actions)
+
     def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
         """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
         if not isinstance(network, ActorCritic):
@@ -138,14 +152,15 @@ class OnPolicyAgent(NeuralAgent):
         self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, jax.Array | None]:
         out, _, memory = policy.network(self.inputs(policy.normalizer, obs), memory)
-        distribution = self._distribution(policy.network, out, self.action_mask(obs))
+        distribution = self._distribution(policy.network, out, self.acting_mask(policy, obs))
         return distribution.mode() if noise is None else distribution.from_noise(noise), memory
 
     def policy_outputs(
         self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree
     ) -> PolicyOutputs:
         out, value, _ = policy.network(self.inputs(policy.normalizer, obs), memory)
-        return PolicyOutputs(self._distribution(policy.network, out, self.action_mask(obs)), value)
+        mask = self.acting_mask(policy, obs)
+        return PolicyOutputs(self._distribution(policy.network, out, mask), value)
 
     @property
     def scales_rewards(self) -> bool:
@@ -153,7 +168,8 @@ class OnPolicyAgent(NeuralAgent):
 
     @property
     def warm_start_sources(self) -> dict[str, str]:
-        return {path: path for path in ("policy", "learner.reward_scaler.moments")}
+        paths = "policy.network", "policy.normalizer", "learner.reward_scaler.moments"
+        return {path: path for path in paths}
 
     def scale_rewards(
         self, state: AgentState, rollout: Transition
@@ -161,7 +177,9 @@ class OnPolicyAgent(NeuralAgent):
         """Apply `normalize_reward`, and move its statistics."""
         if (scaler := state.learner.reward_scaler) is None:
             return state, rollout
-        scaler, reward = scaler.scale(rollout.reward, rollout.ended, self.config.gamma)
+        config = self.config
+        gamma = config.gamma if config.normalize_gamma is None else config.normalize_gamma
+        scaler, reward = scaler.scale(rollout.reward, rollout.ended, gamma)
         learner = state.learner._replace(reward_scaler=scaler)
         return state._replace(learner=learner), rollout._replace(reward=reward)
 
@@ -227,9 +245,14 @@ class OnPolicyAgent(NeuralAgent):
         self, state: AgentState, network: ActorCritic, opt_state: PyTree, rollout: Transition
     ) -> AgentState:
         """The state after an update. Statistics move last, so it saw the inputs as acted on."""
-        normalizer = self.observe(state.policy.normalizer, merge_time(rollout.obs))
-        learner = state.learner._replace(optimizer=opt_state)
-        return AgentState(OnPolicy(network, normalizer), learner)
+        obs = merge_time(rollout.obs)
+        normalizer = self.observe(state.policy.normalizer, obs)
+        policy = state.policy._replace(network=network, normalizer=normalizer)
+        state = AgentState(policy, state.learner._replace(optimizer=opt_state))
+        if policy.mask_model is None or (mask := self.action_mask(obs)) is None:
+            return state
+        epochs = getattr(self.config, "n_epochs", 1)
+        return fit_masks(state, self.inputs(normalizer, obs), mask, epochs)
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         scaler = state.learner.reward_scaler

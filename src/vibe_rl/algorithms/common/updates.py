@@ -54,11 +54,14 @@ def repeat(
     carry: PyTree,
     count: int | jax.Array,
     stop: Callable[[Metrics], jax.Array] | None = None,
+    *,
+    stop_every: int | None = None,
 ) -> tuple[PyTree, Metrics]:
     """Call `step(carry, index)` `count` times. Return the carry and the means of its metrics.
 
     The metric `updates` counts the steps. Any step but the first whose metrics meet `stop` is
-    undone, and ends the loop.
+    undone, and ends the loop. With `stop_every`, only the last of each group of that many steps is
+    tested, and it is kept.
     """
 
     @jax.jit  # Traced once, for both the names of the metrics and the loop.
@@ -72,6 +75,8 @@ def repeat(
         new = carry, steps + 1, optax.tree.add(totals, means), stopped
         if stop is None:
             return new
+        if stop_every is not None:
+            return *new[:3], stop(_unstacked(means)) & ((steps + 1) % stop_every == 0)
         stopped = stop(_unstacked(means)) & (steps > 0)
         return optax.tree.where(stopped, (*old[:3], stopped), new)
 

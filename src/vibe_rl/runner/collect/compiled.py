@@ -25,7 +25,6 @@ from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Report
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.sharding import unsplit
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.types import Metrics, PyTree, RunState, Transition
 
 # The environment steps that a chunk's report holds: about a second's worth, in a few megabytes.
@@ -63,7 +62,7 @@ class CompiledCollector:
     ) -> None:
         self._placement = placement = placement or Placement()
         self._env = env = env.with_extras(agent.info_extras)
-        self._decode = ActionDecoder(env.action_space)
+        self._decode = agent.action_decoder
         self._num_envs = agent.task.num_envs
         self._batch = agent.rollout_steps * self._num_envs
         room = _REPORT_STEPS.get(jax.default_backend(), _REPORT_STEPS_ELSEWHERE)

@@ -24,7 +24,6 @@ from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Fault, Report
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import AgentState, PyTree, RunState, Transition
 
@@ -111,7 +110,7 @@ class HostCollector:
         first = placement.group.rank * pool.num_envs
         self._own = own = slice(first, first + pool.num_envs)
         self._pool, self._agent, self._seed = pool, agent, seed
-        self._decode = ActionDecoder(agent.task.action_space)
+        self._decode = agent.action_decoder
         self._for_device = agent.task.layout.for_device
         self._steps = agent.rollout_steps
         self._batch = self._steps * agent.task.num_envs
