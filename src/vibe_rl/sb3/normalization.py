@@ -8,7 +8,7 @@ from vibe_rl.sb3.state import ModelState
 
 log = logging.getLogger("vibe_rl")
 
-_OBS, _REWARD = "algo.normalize_obs", "algo.normalize_reward"
+_OBS, _REWARD, _GAMMA = "algo.normalize_obs", "algo.normalize_reward", "algo.normalize_gamma"
 
 
 def requested(envs: Any) -> tuple[bool, bool] | None:
@@ -18,8 +18,8 @@ def requested(envs: Any) -> tuple[bool, bool] | None:
 
 
 def normalization_for(
-    model: ModelState, envs: Any, earlier: dict[str, bool] | None
-) -> dict[str, bool]:
+    model: ModelState, envs: Any, earlier: dict[str, Any] | None
+) -> dict[str, Any]:
     """The first environment decides on observations, as the weights depend on that."""
     wrapper = unwrap_vec_normalize(envs)
     obs, reward = requested(envs) or (False, bool(earlier and earlier.get(_REWARD)))
@@ -37,6 +37,9 @@ def normalization_for(
                 "%s learns from raw rewards: norm_reward is not used.", type(model).__name__
             )
         return {_OBS: obs}
-    if wrapper and reward and wrapper.gamma not in (0.99, model.gamma):
-        log.warning("VecNormalize's gamma is not used: rewards are scaled with the model's.")
-    return {_OBS: obs, _REWARD: reward}
+    if earlier is not None and _GAMMA not in earlier:  # The model's file is older than the setting.
+        if wrapper and reward and wrapper.gamma != model.gamma:
+            log.warning("VecNormalize's gamma is not used: this model scales rewards by its own.")
+        return {_OBS: obs, _REWARD: reward}
+    gamma = wrapper.gamma if wrapper else (earlier or {}).get(_GAMMA)
+    return {_OBS: obs, _REWARD: reward, _GAMMA: gamma}
