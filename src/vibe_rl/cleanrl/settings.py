@@ -47,6 +47,8 @@ def train_config(flags: argparse.Namespace) -> TrainConfig:
             normalize_obs=True,
             normalize_reward=True,
             cnn_channels=(),  # CleanRL's network is an MLP, whatever it observes.
+            conventions="cleanrl",
+            rescale_actions=False,
         ),
         RunnerConfig(
             **runner,

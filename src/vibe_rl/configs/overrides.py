@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
+from vibe_rl.configs.lasting import as_begun
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, dotted, placed
 from vibe_rl.configs.presets import PRESETS, for_subclass, preset
 from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
+from vibe_rl.configs.zoo.section import THEIR_DEFAULT
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
 from vibe_rl.options import checked, closest, convert, field_types
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.counts import latest_metadata
 
 _BUDGET = "runner.total_timesteps"
 # These follow the budget, in proportion, unless they are set too.
@@ -222,6 +226,13 @@ def _lay(
         prefix = f"{section}."
         return {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
 
+    if resuming:
+        checkpoints = settings.get("runner.checkpoint_dir", base.runner.checkpoint_dir)
+        record = _stored_config(run_dir, checkpoints)
+        for key, value in as_begun(vars(base.algo) | part("algo"), record).items():
+            if origins.get(key, THEIR_DEFAULT) == THEIR_DEFAULT:
+                settings[key], origins[key] = value, "the run being resumed"
+
     config = TrainConfig(
         settings.get("env_id", base.env_id),
         dataclasses.replace(base.algo, **part("algo")),
@@ -229,6 +240,13 @@ def _lay(
         base.env_kwargs | part("env_kwargs"),
     )
     return config, origins
+
+
+def _stored_config(run_dir: RunPath, checkpoints: str | None) -> Mapping[str, Any]:
+    """That of the run which a resume would continue. It is empty if there is none."""
+    if run_dir is not None and RunDir.at(run_dir).config_path.is_file():
+        return RunDir.at(run_dir).load_config()
+    return latest_metadata(Path(checkpoints)).get("config", {}) if checkpoints else {}
 
 
 def _typed(base: TrainConfig, known: Mapping[str, Any], key: str, value: Any) -> Any:

@@ -68,6 +68,7 @@ def train_all(
 
     `options` go to `run_training`. What one of the runs would refuse is refused before the first.
     """
+    experiments = _as_begun(experiments, run_dir)
     runs = runs_of(experiments)
     runner = runs[0].config.runner
     if run_dir is not None and not os.fspath(run_dir):
@@ -136,6 +137,19 @@ def train_one(run: Run, place: RunDir, hooks: Hooks | None, **options: Any) -> A
         scheduler = [Scheduler(run.schedules)] if run.schedules else []
         more = more | {"callbacks": [*scheduler, *more.get("callbacks", ())]}
         return run_training(run.name, run.config, place, **options, **more)
+
+
+def _as_begun(experiments: Mapping[str, Experiment], run_dir: RunPath) -> Mapping[str, Experiment]:
+    """On a resume, all runs of a section go on with the maths that its first began with."""
+    if not run_dir:
+        return experiments
+    runs, found = runs_of(experiments), {}
+    for name, one in experiments.items():
+        first = next(run for run in runs if run.config.algo == one.config.algo)
+        place = Path(run_dir, first.name if len(runs) > 1 else "")
+        config = override(one.config, scale=False, run_dir=place)
+        found[name] = dataclasses.replace(one, config=config)
+    return found
 
 
 def _in_turn(

@@ -53,7 +53,7 @@ def resolved(
         runner = dataclasses.replace(runner, num_devices=devices)
     if not runner.resume or checkpoints is None:
         return runner
-    saved = placement.group.on_primary(lambda: _latest_metadata(checkpoints))
+    saved = placement.group.on_primary(lambda: latest_metadata(checkpoints))
     before = saved.get("config", {}).get("runner", {})
     if "num_envs" not in before:  # Restoring will say what is wrong, if there is a checkpoint.
         return runner
@@ -110,7 +110,7 @@ def _total(algo: AlgorithmConfig, each: int, devices: int) -> int:
     return own if each == 1 and own > 1 else each * devices
 
 
-def _latest_metadata(directory: Path) -> dict[str, Any]:
+def latest_metadata(directory: Path) -> dict[str, Any]:
     for step in reversed(layout.list_steps(directory)):
         try:
             return manifest.read(layout.step_path(directory, step))["metadata"]

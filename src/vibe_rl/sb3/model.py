@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
+from vibe_rl.configs.lasting import lasting_settings
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.configs.zoo.sb3_names import from_sb3
 from vibe_rl.errors import UsageError
@@ -33,6 +34,8 @@ class Model(ModelState):
     algorithm: ClassVar[str]
     # The arguments that may be schedules, or be changed by a callback, and the settings they are.
     tunable: ClassVar[dict[str, tuple[str, ...]]]
+    # Whether the model learns to guess masks, since its scripts pass none to `predict`.
+    learns_masks: ClassVar[bool] = True
 
     learning_rate: Any
     tensorboard_log: Any
@@ -267,7 +270,7 @@ class Model(ModelState):
             policy=self.policy_class.__name__,
         )
         normalization = normalization_for(self, self.env, self._normalization)
-        settings |= normalization | {"runner.seed": self._seed}
+        settings |= normalization | {"runner.seed": self._seed} | self._own_settings()
         session = Session(self.algorithm, settings, self.env)
         if self._session is not None or self._policy is not None:
             trained = parts_of(self.policy).agent.task
@@ -280,6 +283,14 @@ class Model(ModelState):
             )
         self._session, self._stored = session, {}
         self._normalization, self._session_arguments = normalization, self._fixed_arguments()
+
+    def _own_settings(self) -> dict[str, Any]:
+        """A model keeps the maths that it began with, whichever version saved it."""
+        if self._session is not None:
+            return lasting_settings(vars(self._session.plan.agent.config))
+        if self._policy is not None:
+            return lasting_settings(vars(parts_of(self.policy).agent.config))
+        return {"algo.learn_masks": True} if self.learns_masks else {}
 
     def _carry_into(self, session: Session) -> None:
         session.take(self._session.arrays(replay=False) if self._session else self._stored)

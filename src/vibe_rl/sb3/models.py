@@ -47,7 +47,9 @@ class PPO(Model):
 
 
 class MaskablePPO(PPO):
-    """PPO itself, as every model obeys masks."""
+    """PPO for scripts that pass masks to `predict`. Every model obeys them in training."""
+
+    learns_masks = False
 
     def learn(self, *args: Any, use_masking: bool = True, **kwargs: Any) -> Self:  # type: ignore[override]
         if not use_masking:
@@ -126,6 +128,10 @@ class DQN(_ReplayModel):
         old, epsilon = parts_of(self.policy), np.float32(convert(rate, float, "exploration_rate"))
         self._keep_policy(old.agent, old.weights._replace(epsilon=epsilon), old.origin)
 
+    def _own_settings(self) -> dict[str, Any]:
+        # The rate until the first update, after which `_current_settings` gives it.
+        return super()._own_settings() | {"algo.epsilon_end": self.exploration_initial_eps}
+
     def _current_settings(self) -> dict[str, float]:
         # The decay is a share of this call's budget, which the compiled code does not know.
         spent, fraction = 1.0 - self._current_progress_remaining, self.exploration_fraction
@@ -140,7 +146,7 @@ class QRDQN(DQN):
 
 
 class SAC(_ReplayModel):
-    algorithm = "sac"
+    algorithm, learns_masks = "sac", False
     tunable: ClassVar = {"learning_rate": ("actor_lr", "critic_lr", "alpha_lr")}
     metric_names: ClassVar = {
         "actor_loss": ("train/actor_loss", 1.0),

@@ -23,6 +23,8 @@ from vibe_rl.trees import by_name
 from vibe_rl.types import AgentState, RunState
 
 REPLAY = "learner.replay."
+# These depend on the number of environments, or on whether those have masks.
+_OPTIONAL = ("learner.reward_scaler.", "policy.mask_model.", "learner.mask_optimizer.")
 _USUAL_HANDLERS = (None, signal.SIG_DFL, signal.default_int_handler)
 _ENDLESS = 2**53  # Each call of `learn` brings its own budget, and works out its own schedules.
 
@@ -61,7 +63,7 @@ class Session:
         for name, array in arrays.items():
             if name in own and (own[name].shape, own[name].dtype) == (array.shape, array.dtype):
                 own[name] = jax.numpy.array(array)
-            elif not name.startswith("learner.reward_scaler."):
+            elif not name.startswith(_OPTIONAL):
                 raise UsageError(
                     f"The stored array {name} does not fit this model. Use the arguments and the "
                     "kind of environment that it was made with."

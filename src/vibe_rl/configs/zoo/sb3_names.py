@@ -43,8 +43,7 @@ def from_sb3(
 ) -> dict[str, Any]:
     """Dotted settings that, over the plain config classes, train as Stable-Baselines3 would.
 
-    Whatever will differ is logged as a warning, or refused. Box actions run from -1 to 1 inside
-    our agents, so `log_std_init` is relative to half the range of each action.
+    Whatever will differ is logged as a warning, or refused.
     """
     result = translate(
         algorithm, arguments, n_envs=n_envs, total_timesteps=total_timesteps, policy=policy
@@ -69,6 +68,7 @@ def translate(
         )
     given, run = Arguments(algorithm, arguments), _Run(n_envs, total_timesteps)
     given.set("runner.total_timesteps", total_timesteps, "n_timesteps")
+    given.set("algo.conventions", "sb3", None)
     for name in _REFUSED:
         if given.values.get(name):
             raise given.refusal(name, "is not supported. Remove it to use the built-in buffer.")
@@ -91,6 +91,7 @@ def translate(
 
 def _on_policy(given: Arguments, run: _Run) -> None:
     given.set("algo.num_envs", run.n_envs, "n_envs")
+    given.set("algo.rescale_actions", False, None)
     given.copy("ent_coef", "algo.ent_coef")
     given.copy("n_steps", "algo.n_steps")
     # Their critic's loss is the squared error, and ours is half of it.

@@ -8,6 +8,7 @@ from vibe_rl.options import suggestion
 
 POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
 
+_TORCH_EPS = 1e-8
 _EXTRACTORS = {
     "FlattenExtractor": "MlpPolicy",
     "NatureCNN": "CnnPolicy",
@@ -61,18 +62,18 @@ def translate_policy(given: Arguments, policy: Any) -> None:
     _optimizer(given, options)
 
     # Each option's value that our networks have, and what they do. Without images there is no
-    # extractor to share or to scale for. The options of use_sde come under its own notice.
+    # extractor to share. The options of use_sde come under its own notice.
     fixed: dict[str, tuple[Any, str]] = {
         "ortho_init": (True, "the first weights are orthogonal"),
         "squash_output": (False, "Box actions are clipped to their bounds"),
         "n_critics": (2, "there are two critics"),
+        "normalize_images": (True, "images are scaled by the bounds of their space"),
     }
     if kind != "MlpPolicy":
         shared = (
             "actor and critic share one CNN" if on_policy else "actor and critics have one each"
         )
         fixed["share_features_extractor"] = on_policy, shared
-        fixed["normalize_images"] = True, "images are scaled by the bounds of their space"
     for name, (supported, instead) in fixed.items():
         if name in options and given.read(f"policy_kwargs.{name}", type(supported)) != supported:
             given.notice(f"policy_kwargs.{name}", f"= {options[name]} is not supported: {instead}.")
@@ -143,12 +144,28 @@ def _optimizer(given: Arguments, options: Mapping[str, Any]) -> None:
             "policy_kwargs.optimizer_class",
             f"= {chosen:.60} is not supported: training uses {used}.",
         )
-    eps = 1e-5 if given.algorithm in ("ppo", "a2c") else 1e-8
-    if (extras := options.get("optimizer_kwargs")) and extras != {"eps": eps}:
+    extras = options.get("optimizer_kwargs")
+    eps = _epsilon(given, chosen.lower(), used, extras)
+    given.set("algo.optimizer_eps", eps, None)
+    if extras and extras != {"eps": eps}:
         given.notice(
             "policy_kwargs.optimizer_kwargs",
             f"is not supported: {used} keeps an epsilon of {eps}, and has no weight decay.",
         )
+
+
+def _epsilon(given: Arguments, chosen: str, used: str, extras: Any) -> float:
+    """A model has an epsilon of its own, which a script loses if it sets up the optimiser."""
+    if given.algorithm in ("dqn", "sac"):
+        return _TORCH_EPS
+    if given.algorithm == "qrdqn":
+        own, kept = 0.01 / given.count("batch_size"), not chosen
+    elif used == "RMSprop":
+        own, kept = 1e-5, not chosen
+    else:
+        own, kept = 1e-5, extras is None
+    asked = extras.get("eps", _TORCH_EPS) if isinstance(extras, Mapping) else _TORCH_EPS
+    return own if kept or asked != _TORCH_EPS else _TORCH_EPS
 
 
 def _name(thing: Any) -> str:

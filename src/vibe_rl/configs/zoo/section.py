@@ -13,6 +13,7 @@ from vibe_rl.nn.normalizers import CLIP
 from vibe_rl.options import checked, convert, suggestion
 from vibe_rl.runner.config import RunnerConfig
 
+THEIR_DEFAULT = "Stable-Baselines3's default"
 _RUNNER = {
     "n_timesteps": "total_timesteps",
     "frame_stack": "frame_stack",
@@ -48,7 +49,7 @@ class Section:
     def __init__(self, document: Table, name: str, algorithm: str) -> None:
         self.algorithm, self.heading = algorithm, document.origin(name)
         self.values, self.settings = Table(document.source), Table(document.source)
-        self.defaults = Table("Stable-Baselines3's default")
+        self.defaults = Table(THEIR_DEFAULT)
         self.notices: list[tuple[str, str]] = []
         written = document[name] or Table()
         if not isinstance(written, Table):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.flags import listing
+from vibe_rl.configs.lasting import as_begun
 from vibe_rl.configs.layers import dotted
 from vibe_rl.configs.overrides import Resolved, flattened, override, run_name
 from vibe_rl.configs.train_config import TrainConfig
@@ -100,6 +101,9 @@ def tune(
 
     config, objects = Objects(env, eval_env, encoder, callbacks).applied(config)
     config = _searchable(config)
+    if run_dir is not None and Path(run_dir, SEARCH_FILE).exists():
+        begun = records.stored_search(RunDir.at(run_dir))["config"]
+        config = override(config, as_begun(vars(config.algo), begun), scale=False)
     counts = counted(trials, "trials", high=MAX_TRIALS), counted(seeds, "seeds")
     rules = Rules(config, objects, *counts, convert(prune, bool, "prune"), metric)
     test_seeds, dimensions = counted(test_seeds, "test_seeds", low=0), read_space(space, config)
