@@ -168,7 +168,7 @@ def test_networks_and_temperature():
         ("ppo", {"batch_size": 100}, "82 minibatches of 99"),
         ("ppo", {"policy_kwargs": {"ortho_init": False}}, "ortho_init"),
         ("ppo", {"policy_kwargs": {"net_arch": {"pi": [8], "vf": [16]}}}, "both get [16]"),
-        ("a2c", {"rms_prop_eps": 1e-3}, "rms_prop_eps"),
+        ("a2c", {"rms_prop_eps": 1e-3, "use_rms_prop": False}, "rms_prop_eps"),
         ("dqn", {"policy_kwargs": {"optimizer_class": "th.optim.SGD"}}, "uses Adam"),
         ("sac", {"gradient_steps": 2, "target_update_interval": 2, "tau": 0.19}, "tau of 0.1"),
         ("sac", {"policy_kwargs": {"n_critics": 5}}, "two critics"),

@@ -1,7 +1,6 @@
 """The `check` command."""
 
 import contextlib
-import sys
 from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
@@ -10,6 +9,7 @@ from vibe_rl.env import make
 from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
 from vibe_rl.env.check.report import counted
 from vibe_rl.errors import UsageError
+from vibe_rl.launch.program import users_code
 from vibe_rl.text import printable
 
 
@@ -29,8 +29,7 @@ def main(args: Sequence[str], prog: str) -> int:
 
     report = Report()
     try:
-        # What an environment prints must not mix with the result.
-        with contextlib.redirect_stdout(sys.stderr):
+        with users_code():
             check_env(*make(known.env_id, **options), report, steps)
     finally:  # If the environment raised, what was found before may be the cause.
         for name, fact in report.facts.items():

@@ -70,7 +70,7 @@ def train_all(
     """
     experiments = {
         section: dataclasses.replace(one, config=holding_files(one.config))
-        for section, one in experiments.items()
+        for section, one in _as_begun(experiments, run_dir).items()
     }
     runs = runs_of(experiments)
     runner = runs[0].config.runner
@@ -149,6 +149,19 @@ def _placed(parent: RunDir, runs: Sequence[Run]) -> list[Run]:
         _check_earlier(run, RunDir.at(parent / run.name))
         placed.append(run)
     return placed
+
+
+def _as_begun(experiments: Mapping[str, Experiment], run_dir: RunPath) -> Mapping[str, Experiment]:
+    """On a resume, all runs of a section go on with the maths that its first began with."""
+    if not run_dir:
+        return experiments
+    runs, found = runs_of(experiments), {}
+    for name, one in experiments.items():
+        first = next(run for run in runs if run.config.algo == one.config.algo)
+        place = Path(run_dir, first.name if len(runs) > 1 else "")
+        config = override(one.config, scale=False, run_dir=place)
+        found[name] = dataclasses.replace(one, config=config)
+    return found
 
 
 def _in_turn(

@@ -26,7 +26,6 @@ from vibe_rl.runner.heartbeat import heartbeat
 from vibe_rl.runner.report import short
 from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import never_empty
 from vibe_rl.types import PyTree
@@ -163,7 +162,7 @@ class Evaluator:
         if not (max_steps or self.compiled):  # A wrapper may have lengthened what the spec says.
             self._limit = max(self._limit, DEFAULT_MAX_STEPS)
         self._progress = Progress()
-        decode = ActionDecoder(env.action_space)
+        decode = agent.action_decoder
         key = stream_key(seed, Stream.EVALUATE)
         sampling = stream_key(seed, Stream.SAMPLE) if stochastic else None
         if isinstance(env, JaxEnv):

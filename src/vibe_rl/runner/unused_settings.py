@@ -16,6 +16,7 @@ from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.spaces.features import image_axes
+from vibe_rl.spaces.masks import MASK_KEY
 
 log = logging.getLogger("vibe_rl")
 
@@ -25,6 +26,9 @@ _FOR_ANY_ENVIRONMENT: dict[str, tuple[Any, ...]] = {
     "algo.normalize_obs": (True,),
     "algo.cnn_channels": ((32, 64, 64),),
     "algo.cnn_features": (256, 512),
+    "algo.rescale_actions": (False,),
+    "algo.learn_masks": (True,),
+    "algo.normalize_gamma": (0.99,),
 }
 
 
@@ -95,6 +99,12 @@ def _of_networks(agent: NeuralAgent) -> Iterator[_Unused]:
         yield _Unused(cnn, "your encoder takes the place of the CNN")
     if not agent.channels.continuous.any():
         yield _Unused(("algo.normalize_obs",), "only a Box that is no image is standardised")
+    if config.optimizer == "sgd":
+        yield _Unused(("algo.optimizer_eps",), "sgd has no epsilon")
+    if not task.masked:
+        yield _Unused(("algo.learn_masks",), "the environment has no action masks")
+    elif any(part.path[:1] == (MASK_KEY,) for part in task.layout.parts):
+        yield _Unused(("algo.learn_masks",), "the networks see the mask in the observation")
     if not config.hidden_sizes:
         yield _Unused(("algo.activation", "algo.shared_backbone"), "algo.hidden_sizes is none")
 
@@ -112,3 +122,6 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
     if not isinstance(agent.task.action_space, Box):
         yield _Unused(("algo.log_std_init",), "the actions are not a Box")
+        yield _Unused(("algo.rescale_actions",), "the actions are not a Box")
+    if not config.normalize_reward:
+        yield _Unused(("algo.normalize_gamma",), "algo.normalize_reward is false")

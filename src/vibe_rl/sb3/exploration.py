@@ -101,6 +101,10 @@ class ExploringModel(ReplayModel):
             return self._held_rate
         return float(self.exploration_schedule(self._current_progress_remaining))
 
+    def _own_settings(self) -> dict[str, Any]:
+        # The rate until the first update, after which `_current_settings` gives it.
+        return super()._own_settings() | {"algo.epsilon_end": self.exploration_initial_eps}
+
     def _current_settings(self) -> dict[str, float]:
         # The decay is a share of this call's budget, which the compiled code does not know.
         rates = dict.fromkeys(("epsilon_start", "epsilon_end"), self._exploration_now())

@@ -4,11 +4,12 @@ import inspect
 import logging
 import os
 import time
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
+from vibe_rl.configs.lasting import lasting_settings
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, Translation
 from vibe_rl.configs.zoo.sb3_names import translate
 from vibe_rl.errors import UsageError
@@ -36,6 +37,9 @@ _LOG_INTERVALS = {"ppo": 1, "a2c": 100}  # In rollouts. The others log every fou
 class Model(Assignable):
     """Each argument is also an attribute. A change to one holds from the next rollout or update."""
 
+    # Whether the model learns to guess masks, since its scripts pass none to `predict`.
+    learns_masks: ClassVar[bool] = True
+
     learning_rate: Any
     seed: int | None
 
@@ -61,7 +65,7 @@ class Model(Assignable):
         self._settled_settings: dict[str, Any] = {}  # What the arguments last came to.
         self._wishes: list[Any] | None = None  # And those of any VecNormalize.
         self._given_notices: set[str] = set()
-        self._normalization: dict[str, bool] | None = None  # The first environment decides.
+        self._normalization: dict[str, Any] | None = None  # The first environment decides.
         self._policy: tuple[Any, BasePolicy] | None = None
         self._stored: archive.Arrays = {}  # Of a loaded model, until it has an environment.
         self._session, self._assigned = None, True  # From here on, assignments are checked.
@@ -261,7 +265,8 @@ class Model(Assignable):
             if notice not in self._given_notices:
                 self._given_notices.add(notice)
                 log.warning("%s", notice)
-        settings = translation.settings | normalization | {"runner.seed": self._seed}
+        settings = translation.settings | normalization | self._own_settings()
+        settings["runner.seed"] = self._seed
         old, session = self._settled_settings, self._session
         moved = {name: x for name, x in settings.items() if x != old.get(name)}
         if session and "algo.log_std_init" in moved:
@@ -292,6 +297,16 @@ class Model(Assignable):
                 "Use MlpPolicy, or make the image uint8 from 0 to 255."
             )
         self._session, self._stored = session, {}
+
+    def _own_settings(self) -> dict[str, Any]:
+        """A model keeps the maths that it began with, whichever version saved it."""
+        guesses = self.learns_masks
+        if self._session or self._policy:
+            agent = self._session.plan.agent if self._session else parts_of(self.policy).agent
+            if (begun := vars(agent.config))["conventions"] == "native":
+                return lasting_settings(begun)
+            guesses = begun.get("learn_masks", False)
+        return {"algo.learn_masks": True} if guesses else {}
 
     def _carry_into(self, session: Session) -> None:
         if (old := self._session) is None:

@@ -43,7 +43,9 @@ class PPO(Model):
 
 
 class MaskablePPO(PPO):
-    """PPO itself, as every model obeys masks."""
+    """PPO for scripts that pass masks to `predict`. Every model obeys them in training."""
+
+    learns_masks = False
 
     def learn(self, *args: Any, use_masking: bool = True, **kwargs: Any) -> Self:  # type: ignore[override]
         if not use_masking:
@@ -62,7 +64,7 @@ class QRDQN(DQN):
 
 
 class SAC(ReplayModel):
-    algorithm = "sac"
+    algorithm, learns_masks = "sac", False
     tunable: ClassVar = {"learning_rate": ("actor_lr", "critic_lr", "alpha_lr")}
     metric_names: ClassVar = {
         "actor_loss": ("train/actor_loss", 1.0),

@@ -12,7 +12,7 @@ from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
 from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
 
-_OBS, _REWARD = "algo.normalize_obs", "algo.normalize_reward"
+_OBS, _REWARD, _GAMMA = "algo.normalize_obs", "algo.normalize_reward", "algo.normalize_gamma"
 _WISHES = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys"
 
 
@@ -29,8 +29,8 @@ def wishes(envs: Any) -> list[Any] | None:
 
 
 def normalization_for(
-    model: ModelState, envs: Any, earlier: dict[str, bool] | None
-) -> tuple[dict[str, bool], list[str]]:
+    model: ModelState, envs: Any, earlier: dict[str, Any] | None
+) -> tuple[dict[str, Any], list[str]]:
     """The settings, and a sentence on each wish that they do not meet.
 
     The first environment decides on observations, as the weights depend on that.
@@ -52,9 +52,12 @@ def normalization_for(
                 f"{type(model).__name__} learns from raw rewards: norm_reward is not used."
             )
         return {_OBS: obs}, unmet
-    if wrapper and reward and wrapper.gamma not in (0.99, model.gamma):
-        unmet.append("VecNormalize's gamma is not used: rewards are scaled with the model's.")
-    return {_OBS: obs, _REWARD: reward}, unmet
+    if earlier is not None and _GAMMA not in earlier:  # The model's file is older than the setting.
+        if wrapper and reward and wrapper.gamma != model.gamma:
+            unmet.append("VecNormalize's gamma is not used: this model scales rewards by its own.")
+        return {_OBS: obs, _REWARD: reward}, unmet
+    gamma = wrapper.gamma if wrapper else (earlier or {}).get(_GAMMA)
+    return {_OBS: obs, _REWARD: reward, _GAMMA: gamma}, unmet
 
 
 def frozen_statistics(model: ModelState, session: Session) -> Any:

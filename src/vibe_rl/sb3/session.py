@@ -25,6 +25,8 @@ from vibe_rl.trees import by_name
 from vibe_rl.types import AgentState, RunState, Transition
 
 REPLAY = "learner.replay."
+# These depend on the number of environments, or on whether those have masks.
+_OPTIONAL = ("learner.reward_scaler.", "policy.mask_model.", "learner.mask_optimizer.")
 _ENDLESS = 2**53  # Each call of `learn` brings its own budget, and works out its own schedules.
 _NO_EPISODES = np.zeros(0, np.int64)
 
@@ -91,7 +93,7 @@ class Session:
         for name, array in arrays.items():
             if name in own and (own[name].shape, own[name].dtype) == (array.shape, array.dtype):
                 own[name] = self.plan.placement.put(jax.numpy.array(array))
-            elif not name.startswith("learner.reward_scaler."):
+            elif not name.startswith(_OPTIONAL):
                 raise UsageError(
                     f"The stored array {name} does not fit this model. Use the arguments and the "
                     "kind of environment that it was made with."
@@ -157,9 +159,9 @@ class Session:
 
     def _check(self, metrics: dict[str, float], fault: tuple[int, Fault] | None) -> None:
         columns = {name: np.array([x]) for name, x in metrics.items() if not math.isfinite(x)}
-        report, batch = Report(columns, _NO_EPISODES, {}, fault), self.plan.batch
-        if problem := first_non_finite(report, self.state.policy, 1, batch):
-            step, source = self.iteration * batch + problem[0], problem[1]
+        report = self._collector.reviewed(Report(columns, _NO_EPISODES, {}, fault))
+        if problem := first_non_finite(report, self.state.policy, 1, self.plan.agent):
+            step, source = self.iteration * self.plan.batch + problem[0], problem[1]
             raise NonFiniteError(f"At step {step:,}, a NaN or an infinity appeared in {source}")
 
 

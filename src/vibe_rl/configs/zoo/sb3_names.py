@@ -44,8 +44,7 @@ def from_sb3(
 ) -> dict[str, Any]:
     """Dotted settings that, over the plain config classes, train as Stable-Baselines3 would.
 
-    Whatever will differ is logged as a warning, or refused. Box actions run from -1 to 1 inside
-    our agents, so `log_std_init` is relative to half the range of each action.
+    Whatever will differ is logged as a warning, or refused.
     """
     result = translate(
         algorithm, arguments, n_envs=n_envs, total_timesteps=total_timesteps, policy=policy
@@ -70,6 +69,7 @@ def translate(
         )
     given, run = Arguments(algorithm, arguments), _Run(n_envs, total_timesteps)
     given.set("runner.total_timesteps", total_timesteps, "n_timesteps")
+    given.set("algo.conventions", "sb3", None)
     for name in _REFUSED:
         if given.values.get(name):
             raise given.refusal(name, "is not supported. Remove it to use the built-in buffer.")
@@ -93,6 +93,7 @@ def translate(
 
 def _on_policy(given: Arguments, run: _Run) -> None:
     given.set("algo.num_envs", run.n_envs, "n_envs")
+    given.set("algo.rescale_actions", False, None)
     given.copy("ent_coef", "algo.ent_coef")
     given.copy("n_steps", "algo.n_steps")
     # Their critic's loss is the squared error, and ours is half of it.
@@ -100,8 +101,6 @@ def _on_policy(given: Arguments, run: _Run) -> None:
     if given.algorithm == "a2c":
         rmsprop = given.read("use_rms_prop", bool)
         given.set("algo.optimizer", "rmsprop" if rmsprop else "adam", "use_rms_prop")
-        if rmsprop and given.read("rms_prop_eps", float) != 1e-5:
-            given.notice("rms_prop_eps", "is not supported: RMSprop's epsilon stays 1e-05.")
         return
     rollout, size = given.count("n_steps") * run.n_envs, given.count("batch_size")
     minibatches = -(-rollout // size)  # As many gradient steps as theirs, whose last one is short.

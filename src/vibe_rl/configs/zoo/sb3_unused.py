@@ -28,10 +28,11 @@ def notice_unused(given: Arguments) -> None:
     notice(sde, "it is an option of use_sde")
     if settings.get("algo.optimizer") != "rmsprop":
         notice({"rms_prop_eps": 1e-5}, "the optimiser is not RMSprop")
+    elif given.values.get("policy_kwargs.optimizer_class"):
+        notice({"rms_prop_eps": 1e-5}, "policy_kwargs names the optimiser")
     if not settings["algo.cnn_channels"]:
         shared = given.algorithm in ("ppo", "a2c")
         notice({"policy_kwargs.share_features_extractor": shared}, "MlpPolicy has none to share")
-        notice({"policy_kwargs.normalize_images": True}, "images are always scaled to 0 to 1")
     extras = given.values.get("policy_kwargs.features_extractor_kwargs") or {}
     if extras.get("normalized_image"):
         given.notice(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.flags import listing
+from vibe_rl.configs.lasting import as_begun
 from vibe_rl.configs.layers import dotted
 from vibe_rl.configs.overrides import Resolved, flattened, override, run_name
 from vibe_rl.configs.train_config import TrainConfig, holding_files
@@ -109,6 +110,7 @@ def tune(
         earlier = records.stored_search(RunDir.at(run_dir)) | {"metric": metric}
     stored = earlier.get("config", {})
     config = holding_files(_searchable(config), stored)
+    config = override(config, as_begun(vars(config.algo), stored), scale=False)
     counts = counted(trials, "trials", high=MAX_TRIALS), counted(seeds, "seeds")
     rules = Rules(config, objects, *counts, convert(prune, bool, "prune"), metric)
     test_seeds, dimensions = counted(test_seeds, "test_seeds", low=0), read_space(space, config)

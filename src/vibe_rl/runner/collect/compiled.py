@@ -26,7 +26,6 @@ from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.report import Report
 from vibe_rl.seeding import Stream, stream_key
 from vibe_rl.sharding import unsplit
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.precision import ENOUGH_STEPS
 from vibe_rl.types import Metrics, PyTree, RunState, Transition
 
@@ -65,7 +64,7 @@ class CompiledCollector:
     ) -> None:
         self._placement = placement = placement or Placement()
         self._env = env = env.with_extras(agent.info_extras)
-        self._decode = ActionDecoder(env.action_space)
+        self._decode = agent.action_decoder
         self._watch = watch = ScaleWatch(agent)
         # Here floats are float32 from the start, so only whole numbers can lose digits.
         if any(spread.part.space.dtype.kind != "f" for spread in watch.spreads.values()):

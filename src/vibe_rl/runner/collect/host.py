@@ -27,7 +27,6 @@ from vibe_rl.runner.report import Fault, Report, column
 from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
-from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.layout import each_array
 from vibe_rl.types import AgentState, PyTree, RunState, Transition
 
@@ -111,7 +110,7 @@ class HostCollector:
         first = placement.group.rank * pool.num_envs
         self._own = own = slice(first, first + pool.num_envs)
         self._pool, self._agent, self._seed = pool, agent, seed
-        self._decode = ActionDecoder(agent.task.action_space)
+        self._decode = agent.action_decoder
         self._for_device = agent.task.layout.for_device
         self._watch = ScaleWatch(agent)
         self._steps = agent.rollout_steps
@@ -180,8 +179,11 @@ class HostCollector:
         state = RunState(self._compiled.unflatten(policy, learner), None)
         named = {name: episodes.pop(name) for name in names if not name.startswith("info:")}
         named |= {info_key(name[5:], metrics): values for name, values in episodes.items()}
-        report = Report(metrics, steps, named, fault, failure)
-        return state, self._watch.reviewed(report, self._obs, self._returns)
+        return state, self.reviewed(Report(metrics, steps, named, fault, failure))
+
+    def reviewed(self, report: Report) -> Report:
+        """With what could explain a fault. Values that float32 serves badly get their warning."""
+        return self._watch.reviewed(report, self._obs, self._returns)
 
     def rollout_key(self, iteration: int) -> jax.Array:
         """With `collect` and `update`, for a caller that has work to do between the two."""

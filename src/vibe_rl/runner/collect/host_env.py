@@ -109,7 +109,7 @@ class HostEnv:
                 self.first.close()
             pool = SubprocessPool(self.factory, count, self.reader, extras)
         elif self.fixed_count is None:
-            reused = [] if self._first_in_use else [self.first]
+            reused: list[Any] = [] if self._first_in_use else [self.first]
             more = _built(self.factory, count - len(reused) - len(self._spare))
             envs, self._spare = [*reused, *self._spare, *more], []
             if any(env is self.first for env in envs[len(reused) :]):
