@@ -62,3 +62,21 @@ def test_a_parent_holds_files_from_flags_and_is_not_changed_by_a_refusal(ini, ca
     assert main(["resume", "all"]) == 0
     assert timeless_rows(second) == rows
     assert json.loads(second.config_path.read_text())["env_files"] == {"ring.txt": ring}
+
+
+def test_an_overwrite_of_several_runs_keeps_them_until_it_has_trained(ini, monkeypatch):
+    path = ini(erlang_stop=30, **DECAY)
+    train = ["train", "--config", str(path), "--run-dir", "p"]
+    assert main(train) == 0
+    before = contents(".")
+
+    def advance(*args):
+        raise ConnectionError
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr("vibe_rl.runner.collect.compiled.CompiledCollector.advance", advance)
+        main([*train, "--runner.overwrite"])
+    assert contents(".") == before
+    assert main([*train, "--runner.overwrite"]) == 0
+    assert epsilons("p/erlang_30_trial_1") == HALVING
+    assert not list(Path().rglob(".replaced*"))

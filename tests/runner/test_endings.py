@@ -18,7 +18,7 @@ from vibe_rl.cli import main
 from vibe_rl.configs import TrainConfig
 from vibe_rl.errors import Interrupted, ProcessError, StorageError, UsageError
 from vibe_rl.run_dir import RunDir
-from vibe_rl.runner import driver, heartbeat, signals
+from vibe_rl.runner import active_run, heartbeat, signals
 from vibe_rl.runner.collect.compiled import CompiledCollector
 from vibe_rl.runner.evaluator import Evaluator
 
@@ -124,7 +124,7 @@ def test_a_callback_that_raises_costs_nothing(unbroken):
 
 
 def test_a_long_iteration_is_saved_from_under_it(unbroken, monkeypatch, caplog):
-    monkeypatch.setattr(driver, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(active_run, "SLOW_SECONDS", 0)
     advance, seen = CompiledCollector.advance, []
 
     def long(self, state, iteration, count):

@@ -19,6 +19,7 @@ from vibe_rl.env import make
 from vibe_rl.errors import NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.replacing import Place
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
 from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.greedy_gap import greedy_gap
@@ -102,6 +103,10 @@ class Job:
     @property
     def checkpoints(self) -> Path:
         return Path(self.config.runner.checkpoint_dir or self.run.checkpoints)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.run, self.checkpoints)
 
     def failed(self, error: BaseException) -> RunResult:
         """The result of a run that raised. What would stop any other run too is raised again."""

@@ -1,8 +1,10 @@
 """Trains many runs side by side: the seeds of one config, or any configs."""
 
+import contextlib
 import dataclasses
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from vibe_rl.experiments.records import SEEDS_FILE
 from vibe_rl.files import RunPath, exclusive
 from vibe_rl.plotting.plot import plot_training
 from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.replacing import Place, replacing
 from vibe_rl.runner.callbacks import Callback
 from vibe_rl.runner.io.recovery import check_checkpoints, check_unchanged
 from vibe_rl.runner.warm_start import check_source_survives
@@ -95,11 +98,11 @@ def train_many(
         in_threads=all(checked.in_threads for checked in checks),
         devices=max(checked.devices for checked in checks),
     )
-    with open_batch(together, jobs[0], workers=workers, ray=ray, bar=progress_bar) as batch:
+    with (
+        open_batch(together, jobs[0], workers=workers, ray=ray, bar=progress_bar) as batch,
+        replacing([job.place for job in jobs if job.config.runner.overwrite]),
+    ):
         batch.how_to_resume = "the same call, with runner.resume set"
-        for job in jobs:
-            if job.config.runner.overwrite:
-                _clear(job)
         return _results(batch.run_all(jobs, sum(checked.steps for checked in checks)))
 
 
@@ -139,13 +142,14 @@ def run_seeds(
     for seed in numbers:
         _check_earlier(job_of(parent, seed), checked)
 
+    old = [job_of(parent, seed).place for seed in {*earlier, *numbers}]
+    own = Place(parent, None, (SEEDS_FILE,)) if earlier else None
     with (
         records.new_parent(name, run_dir) as parent,
         open_batch(checked, sample, **options) as batch,
         exclusive(parent),
+        replacing(old, own) if runner.overwrite else contextlib.nullcontext(),
     ):
-        for seed in sorted({*earlier, *numbers}) if runner.overwrite else ():
-            _clear(job_of(parent, seed))
         records.write_record(parent / SEEDS_FILE, {"seeds": list(numbers)})
         if place := config.runner.checkpoint_dir:
             checked.record["runner"]["checkpoint_dir"] = portable_place(Path(place), parent)
@@ -154,6 +158,10 @@ def run_seeds(
         log.info("Training %d seed(s) for %s steps in %s", count, f"{checked.steps:,}", parent)
         jobs = [job_of(parent, seed) for seed in numbers]
         results = _results(batch.run_all(jobs, count * checked.steps))
+        # The old runs may have had more seeds than these.
+        found = (re.fullmatch(r"seed_(-?[0-9]+)", path.name) for path in parent.root.iterdir())
+        seed_places = [job_of(parent, int(match[1])).place for match in found if match]
+        _discard_replaced([Place(parent, None), *seed_places], results)
     if runner.plot and (sound := [result.run_dir for result in results if not result.error]):
         plot_training(sound, parent.artifacts / "reward_curve.png")
     return results
@@ -197,8 +205,9 @@ def _check_earlier(job: Job, checked: Checked) -> None:
         check_checkpoints(job.run, job.checkpoints, own)
 
 
-def _clear(job: Job) -> None:
-    if job.run.root.exists():
-        with exclusive(job.run):
-            job.run.clear()
-    layout.clear(job.checkpoints)
+def _discard_replaced(places: Sequence[Place], results: Sequence[RunResult]) -> None:
+    if not any(result.error for result in results):
+        for place in places:
+            place.discard_replaced()
+    elif kept := [folder for place in places for folder in place.replaced()]:
+        log.warning("As a seed failed, the old runs are kept in %s and the like.", kept[-1])

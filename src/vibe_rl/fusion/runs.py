@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_of
-from vibe_rl.configs.formats.fusion_markers import PLAN_FILE
+from vibe_rl.configs.formats.fusion_markers import PLAN_FILE, SCHEDULES_FILE
 from vibe_rl.configs.overrides import override, resumed
 from vibe_rl.configs.schedules import Schedules, stored_schedules
 from vibe_rl.configs.train_config import TrainConfig, holding_files
@@ -21,6 +21,7 @@ from vibe_rl.fusion import records
 from vibe_rl.fusion.settings.experiment import Experiment
 from vibe_rl.fusion.settings.keys import MAX_RUNS
 from vibe_rl.run_dir import RunDir
+from vibe_rl.run_dir.replacing import Place, replacing
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
 
@@ -95,11 +96,9 @@ def train_all(
     if parent.has_run():
         raise RunExistsError(f"{parent} already holds a single run. Choose another directory.")
     runs = _placed(parent, runs)
-    with exclusive(parent):
-        for run in runs if runner.overwrite else ():  # Or a resume would take them for its own.
-            if not run.search and (parent / run.name).is_dir():
-                with exclusive(parent / run.name):
-                    RunDir.at(parent / run.name).clear()
+    old = [_files_of(parent, run) for run in runs if not run.search]
+    plan = Place(parent, None, (PLAN_FILE,))
+    with exclusive(parent), replacing(old, plan) if runner.overwrite else contextlib.nullcontext():
         records.write_plan(parent, experiments)
         yield from _in_turn(parent, runs, hooks, options)
 
@@ -174,6 +173,12 @@ def _in_turn(
         except Interrupted as stop:
             more = f"\nTo go on with all {len(runs)} runs, resume {parent} itself."
             raise Interrupted(f"{stop}{more}", stop.signal_number) from None
+    Place(parent, None).discard_replaced()
+
+
+def _files_of(parent: RunDir, run: Run) -> Place:
+    own = RunDir.at(parent / run.name)
+    return Place(own, Path(run.config.runner.checkpoint_dir or own.checkpoints), (SCHEDULES_FILE,))
 
 
 def _stored_run(place: RunDir, settings: Mapping[str, Any], options: Mapping[str, Any]) -> Run:

@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from vibe_rl.checkpoint import layout
-from vibe_rl.files import writing
+from vibe_rl.files import exclusive, writing
 from vibe_rl.run_dir.directory import RunDir, own_files
 
 log = logging.getLogger("vibe_rl")
@@ -98,6 +98,20 @@ class Replacement:
             for folder in self._folders:
                 layout.erase(folder)
             self.pending = True
+
+
+@contextlib.contextmanager
+def replacing(runs: Sequence[Place], parent: Place | None = None) -> Iterator[None]:
+    """Set several runs aside together, or a later resume would take the old ones for its own.
+
+    The caller holds the lock of `parent`, and discards it once every new run has finished.
+    """
+    for run in (place.run for place in runs if place.run and place.run.root.is_dir()):
+        with exclusive(run):  # Refuses one that is still training.
+            pass
+    with Replacement([parent, *runs] if parent else runs) as replacement:
+        replacement.begin()
+        yield
 
 
 def _is_file(path: Path) -> bool:

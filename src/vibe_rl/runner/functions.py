@@ -17,9 +17,10 @@ from vibe_rl.files import RunPath
 from vibe_rl.policy.file import Origin
 from vibe_rl.policy.policy import Policy
 from vibe_rl.run_dir import RunDir
+from vibe_rl.runner.active_run import Outcome
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.distributed.connection import connected
-from vibe_rl.runner.driver import Outcome, drive
+from vibe_rl.runner.driver import drive
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.progress import log_lines
 from vibe_rl.runner.plan import Plan, check_agreement, planned
