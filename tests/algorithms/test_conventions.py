@@ -88,6 +88,7 @@ def test_torch_standardises_by_the_sample_deviation(make, size):
         ("ppo", {}, {"optimizer_class": "th.optim.Adam"}, 1e-5),
         ("ppo", {}, {"optimizer_kwargs": {}}, 1e-8),
         ("a2c", {}, {}, 1e-5),
+        ("a2c", {"rms_prop_eps": 1e-3}, {}, 1e-3),
         ("a2c", {}, {"optimizer_class": "th.optim.RMSprop"}, 1e-8),
     ],
 )
