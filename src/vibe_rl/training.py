@@ -10,8 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from vibe_rl.configs import schedules as by_episode
 from vibe_rl.configs.formats.documents import SUFFIXES, read_document
 from vibe_rl.configs.layers import variables
@@ -117,12 +115,7 @@ def train(
         config = override(config, {"runner.init_from": source}, scale=False)
     objects["callbacks"] = checked_callbacks(callbacks)
     objects["schedules"] = run and by_episode.inherited(run, config)
-    result = run_training(name, config, run_dir, **objects, bar=progress_bar)
-    if not jax.process_index() and (
-        gap := greedy_gap(result.run_dir, result.evaluation, config.runner.eval_episodes)
-    ):
-        log.warning("%s", gap)
-    return result
+    return run_training(name, config, run_dir, **objects, advise=True, bar=progress_bar)
 
 
 def _is_path(config: Any) -> bool:
@@ -176,12 +169,13 @@ def run_training(
     stop: threading.Event | None = None,
     quiet: bool = False,
     profile: bool = False,
+    advise: bool = False,
     bar: bool,
 ) -> TrainResult:
     """Train in any thread. Once `stop` is set, an unfinished run saves and raises `Interrupted`.
 
     `observers` are told of every chunk. `quiet` leaves it to them to show progress. A run that
-    is resumed follows its own `schedules`.
+    is resumed follows its own `schedules`. `advise` is for a caller that prints no summary.
     """
     runner = config.runner
     if env is None and not config.env_id:
@@ -232,6 +226,9 @@ def run_training(
             outputs = Outputs(plan, run, checkpoints, record)
             trace = run.logs / "profile" if profile else None
             outcome = drive(plan, outputs, observers, callbacks, stop, trace)
+    gap = advise and group.is_primary and greedy_gap(run, outcome.evaluation, runner.eval_episodes)
+    if gap:
+        log.warning("%s", gap)
     policy = Policy(plan.agent, outcome.policy, plan.origin(outcome.steps))
     return TrainResult(policy, run, outcome.steps, outcome.evaluation, outcome.evaluation_info)
 

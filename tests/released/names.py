@@ -40,6 +40,8 @@ def shown(value):
     """The repr of a plain value, or else `...`."""
     if type(value) in (tuple, list):
         return "..." if "..." in map(shown, value) else repr(value)
+    if isinstance(value, int) and repr(value).isdigit():  # A subclass is still that number.
+        return repr(value)
     return repr(value) if type(value) in (type(None), bool, int, float, str) else "..."
 
 

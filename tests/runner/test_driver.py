@@ -131,7 +131,7 @@ def test_evaluation_does_not_favour_short_episodes():
 def test_an_endless_episode_is_cut_and_the_run_still_gets_a_curve(form, caplog):
     result = train(FORMS[form](Toy(length=10**9, slope=0.0)), small("ppo"), plot=True)
     assert result.evaluation.mean_length == 10_000
-    assert "Evaluation cut an episode" in caplog.text
+    assert "Evaluation cut 2 of 2 episodes at 10000 steps" in caplog.text
     assert (result.run_dir.artifacts / "reward_curve.png").exists()
 
 

@@ -11,16 +11,25 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TransformObservation
 
-from runs import column, fit, runner
+import runs
+from runs import column, runner
 from toys import GymToy, JaxToy, Toy, small
 from vibe_rl.cli import main
 from vibe_rl.errors import NonFiniteError
+from vibe_rl.runner import RunnerConfig
 from vibe_rl.runner.divergence import first_non_finite
 from vibe_rl.runner.plan import planned
 from vibe_rl.runner.report import Report
 from vibe_rl.sb3 import DQN
 from vibe_rl.spaces.layout import Part
 from vibe_rl.spaces.precision import Spread
+
+
+def fit(env, algo, **fields):
+    """Without replay, a setting of it would get a warning of its own."""
+    unset = {"buffer_size": RunnerConfig.buffer_size, "warmup_steps": RunnerConfig.warmup_steps}
+    return runs.fit(env, algo, **({} if hasattr(algo, "train_freq") else unset), **fields)
+
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
 

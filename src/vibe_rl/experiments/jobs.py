@@ -22,7 +22,6 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.replacing import Place
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
 from vibe_rl.runner.collect.host import HostCollector
-from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.runner.plan import planned
 from vibe_rl.training import run_training
 from vibe_rl.version import __version__
@@ -181,13 +180,12 @@ def run_job(job: Job, stop: Any = None) -> RunResult:
                 callbacks=callbacks + [pause] * (pause_at is not None),
                 stop=stop,
                 quiet=True,
+                advise=pause_at is None,
                 bar=False,
             )
     except NonFiniteError as error:
         return job.failed(error)
     final = result.evaluation
-    if pause_at is None and (gap := greedy_gap(run, final, job.config.runner.eval_episodes)):
-        log.warning("%s: %s", run, gap)
     scores = {"return": final.mean_return, "return_std": final.std_return}
     scores |= {"length": final.mean_length, **result.eval_info}
     return RunResult(run, seed, result.steps, {f"eval_{k}": value for k, value in scores.items()})

@@ -73,7 +73,10 @@ class RunnerConfig(Options):
         if len(missing) == len(names):
             return
         if self.coordinator is None or self.num_processes is None or self.process_id is None:
-            raise UsageError(f"A run across processes also needs {' and '.join(missing)}.")
+            given = next(name for name in names if getattr(self, name) is not None)
+            raise UsageError(
+                f"With runner.{given}, a run across processes also needs {' and '.join(missing)}."
+            )
         address = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", self.coordinator)
         if not address or not 0 < int(address[2]) < 2**16:
             raise UsageError(

@@ -67,7 +67,8 @@ def _of_runner(
     if not runner.wandb:
         yield _Unused(("runner.wandb_project",), "runner.wandb is false")
     if not saving:
-        keys = ("runner.checkpoint_interval", "runner.max_checkpoints", "runner.keep_period")
+        keys = ("runner.checkpoint_interval",) * bool(runner.checkpoint_interval)  # 0 is never.
+        keys += ("runner.max_checkpoints", "runner.keep_period")
         yield _Unused(keys, "this call saves checkpoints only with runner.checkpoint_dir")
     if (runner.keep_period or 0) > runner.total_timesteps:
         yield _Unused(("runner.keep_period",), "it is above runner.total_timesteps")
