@@ -25,10 +25,14 @@ from vibe_rl.spaces.layout import Part
 from vibe_rl.spaces.precision import Spread
 
 
-def fit(env, algo, **fields):
+def replay_fields(algo):
     """Without replay, a setting of it would get a warning of its own."""
     unset = {"buffer_size": RunnerConfig.buffer_size, "warmup_steps": RunnerConfig.warmup_steps}
-    return runs.fit(env, algo, **({} if hasattr(algo, "train_freq") else unset), **fields)
+    return {} if hasattr(algo, "train_freq") else unset
+
+
+def fit(env, algo, **fields):
+    return runs.fit(env, algo, **replay_fields(algo), **fields)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
@@ -171,7 +175,7 @@ def test_a_huge_reward_is_named(capsys, monkeypatch):
     ],
 )
 def test_large_rewards_are_pointed_out_where_a_network_meets_them(algo, warning, caplog):
-    with planned(GymToy(Toy()), algo, runner(num_envs=1)) as plan:
+    with planned(GymToy(Toy()), algo, runner(num_envs=1, **replay_fields(algo))) as plan:
         episodes = {"episode_return": np.array([-6e8]), "episode_length": np.array([3])}
         for _ in range(2):
             plan.collector._watch.reviewed(Report({}, np.array([3]), episodes, None), None, ())
