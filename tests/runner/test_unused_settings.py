@@ -9,7 +9,9 @@ from vibe_rl.configs import PRESETS, cli
 from vibe_rl.env import make
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.runner.plan import planned
-from vibe_rl.sb3 import DQN, SAC
+from vibe_rl.sb3 import A2C, DQN, SAC
+from vibe_rl.sb3.common.env_util import make_vec_env
+from vibe_rl.sb3.common.vec_env import VecNormalize
 
 
 @pytest.fixture
@@ -43,6 +45,7 @@ def named(caplog):
             "--runner.wandb_project a --runner.keep_period 1e9",
             "warmup_steps subprocess_envs wandb_project keep_period",
         ),
+        ("cartpole_ppo --algo.no-normalize_reward --algo.normalize_gamma 0.99", "normalize_gamma"),
         ("q_learning --env-id FrozenLake-v1 --algo.bins 3", "bins"),
         (
             "cartpole_a2c --algo.memory_size 8 --algo.sequence_length 4 --algo.log_std_init -1 "
@@ -82,7 +85,14 @@ def test_what_a_general_preset_chose_is_told_without_a_warning(named):
 def test_a_model_of_stable_baselines3_is_not_told_of_what_it_never_set(caplog):
     DQN("MlpPolicy", "CartPole-v1", exploration_initial_eps=0.5, buffer_size=100)
     SAC("MlpPolicy", "Pendulum-v1", ent_coef=0.1, learning_rate=1e-3, buffer_size=300)
+    A2C("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"), norm_reward=False, gamma=0.9))
     assert caplog.messages == []
+
+
+def test_what_other_conventions_imply_is_not_named(named):
+    words = ["cartpole_ppo", "--algo.no-rescale_actions"]
+    assert named(cli(words), logging.INFO) == {"rescale_actions"}
+    assert named(cli([*words, "--algo.conventions", "cleanrl"]), logging.INFO) == set()
 
 
 @pytest.mark.slow

@@ -28,7 +28,6 @@ _FOR_ANY_ENVIRONMENT: dict[str, tuple[Any, ...]] = {
     "algo.cnn_features": (256, 512),
     "algo.rescale_actions": (False,),
     "algo.learn_masks": (True,),
-    "algo.normalize_gamma": (0.99,),
 }
 
 
@@ -123,6 +122,7 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
     if not isinstance(agent.task.action_space, Box):
         yield _Unused(("algo.log_std_init",), "the actions are not a Box")
-        yield _Unused(("algo.rescale_actions",), "the actions are not a Box")
+        if config.conventions == "native":  # Other libraries' names imply it for any actions.
+            yield _Unused(("algo.rescale_actions",), "the actions are not a Box")
     if not config.normalize_reward:
         yield _Unused(("algo.normalize_gamma",), "algo.normalize_reward is false")

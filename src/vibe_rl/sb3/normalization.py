@@ -57,7 +57,7 @@ def normalization_for(
             unmet.append("VecNormalize's gamma is not used: this model scales rewards by its own.")
         return {_OBS: obs, _REWARD: reward}, unmet
     gamma = wrapper.gamma if wrapper else (earlier or {}).get(_GAMMA)
-    return {_OBS: obs, _REWARD: reward, _GAMMA: gamma}, unmet
+    return {_OBS: obs, _REWARD: reward, _GAMMA: gamma if reward else None}, unmet
 
 
 def frozen_statistics(model: ModelState, session: Session) -> Any:
