@@ -104,6 +104,15 @@ def test_a_callback_sets_exploration(caplog):
     assert "holds for predict alone" in caplog.text
 
 
+def test_a_rate_for_predict_outlasts_a_new_environment():
+    DQN("MlpPolicy", Clock(), **REPLAY).save("model")
+    model = DQN.load("model")
+    for rate in (0.25, 0.5):  # Without a session, and then with one.
+        model.exploration_rate = rate
+        model.set_env(Clock())
+        assert model.exploration_rate == rate
+
+
 def test_counters_and_outputs_follow_a_callback(capsys, tmp_path):
     model = PPO("MlpPolicy", env := Clock(), **SMALL)
     model.learn(1000, assign(3, num_timesteps=990, verbose=1, tensorboard_log="board", mine=1))

@@ -101,6 +101,12 @@ class ExploringModel(ReplayModel):
             return self._held_rate
         return float(self.exploration_schedule(self._current_progress_remaining))
 
+    def _open(self, settings: dict[str, Any]) -> None:
+        rate = self.exploration_rate if self._rate_for_predict else None
+        super()._open(settings)
+        if rate is not None:  # Only the copy of the policy held it, and that is now out of date.
+            self.exploration_rate = rate
+
     def _own_settings(self) -> dict[str, Any]:
         # The rate until the first update, after which `_current_settings` gives it.
         return super()._own_settings() | {"algo.epsilon_end": self.exploration_initial_eps}
