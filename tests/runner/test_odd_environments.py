@@ -60,6 +60,18 @@ def test_a_simulator_that_allows_one_instance(flags, capsys):
     assert json.loads(capsys.readouterr().out)["mean_return"] == 8
 
 
+@pytest.mark.parametrize("flags", ["", "--runner.num_envs 1"])
+def test_the_seeds_of_such_a_simulator_take_turns(flags, capsys, monkeypatch):
+    monkeypatch.setattr("vibe_rl.experiments.batch.cores", lambda: 2)
+    args = "train q_learning --env-id faulty:Faulty-v0 --env-kwargs fault=licensed --run-dir run"
+    assert (
+        main(f"{args} --seeds 2 --runner.total_timesteps 400 --runner.no-plot {flags}".split()) == 0
+    )
+    out, err = capsys.readouterr()
+    assert "over 2 seeds" in out
+    assert "one at a time" in err
+
+
 @pytest.mark.parametrize("mode", ["sync", "vector_entry_point", "by hand"])
 def test_a_vector_environment_keeps_the_limit_that_it_was_given(mode, caplog):
     if mode == "by hand":

@@ -101,6 +101,9 @@ def open_batch(
     count = None if workers is None else counted(workers, "workers")
     if not isinstance(ray, str | bool | None) or ray == "":
         raise UsageError(f"ray is True, for a local instance, or an address, not {ray!r:.60}.")
+    if checked.one_instance and count is None:
+        log.info("The runs train one at a time, as the environment allows only one instance.")
+        count = 1
     # Programs that span devices wait for each other's collectives if two start at once.
     here = 1 if checked.devices > 1 else count or cores()
     in_threads = not ray and (checked.in_threads or here == 1)

@@ -22,7 +22,8 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.replacing import Place
 from vibe_rl.runner.callbacks import LogPoint, checked_callbacks
 from vibe_rl.runner.collect.host import HostCollector
-from vibe_rl.runner.plan import planned
+from vibe_rl.runner.collect.host_env import HostEnv
+from vibe_rl.runner.plan import Plan, planned
 from vibe_rl.training import run_training
 from vibe_rl.version import __version__
 
@@ -124,6 +125,7 @@ class Checked:
     steps: int
     in_threads: bool  # Whether runs of it can share a process, and still use several cores.
     devices: int
+    one_instance: bool  # Whether its simulator refuses a second instance, and so a second run.
 
 
 def check(config: TrainConfig, objects: Objects, checkpoints: Path | None = None) -> Checked:
@@ -146,7 +148,17 @@ def check(config: TrainConfig, objects: Objects, checkpoints: Path | None = None
         record = {"library_version": __version__, **plan.record(), "eval_env": eval_env is not None}
         # Python environments hold the interpreter's lock, and wandb has one run for a process.
         in_threads = not (isinstance(plan.collector, HostCollector) or config.runner.wandb)
-        return Checked(record, plan.iterations * plan.batch, in_threads, plan.placement.devices)
+        steps, devices = plan.iterations * plan.batch, plan.placement.devices
+        return Checked(record, steps, in_threads, devices, _allows_one_instance(plan))
+
+
+def _allows_one_instance(plan: Plan) -> bool:
+    env = plan.env
+    if not isinstance(env, HostEnv) or plan.runner.subprocess_envs:
+        return False
+    if plan.agent.task.num_envs == 1:  # Otherwise the plan has made a second.
+        env.try_second_instance()
+    return env.shares_pool
 
 
 def with_runner(config: TrainConfig, **fields: Any) -> TrainConfig:

@@ -97,6 +97,7 @@ def train_many(
         checks[0],
         in_threads=all(checked.in_threads for checked in checks),
         devices=max(checked.devices for checked in checks),
+        one_instance=any(checked.one_instance for checked in checks),
     )
     with (
         open_batch(together, jobs[0], workers=workers, ray=ray, bar=progress_bar) as batch,
