@@ -64,6 +64,7 @@ def said():
     [
         ("--runner.subprocess_envs", 1, "run/checkpoints"),
         ("--seeds 2 --workers 2", 2, "run/seed_1/checkpoints"),
+        ("--seeds 2 --workers 1", 1, "run/seed_0/checkpoints"),
     ],
 )
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -80,13 +81,34 @@ def test_no_stuck_worker_outlives_the_command(flags, stuck, saved, number):
 
 
 def test_a_second_signal_ends_what_nothing_can_interrupt():
-    """With one worker, the run is in a thread, which no signal wakes."""
-    with started(f"{TRAIN} --seeds 1 --workers 1 --env-kwargs fault=hang at=50") as (process, _):
+    """The worker's C code holds its interpreter's lock, so it never hears the first."""
+    flags = "--seeds 1 --workers 1 --env-kwargs fault=hang_in_c at=50"
+    with started(f"{TRAIN} {flags}") as (process, family):
         until(lambda: any(Path().glob("stuck.*")))
+        family += psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         until(lambda: "Stopping on SIGINT" in said())
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
+
+
+def test_one_worker_takes_an_environment_that_cannot_be_sent():
+    Path("locked.py").write_text(
+        "import threading, gymnasium, faulty\n"
+        "def make(lock=threading.Lock()):\n"
+        "    return lambda: lock and faulty.Faulty()\n"
+        "gymnasium.register('Locked-v0', make())\n"
+    )
+    with started(f"{TRAIN} --env-id locked:Locked-v0 --seeds 1 --workers 1") as (process, _):
+        pass
+    assert process.returncode == 0, said()
+
+
+def test_a_workers_warnings_look_like_the_commands():
+    flags = "--seeds 2 --workers 1 --runner.eval_max_steps 2"
+    with started(f"{TRAIN} {flags}"):
+        pass
+    assert [line[:2] for line in said().splitlines() if "cut 1 of 1" in line] == ["W "] * 2
 
 
 def test_a_signal_ends_a_compiled_evaluation_that_would_take_hours():

@@ -19,6 +19,7 @@ from vibe_rl.options import bounded_int
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.io.progress import new_bar
 from vibe_rl.runner.signals import StopRequest, stop_requests
+from vibe_rl.streams import owns_process
 
 log = logging.getLogger("vibe_rl")
 
@@ -106,7 +107,11 @@ def open_batch(
         count = 1
     # Programs that span devices wait for each other's collectives if two start at once.
     here = 1 if checked.devices > 1 else count or cores()
-    in_threads = not ray and (checked.in_threads or here == 1)
+    # No signal wakes a thread that is stuck in an environment, so a command uses a process even
+    # for one run at a time. A script stays in its own, where it needs no `__main__` guard.
+    in_threads = not ray and (checked.in_threads or checked.devices > 1)
+    if not (in_threads or ray) and here == 1:
+        in_threads = not (owns_process() and _can_be_sent(sample))
     if not in_threads:
         pack(sample)  # So that what cannot be sent is refused before any file is written.
     pool: Workers
@@ -116,6 +121,14 @@ def open_batch(
         pool = Threads(here) if in_threads else Processes(here)
     with stop_requests(listen=True) as stop, contextlib.closing(pool), _display(bar) as show:
         yield Batch(pool, stop, show)
+
+
+def _can_be_sent(job: Job) -> bool:
+    try:
+        pack(job)
+    except UsageError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

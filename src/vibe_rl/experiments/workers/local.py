@@ -1,5 +1,6 @@
 """The threads or processes of this machine, as a place where jobs run."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple, Protocol
 from vibe_rl.errors import Interrupted
 from vibe_rl.experiments.jobs import Job, RunResult, run_job
 from vibe_rl.experiments.workers.payload import Payload, pack, run_payload
+from vibe_rl.metrics.console import setup_logging
 from vibe_rl.runner.compile.identity import experiment
 from vibe_rl.runner.signals import GRACE_SECONDS, has_run_to_save
+from vibe_rl.streams import owns_process
 from vibe_rl.workers import become_worker, end_workers
 
 _IDLE_SECONDS = 5
@@ -75,7 +78,9 @@ class Processes:
     def __init__(self, count: int) -> None:
         context = multiprocessing.get_context("spawn")
         self.count, self._stop = count, _Flag(context.RawValue("b"))
-        self._pool = ProcessPoolExecutor(count, context, _start_worker, (self._stop,))
+        self._pool = ProcessPoolExecutor(
+            count, context, _start_worker, (self._stop, owns_process())
+        )
 
     def submit(self, job: Job) -> Future[RunResult | None]:
         return self._pool.submit(_run_in_worker, pack(job))
@@ -92,10 +97,12 @@ class Processes:
 _stop: _Flag  # A worker process's own.
 
 
-def _start_worker(stop: _Flag) -> None:
+def _start_worker(stop: _Flag, of_a_command: bool) -> None:
     global _stop
     _stop = stop
     become_worker()
+    if of_a_command:
+        setup_logging(logging.WARNING)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The executor ends idle workers with it.
     threading.Thread(target=_end_when_stopped, daemon=True).start()
 
