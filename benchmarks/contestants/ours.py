@@ -8,7 +8,7 @@ import tempfile
 
 from vibe_rl.cli.start_up import starting_up
 from vibe_rl.launch.jax_settings import apply_jax_settings
-from workloads import PPO, Workload, workload
+from workloads import Workload, workload
 
 
 def settings(work: Workload) -> dict[str, object]:
@@ -17,9 +17,9 @@ def settings(work: Workload) -> dict[str, object]:
     runner = {"total_timesteps": work.steps, "eval_every": 0, "checkpoint_interval": 0}
     runner |= {"log_interval": min(1_000, work.steps // 20), "eval_episodes": 1, "plot": False}
     if work.algorithm == "ppo":
-        # Rejax always clips values; SBX never does.
-        algo |= {"num_envs": work.envs, "n_steps": work.n_steps, **PPO}
-        algo |= {"clip_vf": None if work.on_gymnasium else 0.2}
+        # Rejax always clips values; the others never do.
+        algo |= {"num_envs": work.envs, "n_steps": work.n_steps, **work.ppo}
+        algo |= {"clip_vf": 0.2 if work.peer == "Rejax" else None}
     else:
         algo |= {"batch_size": work.batch}
         runner |= {"buffer_size": work.buffer, "warmup_steps": work.warmup}

@@ -1,8 +1,11 @@
 """The work that every contestant does. It imports only the standard library, so all can read it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 PPO = {"n_epochs": 4, "n_minibatches": 4, "lr": 2.5e-4, "max_grad_norm": 0.5, "ent_coef": 0.01}
+# RLtools' own settings for Pendulum. It clips no gradient.
+PENDULUM_PPO = {"n_epochs": 2, "n_minibatches": 16, "lr": 1e-3, "max_grad_norm": None}
+PENDULUM_PPO |= {"ent_coef": 0.0, "gamma": 0.9, "normalize_obs": True, "activation": "relu"}
 
 
 class Workload(NamedTuple):
@@ -17,6 +20,8 @@ class Workload(NamedTuple):
     batch: int = 64
     buffer: int = 100_000
     warmup: int = 500
+    ppo: dict[str, Any] = PPO
+    workers: int = 0  # Of ours, for a Gymnasium environment.
 
     @property
     def on_gymnasium(self) -> bool:
@@ -25,17 +30,21 @@ class Workload(NamedTuple):
 
 # Rejax slows as its buffer grows, so it always gets the small one at which it is fastest.
 REJAX_BUFFER = 2_000
+_LARGE_SAC = {"hidden": (256, 256), "batch": 256}
 WORKLOADS = {
-    "ppo-small": Workload("ppo", "CartPole-v1", "Rejax", 1.5, 1_024_000, envs=4),
-    "ppo-wide": Workload("ppo", "CartPole-v1", "Rejax", 1.7, 1_638_400, envs=256, n_steps=64),
-    "dqn": Workload("dqn", "CartPole-v1", "Rejax", 1.5, 50_000),
-    "dqn-1m": Workload("dqn", "CartPole-v1", "Rejax", 1.35, 50_000, buffer=1_000_000),
-    "sac": Workload(
-        "sac", "Pendulum-v1", "Rejax", 1.0, 1_200, hidden=(256, 256), batch=256, warmup=1
+    "ppo-small": Workload("ppo", "CartPole-v1", "Rejax", 2.4, 1_024_000, envs=4),
+    "ppo-wide": Workload("ppo", "CartPole-v1", "Rejax", 2.7, 1_638_400, envs=256, n_steps=64),
+    "dqn": Workload("dqn", "CartPole-v1", "Rejax", 4.0, 50_000),
+    "dqn-1m": Workload("dqn", "CartPole-v1", "Rejax", 4.0, 50_000, buffer=1_000_000),
+    "sac": Workload("sac", "Pendulum-v1", "Rejax", 1.3, 1_200, warmup=1, **_LARGE_SAC),
+    "ppo-pendulum": Workload(
+        "ppo", "Pendulum-v1", "RLtools", 1.3, 303_104, envs=4, n_steps=1_024, ppo=PENDULUM_PPO
     ),
+    "sac-small": Workload("sac", "Pendulum-v1", "RLtools", 1.3, 10_000, batch=100, warmup=100),
     "ppo-gym-cartpole": Workload("ppo", "CartPole-v1", "SBX", 4.0, 61_440, envs=8),
     "ppo-gym-lander": Workload("ppo", "LunarLander-v3", "SBX", 2.0, 40_960, envs=8),
     "ppo-gym-cheetah": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8),
+    "sac-gym": Workload("sac", "HalfCheetah-v5", "SBX", 1.5, 1_500, warmup=100, **_LARGE_SAC),
 }
 
 

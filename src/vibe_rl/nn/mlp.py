@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.accel.kernels.mlp import fusable, fused_mlp
 from vibe_rl.accel.matmul import matmul
 from vibe_rl.accel.tanh import tanh
 
@@ -35,6 +36,10 @@ class MLP(eqx.Module):
     activate_output: bool = eqx.field(static=True, default=False)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        if all(type(layer) is Dense for layer in self.layers):
+            parameters = [part for layer in self.layers for part in (layer.weight, layer.bias)]
+            if fusable(x, parameters, self.activation):
+                return fused_mlp(x, parameters, self.activation, self.activate_output)
         for number, layer in enumerate(self.layers, start=1):
             x = layer(x)
             if number < len(self.layers) or self.activate_output:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from vibe_rl.accel.batching import flattened, squared_norm
+from vibe_rl.accel.kernels.adam import AdamSettings, fusable_adam
 from vibe_rl.types import PyTree
 
 OptimizerName = Literal["adam", "adamw", "rmsprop", "sgd"]
@@ -34,6 +35,7 @@ def named_optimizer(
         "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
         "sgd": optax.identity(),
     }[name]
+    adamw_decay = _ADAMW_DECAY if weight_decay is None else weight_decay
 
     def direction(grads: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         if max_grad_norm is not None:
@@ -41,8 +43,7 @@ def named_optimizer(
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
         if name == "adamw":
             updates, state = scaling.update(grads, state)
-            decay = _ADAMW_DECAY if weight_decay is None else weight_decay
-            return optax.tree.add_scale(updates, decay, params), state
+            return optax.tree.add_scale(updates, adamw_decay, params), state
         if weight_decay is not None:
             grads = optax.tree.add_scale(grads, weight_decay, params)
         return scaling.update(grads, state)
@@ -53,4 +54,8 @@ def named_optimizer(
         updates, state = inner.update(grads, state, params)
         return optax.tree.scale(-lr, updates), state
 
-    return optax.GradientTransformation(inner.init, update)
+    optimizer = optax.GradientTransformation(inner.init, update)
+    if name not in ("adam", "adamw"):
+        return optimizer
+    decays = (None, adamw_decay) if name == "adamw" else (weight_decay, None)
+    return fusable_adam(optimizer, AdamSettings(lr, eps, max_grad_norm, *decays))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from vibe_rl.accel.batching import stacked_means
+from vibe_rl.accel.kernels.adam import apply_gradients
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.training_mode import in_training_mode, split_buffers
 from vibe_rl.types import Metrics, PyTree
@@ -44,9 +45,8 @@ def gradient_step(
     (loss, (metrics, moved)), grads = jax.value_and_grad(objective, has_aux=True)(weights)
     # Line searches, and schedules that watch the loss, ask for these.
     more = {"value": loss, "grad": grads, "value_fn": lambda weights: objective(weights)[0]}
-    update = optax.with_extra_args_support(optimizer).update
-    updates, opt_state = update(grads, opt_state, weights, **more)
-    return eqx.combine(optax.apply_updates(weights, updates), moved), opt_state, loss, metrics
+    new, opt_state = apply_gradients(optimizer, grads, opt_state, weights, **more)
+    return eqx.combine(new, moved), opt_state, loss, metrics
 
 
 def repeat(

@@ -1,0 +1,6 @@
+// Points RLtools' Python interface at the C++ Pendulum that RLtools ships.
+#include <rl_tools/rl/environments/pendulum/operations_cpu.h>
+
+template <typename T, typename TI>
+using ENVIRONMENT_FACTORY =
+    rl_tools::rl::environments::Pendulum<rl_tools::rl::environments::pendulum::Specification<T, TI>>;

@@ -1,0 +1,1 @@
+"""Native CPU kernels behind `jax.ffi`. They know networks and optimisers, and no algorithm."""

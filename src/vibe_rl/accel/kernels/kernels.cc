@@ -1,0 +1,179 @@
+// A whole network's forward pass, its backward pass, and Adam's step. mlp.py and adam.py call them.
+#include "call.h"
+
+enum Activation : int64_t { NONE, RELU, TANH };
+
+// A batch is cut into `parts` by its shape alone, and a part into blocks that stay in the cache.
+struct Network {
+  Index layers, parts, block;
+  Activation hidden, last;
+  Index wants_input, wants_weights;  // Which gradients the backward pass gives.
+
+  Activation activation(Index layer) const { return layer + 1 < layers ? hidden : last; }
+
+  template <class Work> void blocks(Index rows, Index part, const Work& work) const {
+    Index begin = rows * part / parts, end = rows * (part + 1) / parts;
+    for (Index row = begin; row < end; row += block) work(row, least(block, end - row), row == begin);
+  }
+};
+
+// The rational function of accel/tanh.py. Both comparisons let a NaN through.
+inline float rational_tanh(float x) {
+  x = x > 8.f ? 8.f : x;
+  x = x < -8.f ? -8.f : x;
+  float s = x * x;
+  float p = (((1.52924474e-08f * s + 2.19391148e-05f) * s + 3.57431276e-03f) * s + 0.134467948f);
+  float q = (((8.54768895e-07f * s + 3.41571768e-04f) * s + 2.61748017e-02f) * s + 0.467801242f);
+  return x * (p * s + 1.f) / (q * s + 1.f);
+}
+
+void activate(Activation kind, float* y, Index size) {
+  if (kind == RELU)
+    for (Index i = 0; i < size; i++) y[i] = y[i] < 0.f ? 0.f : y[i];
+  if (kind == TANH)
+    for (Index i = 0; i < size; i++) y[i] = rational_tanh(y[i]);
+}
+
+// Takes a gradient from after the activation whose outputs are `y`, to before it.
+void through(Activation kind, const float* y, const float* after, float* before, Index size) {
+  if (kind == RELU)
+    for (Index i = 0; i < size; i++) {
+      float gradient = after[i];
+      before[i] = y[i] > 0.f ? gradient : 0.f;
+    }
+  if (kind == TANH)
+    for (Index i = 0; i < size; i++) before[i] = after[i] * (1.f - y[i] * y[i]);
+}
+
+// Arguments: x, and each layer's weight and bias. Results: each layer's outputs. One that has fewer
+// rows than x is only a workspace, with a block for each thread.
+void forward(Call call) {
+  auto net = call.options<Network>();
+  Matrix x = call.arg(0);
+  call.share(net.parts, [&](Index part, Index member) {
+    net.blocks(x.rows, part, [&](Index row, Index rows, bool) {
+      Matrix in = x.band(row, rows);
+      for (Index layer = 0; layer < net.layers; layer++) {
+        Matrix bias = call.arg(2 + 2 * layer), out = call.result(layer);
+        out = out.band(out.rows == x.rows ? row : member * net.block, rows);
+        product(in, call.arg(1 + 2 * layer), {bias.data, rows, bias.cols, 0, 1}, out);
+        activate(net.activation(layer), out.data, rows * out.cols);
+        in = out;
+      }
+    });
+  });
+}
+
+// Arguments: the output's gradient, x, and each layer's weight and outputs. Results: a workspace of
+// two blocks for each thread, room for the sums of all parts but the first, x's gradient, and each
+// layer's two gradients.
+void backward(Call call) {
+  auto net = call.options<Network>();
+  Matrix x = call.arg(1), workspace = call.result(0), spare = call.result(1);
+  // Where a part sums gradient `i`, which lies `offset` floats before the end of its room.
+  auto sums = [&](Index part, Index i, Index offset) {
+    Matrix own = call.result(3 + i);
+    return part ? dense(spare.at(part - 1, spare.cols - offset), own.rows, own.cols) : own;
+  };
+  call.share(net.parts, [&](Index part, Index member) {
+    net.blocks(x.rows, part, [&](Index row, Index rows, bool first) {
+      Matrix delta = call.arg(0).band(row, rows);
+      for (Index layer = net.layers - 1, offset = 0; layer >= 0; layer--) {
+        Matrix in = call.arg(1 + 2 * layer).band(row, rows), weight = call.arg(2 + 2 * layer);
+        if (Activation kind = net.activation(layer)) {
+          float *y = call.arg(3 + 2 * layer).at(row, 0), *to = workspace.at(2 * member + layer % 2, 0);
+          through(kind, y, delta.data, to, rows * delta.cols);
+          delta.data = to;
+        }
+        if (net.wants_weights) {
+          float one = 1.f;
+          Matrix bias = sums(part, 2 * layer + 1, offset += weight.cols);
+          product({&one, 1, rows, 0, 0}, delta, first ? Matrix{} : bias, bias);
+          Matrix total = sums(part, 2 * layer, offset += weight.rows * weight.cols);
+          product(in.transposed(), delta, first ? Matrix{} : total, total);
+        }
+        if (!layer && !net.wants_input) break;
+        Matrix below = layer ? dense(workspace.at(2 * member + (layer - 1) % 2, 0), rows, in.cols)
+                             : call.result(2).band(row, rows);
+        product(delta, weight.transposed(), {}, below);
+        delta = below;
+      }
+    });
+  });
+  for (Index i = 2 * net.layers - 1, offset = 0; i >= 0 && net.wants_weights; i--) {
+    Matrix total = call.result(3 + i);
+    Index size = total.rows * total.cols;
+    offset += size;
+    for (Index part = 1; part < net.parts; part++) {
+      const float* more = sums(part, i, offset).data;
+      for (Index j = 0; j < size; j++) total.data[j] += more[j];
+    }
+  }
+}
+
+float squared_norm(const float* x, Index size) {
+  float sums[64] = {}, total = 0.f;
+  Index i = 0;
+  for (; i + 64 <= size; i += 64)
+    for (int j = 0; j < 64; j++) sums[j] += x[i + j] * x[i + j];
+  for (; i < size; i++) total += x[i] * x[i];
+  for (int half = 32; half; half /= 2)
+    for (int j = 0; j < half; j++) sums[j] += sums[j + half];
+  return total + sums[0];
+}
+
+struct Adam {
+  Index arrays, moments, clips, shared;  // There are as many moments as arrays, or one flat one.
+};
+
+// Arguments: lr, eps, the largest norm, the two kinds of weight decay, and the gradients. Then what
+// it changes in place, and so also its results: the count, the weights, and the two moments.
+void adam(Call call) {
+  auto [arrays, moments, clips, shared] = call.options<Adam>();
+  auto size = [&](Index i) { return call.arg(5 + i).rows * call.arg(5 + i).cols; };
+  float scale = 1.f, limit = *call.arg(2).data, squares = 0.f;
+  for (Index i = 0; i < arrays && clips; i++) squares += squared_norm(call.arg(5 + i).data, size(i));
+  if (float norm = __builtin_sqrtf(squares); clips && !(norm <= limit)) scale = limit / norm;
+
+  int32_t& count = *(int32_t*)call.result(0).data;
+  count += count < INT32_MAX;
+  const float first = 1 / (1 - __builtin_pow(0.9, count));
+  const float second = 1 / (1 - __builtin_pow(0.999, count));
+  auto step = [&](Index i, Index) {
+    const float lr = *call.arg(0).data, eps = *call.arg(1).data, clip = scale;
+    const float coupled = *call.arg(3).data, decoupled = *call.arg(4).data;
+    Index offset = 0, own = moments == 1 ? 0 : i, end = size(i);
+    for (Index before = 0; before < i && moments == 1; before++) offset += size(before);
+    const float* __restrict grad = call.arg(5 + i).data;
+    float* __restrict weight = call.result(1 + i).data;
+    float* __restrict mean = call.result(1 + arrays + own).data + offset;
+    float* __restrict square = call.result(1 + arrays + moments + own).data + offset;
+    for (Index j = 0; j < end; j++) {
+      float g = clip * grad[j] + coupled * weight[j];
+      float m = mean[j] = 0.1f * g + 0.9f * mean[j];
+      float v = square[j] = 0.001f * (g * g) + 0.999f * square[j];
+      weight[j] -= lr * (first * m / (__builtin_sqrtf(second * v) + eps) + decoupled * weight[j]);
+    }
+  };
+  if (shared) return call.share(arrays, step);
+  for (Index i = 0; i < arrays; i++) step(i, 0);
+}
+
+KERNEL(forward)
+KERNEL(backward)
+KERNEL(adam)
+
+// How many of the instruction sets in build.py, after the portable one, this machine can run.
+// Zig's runtime library does not fill in what __builtin_cpu_supports reads.
+#if defined(__x86_64__)
+#include <cpuid.h>
+EXPORT int vibe_rl_level() {
+  unsigned a, b, c, d, saved;  // `saved` names the registers that the system keeps for a thread.
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE) || !(c & bit_FMA)) return 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2) || (~saved & 0x06)) return 0;
+  return b & bit_AVX512F && !(~saved & 0xe0) ? 2 : 1;
+}
+#else
+EXPORT int vibe_rl_level() { return 0; }
+#endif
