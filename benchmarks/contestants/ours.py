@@ -8,6 +8,7 @@ import tempfile
 
 from vibe_rl.cli.start_up import starting_up
 from vibe_rl.launch.jax_settings import apply_jax_settings
+from vibe_rl.workers import cores
 from workloads import Workload, workload
 
 
@@ -23,6 +24,8 @@ def settings(work: Workload) -> dict[str, object]:
     else:
         algo |= {"batch_size": work.batch}
         runner |= {"buffer_size": work.buffer, "warmup_steps": work.warmup}
+    if work.on_gymnasium:
+        runner |= {"env_processes": min(cores(), work.envs // 2) if work.shared else 1}
     env_id = ("gymnasium:" if work.on_gymnasium else "") + work.env
     return {"algorithm": work.algorithm, "env_id": env_id, "algo": algo, "runner": runner}
 

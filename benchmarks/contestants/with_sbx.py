@@ -5,6 +5,7 @@ A few updates come first, to compile it.
 
 import sys
 import time
+from typing import Any
 
 import jax
 import sbx
@@ -13,11 +14,21 @@ from stable_baselines3.common.env_util import make_vec_env
 from workloads import PPO, Workload, workload
 
 
-def main(work: Workload) -> None:
-    batch = work.envs * work.n_steps
-    model = sbx.PPO(
+def create(work: Workload) -> Any:
+    batch, envs = work.envs * work.n_steps, make_vec_env(work.env, n_envs=work.envs, seed=0)
+    if work.algorithm == "sac":
+        return sbx.SAC(
+            "MlpPolicy",
+            envs,
+            batch_size=work.batch,
+            buffer_size=work.buffer,
+            learning_starts=work.warmup,
+            policy_kwargs={"net_arch": list(work.hidden)},
+            seed=0,
+        )
+    return sbx.PPO(
         "MlpPolicy",
-        make_vec_env(work.env, n_envs=work.envs, seed=0),
+        envs,
         n_steps=work.n_steps,
         batch_size=batch // PPO["n_minibatches"],
         n_epochs=PPO["n_epochs"],
@@ -27,11 +38,18 @@ def main(work: Workload) -> None:
         policy_kwargs={"net_arch": list(work.hidden)},
         seed=0,
     )
-    model.learn(4 * batch)
+
+
+def main(work: Workload) -> None:
+    model, sac = create(work), work.algorithm == "sac"
+    model.learn(work.warmup + 50 if sac else 4 * work.envs * work.n_steps)
     before, start = model.num_timesteps, time.perf_counter()
     model.learn(work.steps - before, reset_num_timesteps=False)
     rate = (model.num_timesteps - before) / (time.perf_counter() - start)
-    actor, critic = model.policy.actor_state, model.policy.vf_state
+    actor, critic = (
+        model.policy.actor_state,
+        getattr(model.policy, "qf_state" if sac else "vf_state"),
+    )
     weights = jax.tree.leaves((actor.params, critic.params))
     print(rate, int(actor.step), sum(x.size for x in weights))
 

@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     buffer: int = 100_000
     warmup: int = 500
     ppo: dict[str, Any] = PPO
-    workers: int = 0  # Of ours, for a Gymnasium environment.
+    shared: bool = False  # Whether our Gymnasium environments are shared among all cores.
 
     @property
     def on_gymnasium(self) -> bool:
@@ -44,6 +44,7 @@ WORKLOADS = {
     "ppo-gym-cartpole": Workload("ppo", "CartPole-v1", "SBX", 4.0, 61_440, envs=8),
     "ppo-gym-lander": Workload("ppo", "LunarLander-v3", "SBX", 2.0, 40_960, envs=8),
     "ppo-gym-cheetah": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8),
+    "ppo-workers": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8, shared=True),
     "sac-gym": Workload("sac", "HalfCheetah-v5", "SBX", 1.5, 1_500, warmup=100, **_LARGE_SAC),
 }
 

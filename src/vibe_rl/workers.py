@@ -18,6 +18,10 @@ STOP_SIGNALS = tuple(
 _SECONDS_TO_END = 3.0
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def become_worker() -> None:
     """Call this first in a child of `multiprocessing`. From then on, only its parent stops it.
 

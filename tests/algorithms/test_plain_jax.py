@@ -116,7 +116,7 @@ def test_the_setting_turns_off_every_trick_and_lets_a_loss_use_forward_mode(regi
             return loss + optax.l2_loss(slope).mean(), metrics | {"slope": jnp.abs(slope)}
 
     with planned(make("gymnasium:CartPole-v1"), small("ppo"), runner(plain_jax=True)) as plan:
-        assert plan.placement.device is plan.collector._compiled.actor._in_numpy is None
+        assert plan.placement.device is plan.collector._compiled.actor.in_numpy is None
     with planned(make("CartPole-v1"), small("ppo", n_steps=64), runner(plain_jax=True)) as plan:
         collector = plan.collector
         assert collector._chunk._slot.options["compiler_options"] is None

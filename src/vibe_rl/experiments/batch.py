@@ -11,7 +11,7 @@ from typing import Any
 
 from vibe_rl.errors import Interrupted, StorageError, UsageError
 from vibe_rl.experiments.jobs import Checked, Job, RunResult, in_a_line
-from vibe_rl.experiments.workers.local import Processes, Threads, Workers, cores
+from vibe_rl.experiments.workers.local import Processes, Threads, Workers
 from vibe_rl.experiments.workers.payload import pack
 from vibe_rl.experiments.workers.ray_cluster import LOCAL, RayWorkers
 from vibe_rl.metrics.jsonl import last_row
@@ -20,6 +20,7 @@ from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.io.progress import new_bar
 from vibe_rl.runner.signals import StopRequest, stop_requests
 from vibe_rl.streams import owns_process
+from vibe_rl.workers import cores
 
 log = logging.getLogger("vibe_rl")
 

@@ -36,15 +36,20 @@ class MLP(eqx.Module):
     activate_output: bool = eqx.field(static=True, default=False)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        if all(type(layer) is Dense for layer in self.layers):
-            parameters = [part for layer in self.layers for part in (layer.weight, layer.bias)]
-            if fusable(x, parameters, self.activation):
-                return fused_mlp(x, parameters, self.activation, self.activate_output)
+        if fusable(x, parameters := dense_parameters(self), self.activation):
+            return fused_mlp(x, parameters, self.activation, self.activate_output)
         for number, layer in enumerate(self.layers, start=1):
             x = layer(x)
             if number < len(self.layers) or self.activate_output:
                 x = _ACTIVATIONS[self.activation](x)
         return x
+
+
+def dense_parameters(mlp: MLP) -> list[jax.Array]:
+    """Each layer's weight and bias in turn, or none if some layer is not a plain `Dense`."""
+    if any(type(layer) is not Dense for layer in mlp.layers):
+        return []
+    return [part for layer in mlp.layers for part in (layer.weight, layer.bias)]
 
 
 def orthogonal_mlp(

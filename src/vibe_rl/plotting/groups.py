@@ -17,7 +17,7 @@ _INCIDENTAL = {"format_version", "library_version", "seed"} | {
     for name in (
         *("seed", "eval_every", "log_interval", "subprocess_envs", "resume", "overwrite"),
         *("checkpoint_dir", "checkpoint_interval", "max_checkpoints", "keep_period"),
-        *("plot", "video", "tensorboard", "wandb", "wandb_project"),
+        *("env_processes", "plot", "video", "tensorboard", "wandb", "wandb_project"),
     )
 }
 _MAX_SETTINGS_IN_NAME = 3

@@ -22,6 +22,7 @@ MAX_CONFIG_DEPTH = 32
 def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """A run's config with the settings that its version lacked, at the values it trained with."""
     added: dict[str, Any] = {"runner": {"frame_stack": 1, "init_from": None, "plain_jax": False}}
+    added["runner"] |= {"env_processes": None}
     algorithm = record.get("algorithm")
     if algorithm in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
         added["algo"] = {"optimizer": "adam", "weight_decay": None}

@@ -33,6 +33,11 @@ class RunnerConfig(Options):
         1, "Latest observations that the agent sees at once", at_least=1, at_most=1000
     )
     subprocess_envs: bool = option(False, "Give each Gymnasium environment its own process")
+    env_processes: int | None = option(
+        None,
+        "Processes that share the Gymnasium environments; with none, a command chooses",
+        at_least=1,
+    )
     plain_jax: bool = option(False, "Use no CPU or GPU trick; slower, and their reference")
     num_devices: int | None = option(
         None,
@@ -63,6 +68,8 @@ class RunnerConfig(Options):
         super().__post_init__()
         if self.resume and self.overwrite:
             raise UsageError("runner.resume and runner.overwrite are both true. Choose one.")
+        if self.subprocess_envs and self.env_processes is not None:
+            raise UsageError("Choose one of runner.subprocess_envs and runner.env_processes.")
         if self.init_from == "":
             raise UsageError("runner.init_from is empty. Name a run or a policy file.")
         self._check_processes()

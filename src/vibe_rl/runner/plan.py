@@ -37,8 +37,10 @@ from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.counts import environment_count, placement_for, resolved
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.distributed.process_group import ProcessGroup
+from vibe_rl.runner.env_processes import env_processes
 from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
+from vibe_rl.runner.kernel_notice import explain_kernels
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.unused_settings import explain_unused_settings
@@ -169,6 +171,9 @@ def planned(
         _explain_unused(agent)
         explain_unused_settings(agent, runner, (source, eval_source), saving=saving)
         _explain_devices(agent, runner, placement, replay)
+        if isinstance(agent, NeuralAgent):
+            with placement.tracing():
+                explain_kernels(shapes.policy)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
@@ -188,9 +193,10 @@ def planned(
             collector = CompiledCollector(source, agent, compiler_options=options, **common)
         else:
             own = agent.task.num_envs // group.size
+            where: Any = {"subprocesses": runner.subprocess_envs}
+            where["processes"] = env_processes(source, agent, runner, group)
             with _several_instances(own):
-                extras = agent.info_extras
-                pool = source.pool(own, subprocesses=runner.subprocess_envs, extras=extras)
+                pool = source.pool(own, extras=agent.info_extras, **where)
             collector = HostCollector(pool, agent, **common)
         evaluator = Evaluator(
             eval_source,

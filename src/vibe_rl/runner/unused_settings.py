@@ -58,11 +58,13 @@ def explain_unused_settings(
 def _of_runner(
     agent: Agent, runner: RunnerConfig, envs: Sequence[JaxEnv | HostEnv], saving: bool
 ) -> Iterator[_Unused]:
+    keys: tuple[str, ...]
     if isinstance(agent, OnPolicyAgent | TabularAgent):
         name = algorithm_of(agent.config).name
         yield _Unused(("runner.buffer_size", "runner.warmup_steps"), f"{name} has no replay")
     if all(isinstance(env, JaxEnv) for env in envs):
-        yield _Unused(("runner.subprocess_envs",), "a JAX environment runs in compiled code")
+        keys = "runner.subprocess_envs", "runner.env_processes"
+        yield _Unused(keys, "a JAX environment runs in compiled code")
     if not runner.wandb:
         yield _Unused(("runner.wandb_project",), "runner.wandb is false")
     if not saving:

@@ -11,10 +11,11 @@ import numpy as np
 from vibe_rl.algorithms.registry import algorithm_named
 from vibe_rl.configs.overrides import override
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env.host.play import Step
 from vibe_rl.errors import NonFiniteError, UsageError
 from vibe_rl.runner.callbacks import changed
 from vibe_rl.runner.collect.collector import faults, first_fault
-from vibe_rl.runner.collect.host import HostCollector, Step
+from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.divergence import first_non_finite
 from vibe_rl.runner.plan import planned
 from vibe_rl.runner.report import Fault, Report

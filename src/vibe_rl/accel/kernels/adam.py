@@ -33,11 +33,16 @@ def fusable_adam(optimizer: optax.GradientTransformation, settings: AdamSettings
 
 
 def apply_gradients(
-    optimizer: optax.GradientTransformation, grads: PyTree, state: PyTree, weights: PyTree, **more: Any
+    optimizer: optax.GradientTransformation,
+    grads: PyTree,
+    state: PyTree,
+    weights: PyTree,
+    **more: Any,
 ) -> tuple[PyTree, PyTree]:
     """The new weights and the optimiser's new state. `more` is for optimisers that take more."""
     settings, leaves = getattr(optimizer, "settings", None), jax.tree.leaves(weights)
-    if isinstance(settings, AdamSettings) and leaves and library.fits(*leaves) and library.chosen():
+    fusable = isinstance(settings, AdamSettings) and leaves and library.fits(*leaves)
+    if settings and fusable and not library.obstacle():
         return _step(settings, grads, state, weights)
     updates, state = optax.with_extra_args_support(optimizer).update(grads, state, weights, **more)
     return optax.apply_updates(weights, updates), state

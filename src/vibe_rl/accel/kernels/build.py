@@ -51,7 +51,9 @@ def compile_all(folder: Path, compiler: Sequence[str], machine: str) -> list[Pat
         return path
 
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(compile_one, INSTRUCTION_SETS if machine == "x86_64" else ["portable"]))
+        return list(
+            pool.map(compile_one, INSTRUCTION_SETS if machine == "x86_64" else ["portable"])
+        )
 
 
 def build() -> tuple[list[Path], str | None]:

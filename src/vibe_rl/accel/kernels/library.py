@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from vibe_rl.accel.kernels.build import HERE, INSTRUCTION_SETS, library_path
-from vibe_rl.accel.switch import tuned_for_cpu
+from vibe_rl.accel.switch import is_plain, tuned_for_cpu
 
 _KERNELS = "forward", "backward", "adam"
 
@@ -39,11 +39,16 @@ def register(folder: Path) -> tuple[str, ...]:
     return names
 
 
-def chosen() -> str | None:
-    """The instruction set for the code being traced. With None, no kernel applies to it."""
-    # XLA cannot split a kernel over the devices of a mesh.
-    if not (tuned_for_cpu() and jax.sharding.get_abstract_mesh().empty and available()):
-        return None
+def obstacle() -> str | None:
+    """Why no kernel applies to the code being traced, if that is so."""
+    if not tuned_for_cpu():
+        return "plain_jax is set" if is_plain() else "the fused kernels are for a CPU"
+    if not jax.sharding.get_abstract_mesh().empty:
+        return "the fused kernels cannot be split over devices"
+    return None if available() else "this installation has no fused kernels for this machine"
+
+
+def chosen() -> str:
     return instruction_set.value or available()[-1]
 
 
@@ -60,7 +65,7 @@ def call(
 ) -> Sequence[jax.Array]:
     """`results` are arrays or shapes, and `options` are the fields of the kernel's struct."""
     specs = [x if hasattr(x, "dtype") else jax.ShapeDtypeStruct(x, np.float32) for x in results]
-    name = f"vibe_rl_{kernel}_{instruction_set.value or available()[-1]}"
+    name = f"vibe_rl_{kernel}_{chosen()}"
     run = jax.ffi.ffi_call(name, specs, vmap_method="sequential", input_output_aliases=aliases)
     return run(*args, options=np.array(options, np.int64))
 

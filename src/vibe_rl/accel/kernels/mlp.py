@@ -27,13 +27,13 @@ class _Activations(NamedTuple):
 
 def fusable(x: Any, parameters: Arrays, activation: str) -> bool:
     """`parameters` are each layer's weight and bias in turn."""
-    if not (parameters and activation in _CODES and library.chosen()):
+    if not parameters or activation not in _CODES or library.obstacle():
         return False
     if not (library.fits(x, *parameters) and x.ndim == 2):
         return False
     width = x.shape[1]
     for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
-        if bias.ndim != 1 or weight.shape != (width, width := len(bias)):
+        if bias.ndim != 1 or weight.shape != (width, width := bias.size):
             return False
     return True
 

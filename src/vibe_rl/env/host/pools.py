@@ -1,8 +1,9 @@
 """Batches of Gymnasium environments that step together on the host."""
 
+import contextlib
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -91,6 +92,14 @@ class LocalPool:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def built(factory: Callable[[], Any], count: int) -> list[Any]:
+    """`count` environments. If one cannot be built, those before it are closed."""
+    with contextlib.ExitStack() as stack:
+        envs = [stack.enter_context(contextlib.closing(factory())) for _ in range(count)]
+        stack.pop_all()
+    return envs
 
 
 def numeric_info(info: Mapping[Any, Any]) -> dict[str, float]:

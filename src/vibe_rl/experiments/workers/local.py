@@ -33,10 +33,6 @@ class Workers(Protocol):
         """Drop the jobs that wait, let those that run save a checkpoint, and end."""
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Threads:
     """For JAX environments. Compiled code runs outside the interpreter's lock, and is shared."""
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from vibe_rl.accel.batching import unaligned_writes
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.env.host.play import Ending, OpenEpisodes, Player, Step, play, stacked
 from vibe_rl.env.host.pools import Pool
+from vibe_rl.env.host.worker_pool import WorkerPool
 from vibe_rl.runner.collect.collector import (
     clock_at,
     counter,
@@ -27,11 +29,7 @@ from vibe_rl.runner.report import Fault, Report, column
 from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.sharding import unsplit
-from vibe_rl.spaces.layout import each_array
-from vibe_rl.types import AgentState, PyTree, RunState, Transition
-
-Ending = tuple[int, dict[str, float]]
-Step = tuple[Any, ...]  # The fields of a `Transition` [N], as the pool gave them.
+from vibe_rl.types import AgentState, RunState, Transition
 
 
 class _Compiled:
@@ -92,10 +90,7 @@ class HostCollector:
     """Each process steps its own environments and acts on one device. All devices update."""
 
     max_iterations = 2**13
-    _obs: PyTree
-    _memory: np.ndarray | None
-    _returns: np.ndarray  # Of the unfinished episodes.
-    _lengths: np.ndarray
+    _episodes: OpenEpisodes
 
     def __init__(
         self,
@@ -123,6 +118,8 @@ class HostCollector:
             ("host", agent_identity(agent), placement.identity),
             lambda: _Compiled(agent, placement, own),
         )
+        in_numpy = self._compiled.actor.in_numpy
+        self._player = in_numpy and Player(in_numpy.bind, self._decode, self._steps, pool.num_envs)
         self.restart(0)
 
     def prepare(self) -> None:
@@ -183,7 +180,7 @@ class HostCollector:
 
     def reviewed(self, report: Report) -> Report:
         """With what could explain a fault. Values that float32 serves badly get their warning."""
-        return self._watch.reviewed(report, self._obs, self._returns)
+        return self._watch.reviewed(report, self._episodes.obs, self._episodes.returns)
 
     def rollout_key(self, iteration: int) -> jax.Array:
         """With `collect` and `update`, for a caller that has work to do between the two."""
@@ -211,56 +208,18 @@ class HostCollector:
 
         Its steps gather in `rows`, where a caller finds them if an exception cuts it short.
         """
-        count, steps = self._pool.num_envs, self._steps
-        rows = [] if rows is None else rows
-        endings: list[Ending] = []
-        skipped: dict[int, np.ndarray] = {}
-        skips, length = np.zeros(count, int), steps
-        act = self._compiled.actor.for_rollout(policy, self._floats, key)
-        while len(rows) < length:
-            obs, memory = self._for_device(self._obs), self._memory
-            action, kept = act(memory, obs)
-            if action.dtype.kind == "f" and not np.isfinite(action).all():
-                # No environment ever receives it. The caller finds the fault in this last row.
-                never = np.zeros(count, bool)
-                rows.append((obs, action, np.zeros(count), obs, never, never, memory, None))
-                return self.stacked(rows), endings
-            new = self._pool.step(self._decode(action))
-            self._obs = new.obs
-            self._returns += new.reward
-            self._lengths += 1
-            if new.resetting is not None:
-                self._returns[new.resetting] = self._lengths[new.resetting] = 0
-                skipped[len(rows)] = new.resetting
-                skips += new.resetting
-                length = steps + skips.max()
-            if kept is not None:
-                fresh = (
-                    new.terminated | new.truncated | (new.resetting is not None and new.resetting)
-                )
-                self._memory = np.where(fresh[:, None], np.float32(0), kept)
-            rows.append(
-                (
-                    obs,
-                    action,
-                    new.reward,
-                    new.next_obs,
-                    new.terminated,
-                    new.truncated,
-                    memory,
-                    new.extras,
-                )
+        pool, actor = self._pool, self._compiled.actor
+        if self._player is not None and isinstance(pool, WorkerPool):
+            played = pool.play(
+                self._player, self._episodes, *actor.on_host(policy, self._floats, key)
             )
-            for env, info in new.endings.items():
-                values = {f"info:{name}": value for name, value in info.items()}
-                totals = {
-                    "episode_return": self._returns[env],
-                    "episode_length": self._lengths[env],
-                }
-                endings.append((min(len(rows), steps) * count, totals | values))
-                self._returns[env] = self._lengths[env] = 0
-        rollout = self.stacked(rows)
-        return _without_resets(rollout, skipped, steps) if skipped else rollout, endings
+        else:
+            act = actor.for_rollout(policy, self._floats, key)
+            rows = [] if rows is None else rows
+            played = play(pool, self._episodes, act, self._decode, self._steps, rows)
+        self._episodes = played.episodes
+        endings = [(row * pool.num_envs, values) for row, values in played.endings]
+        return self._watched(played.rollout), endings
 
     def _joined(
         self, rollout: Transition, ended: list[Ending], fault: tuple[int, Fault] | None
@@ -279,38 +238,17 @@ class HostCollector:
         return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *parts), ended, None
 
     def stacked(self, rows: list[Step]) -> Transition:
-        obs, action, reward, next_obs, *flags, memory, extras = zip(*rows, strict=True)
-        obs, next_obs = (each_array(lambda *steps: np.array(steps), *x) for x in (obs, next_obs))
-        self._watch.see(next_obs, len(rows))
-        stacked: Any = (obs, np.array(action), np.array(reward, np.float32))
-        stacked += (self._for_device(next_obs), *map(np.array, flags))
-        rollout = Transition(*stacked, None if memory[0] is None else np.array(memory))  # type: ignore[arg-type,call-arg]
-        if None in extras:
-            return rollout
-        columns = {name: [[env[name] for env in row] for row in extras] for name in extras[0][0]}
-        return rollout._replace(extras={name: np.array(x) for name, x in columns.items()})  # type: ignore[misc]
+        return self._watched(stacked(rows))
+
+    def _watched(self, rollout: Transition) -> Transition:
+        self._watch.see(rollout.next_obs, len(rollout.reward))
+        return rollout._replace(next_obs=self._for_device(rollout.next_obs))
 
     def restart(self, iteration: int) -> None:
         """Reset the pool, and act on what it shows."""
         count = self._pool.num_envs
         total = self._agent.task.num_envs
         seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)
-        self._obs = self._pool.reset(seeds[self._own])
-        self._returns, self._lengths = np.zeros(count), np.zeros(count, int)
-        self._memory = self._agent.blank_memory(count)
-
-
-def _without_resets(rollout: Transition, skipped: dict[int, np.ndarray], steps: int) -> Transition:
-    """Each environment's first `steps` real transitions.
-
-    A vector environment that resets in the next step cannot be held still, so while the others
-    catch up, some environments run ahead. Their surplus is left out, which cuts their episodes.
-    """
-    is_reset = np.zeros(rollout.reward.shape, bool)
-    for row, resetting in skipped.items():
-        is_reset[row] = resetting
-    rows = np.argsort(is_reset, axis=0, kind="stable")[:steps]
-    envs = np.arange(rows.shape[1])
-    kept: Any = jax.tree.map(lambda column: column[rows, envs], rollout)
-    kept.truncated[-1] |= ((~is_reset).sum(axis=0) > steps) & ~kept.terminated[-1]
-    return kept
+        obs, memory = self._pool.reset(seeds[self._own]), self._agent.blank_memory(count)
+        memory = None if memory is None else np.asarray(memory)
+        self._episodes = OpenEpisodes(obs, memory, np.zeros(count), np.zeros(count, int))

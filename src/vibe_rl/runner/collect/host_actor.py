@@ -1,7 +1,7 @@
 """Chooses actions in the host loop, where the cost of a call outweighs that of a small network."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,14 +9,13 @@ import numpy as np
 
 from vibe_rl.accel.in_numpy import in_numpy
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.env.host.play import Act
 from vibe_rl.types import PyTree
 
 Leaves = list[jax.Array]
-# From the memory and packed observations to actions and the next memory.
-Act = Callable[[Any, PyTree], tuple[np.ndarray, Any]]
 
 # A shorter rollout repays neither a call that draws its noise nor copying the weights to NumPy.
-_LONG_ROLLOUT = 8
+LONG_ROLLOUT = 8
 
 
 class HostActor:
@@ -31,8 +30,8 @@ class HostActor:
         self._shape = agent.rollout_steps, agent.task.num_envs
         self._draw_rollout = jax.jit(lambda key, floats: self._draw(key, floats, self._shape))
         self._compiled = jax.jit(self._draw_and_act)
-        self._compiled_act, self._in_numpy = jax.jit(self._act), None
-        if agent.rollout_steps >= _LONG_ROLLOUT:
+        self._compiled_act, self.in_numpy = jax.jit(self._act), None
+        if agent.rollout_steps >= LONG_ROLLOUT:
             count = own.stop - own.start
             floats = np.array(jax.tree.leaves(agent), np.float32)
             noise = self._draw_rollout.eval_shape(np.zeros(2, np.uint32), floats)[0]
@@ -40,13 +39,13 @@ class HostActor:
             obs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), one)
             noise = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noise)
             fixed = jax.tree.leaves(policy), floats
-            self._in_numpy = in_numpy(self._act, fixed, agent.blank_memory(count), obs, noise)
+            self.in_numpy = in_numpy(self._act, fixed, agent.blank_memory(count), obs, noise)
 
     def for_rollout(self, policy: Leaves, floats: jax.Array, key: jax.Array) -> Act:
-        if self._shape[0] >= _LONG_ROLLOUT:  # The noise is the same in NumPy and in compiled code.
+        if self._shape[0] >= LONG_ROLLOUT:  # The noise is the same in NumPy and in compiled code.
             noise, act = self._noise(key, floats), functools.partial(self._step, (policy, floats))
-            if self._in_numpy is not None:
-                act = self._in_numpy.bind((policy, floats))  # type: ignore[assignment]
+            if self.in_numpy is not None:
+                act = self.in_numpy.bind((policy, floats))  # type: ignore[assignment]
             return lambda memory, obs: act(memory, obs, next(noise))
 
         def compiled(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
@@ -55,6 +54,10 @@ class HostActor:
             return np.asarray(action), memory
 
         return compiled
+
+    def on_host(self, policy: Leaves, floats: jax.Array, key: jax.Array) -> PyTree:
+        """What `in_numpy` binds and the noise of one rollout, for other processes to act with."""
+        return jax.tree.map(np.asarray, ((policy, floats), self._draw_rollout(key, floats)[0]))
 
     def _step(self, *args: Any) -> tuple[np.ndarray, Any]:
         action, memory = self._compiled_act(*args)

@@ -1,6 +1,5 @@
 """The ways in which a user can hand over an environment."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,10 +9,10 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.base import is_jax_env, missing_methods
 from vibe_rl.env.host.listed_vector import ListedVector
-from vibe_rl.env.host.pools import LocalPool, Pool
+from vibe_rl.env.host.pools import LocalPool, Pool, built
 from vibe_rl.env.host.reader import MaskSource, Reader, checked_reset, mask_source
-from vibe_rl.env.host.subprocess_pool import SubprocessPool
 from vibe_rl.env.host.vector_pool import VectorPool, has_mask_method
+from vibe_rl.env.host.worker_pool import WorkerPool
 from vibe_rl.env.wrappers import AutoResetWrapper
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.jax_env import JaxEnv
@@ -74,12 +73,20 @@ class HostEnv:
                 *(type(error).__name__, error),
             )
 
-    def pool(self, count: int, *, subprocesses: bool = False, extras: Shapes | None = None) -> Pool:
+    def pool(
+        self,
+        count: int,
+        *,
+        subprocesses: bool = False,
+        processes: int = 1,
+        extras: Shapes | None = None,
+    ) -> Pool:
         """`count` new environments, or `fixed_count`. Without a factory, always the same ones.
 
-        Its steps return the entries of `info` that `extras` names.
+        They get a process each with `subprocesses`, and otherwise share `processes`, of which this
+        is one. Its steps return the entries of `info` that `extras` names.
         """
-        pool = self._latest = self._next_pool(count, subprocesses, extras or {})
+        pool = self._latest = self._next_pool(count, subprocesses, processes, extras or {})
         pool.extras = extras or pool.extras
         return pool
 
@@ -98,7 +105,7 @@ class HostEnv:
         self.shares_pool = True
         return self._latest or self.pool(1, subprocesses=subprocesses)
 
-    def _next_pool(self, count: int, subprocesses: bool, extras: Shapes) -> Pool:
+    def _next_pool(self, count: int, subprocesses: bool, processes: int, extras: Shapes) -> Pool:
         if self.factory is None or (self.shares_pool and self.fixed_count is not None):
             return self._first_pool
         pool: Pool
@@ -107,19 +114,11 @@ class HostEnv:
                 self._first_in_use = True
                 self._opened.remove(self.first)
                 self.first.close()
-            pool = SubprocessPool(self.factory, count, self.reader, extras)
+            pool = WorkerPool(self.factory, count, self.reader, extras, count)
+        elif processes > 1:
+            pool = WorkerPool(self.factory, count, self.reader, extras, processes, self._local_pool)
         elif self.fixed_count is None:
-            reused: list[Any] = [] if self._first_in_use else [self.first]
-            more = _built(self.factory, count - len(reused) - len(self._spare))
-            envs, self._spare = [*reused, *self._spare, *more], []
-            if any(env is self.first for env in envs[len(reused) :]):
-                raise UsageError(
-                    "The factory returns the same environment each time. Make it build a new one, "
-                    "or pass the environment itself."
-                )
-            if reused:
-                self._opened.remove(self.first)
-            pool, self._first_in_use = LocalPool(envs, self.reader), True
+            pool = self._local_pool(count)
         elif self._first_in_use:
             pool = self._pool_of(self.factory())
         else:
@@ -127,6 +126,21 @@ class HostEnv:
             return self._first_pool
         self._opened.append(pool)
         return pool
+
+    def _local_pool(self, count: int) -> LocalPool:
+        assert self.factory is not None
+        reused: list[Any] = [] if self._first_in_use else [self.first]
+        known = [*reused, *self._spare]
+        envs = known[:count] + built(self.factory, count - len(known))
+        if any(env is self.first for env in [*known, *envs[len(known) :]][len(reused) :]):
+            raise UsageError(
+                "The factory returns the same environment each time. Make it build a new one, "
+                "or pass the environment itself."
+            )
+        if reused:
+            self._opened.remove(self.first)
+        self._spare, self._first_in_use = known[count:], True
+        return LocalPool(envs, self.reader)
 
     def close(self) -> None:
         self._opened += self._spare
@@ -150,13 +164,6 @@ class HostEnv:
             return checked_reset(env.reset(seed=0))[1]
 
         return mask_source(self.observation_space, self.action_space, first_info, has_method)
-
-
-def _built(factory: Callable[[], Any], count: int) -> list[Any]:
-    with contextlib.ExitStack() as stack:
-        envs = [stack.enter_context(contextlib.closing(factory())) for _ in range(count)]
-        stack.pop_all()
-    return envs
 
 
 def _time_limit(env: gymnasium.Env | VectorEnv) -> int | None:
