@@ -3,6 +3,7 @@
 It has its C++ Pendulum, and neither evaluates nor logs. Its first run compiles it with g++.
 """
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -48,7 +49,7 @@ def create(work: Workload) -> Any:
 
 def size(work: Workload, inputs: int, outputs: int) -> int:
     sizes = [inputs, *work.hidden, outputs]
-    return sum((before + 1) * after for before, after in zip(sizes, sizes[1:], strict=False))
+    return sum((before + 1) * after for before, after in itertools.pairwise(sizes))
 
 
 def main(work: Workload) -> None:

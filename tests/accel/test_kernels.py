@@ -3,6 +3,7 @@
 Most calls are not jitted, so each array is an allocation of its own, which a sanitiser can guard.
 """
 
+import itertools
 import logging
 import os
 import platform
@@ -46,7 +47,7 @@ def isa(request):
 def network(rng, sizes, activation="tanh", activate_output=False):
     layers = [
         Dense(rng.normal(0, n**-0.5, (n, m)).astype("f"), rng.normal(0, 0.3, m).astype("f"))
-        for n, m in zip(sizes, sizes[1:], strict=False)
+        for n, m in itertools.pairwise(sizes)
     ]
     return MLP(tuple(layers), activation, activate_output)
 

@@ -1,5 +1,6 @@
 """Messages between two processes, whose large arrays go through shared memory."""
 
+import itertools
 import multiprocessing
 import pickle
 from multiprocessing.connection import Connection
@@ -31,7 +32,7 @@ class Channel:
     def receive(self) -> Any:
         memory = memoryview(self._memory).cast("B")
         ends, rest = pickle.loads(self.pipe.recv_bytes())
-        copies = [bytearray(memory[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+        copies = [bytearray(memory[start:end]) for start, end in itertools.pairwise(ends)]
         return pickle.loads(rest, buffers=copies)
 
 
