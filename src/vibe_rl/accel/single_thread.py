@@ -14,6 +14,7 @@ import jax
 
 from vibe_rl.accel.switch import tuned_for_cpu
 from vibe_rl.types import Cost
+from vibe_rl.workers import cores
 
 _THREADS = "PJRT_NPROC"
 # Measured on two cores: up to here, one thread is at least as fast as both.
@@ -23,10 +24,15 @@ _MAX_ENVS = 32
 _MAX_SUMMED = 2**15
 
 
-def is_small(cost: Cost | None, num_envs: int, rollout_inputs: int) -> bool:
-    """Whether a run is too small to gain from threads, and gives the same bits with or without."""
+def is_small(cost: Cost | None, num_envs: int, rollout_inputs: int, *, fused: bool) -> bool:
+    """Whether a run is too small to gain from threads, and gives the same bits with or without.
+
+    Networks that are `fused` have threads of their own, so only the rest of the work counts.
+    """
     if cost is None or not tuned_for_cpu():
         return False
+    if fused:
+        return num_envs <= _MAX_ENVS
     # Gradients are summed over a minibatch, and the normaliser's statistics over a rollout.
     summed = max(cost.batch_size * cost.width, rollout_inputs)
     light = cost.batch_size * cost.weights <= _MAX_MULTIPLICATIONS
@@ -36,6 +42,12 @@ def is_small(cost: Cost | None, num_envs: int, rollout_inputs: int) -> bool:
 def threads_are_chosen() -> bool:
     """Whether the user has said how many threads JAX computes with."""
     return _THREADS in os.environ
+
+
+def thread_limit() -> int:
+    """The threads that the fused kernels may use. They never change a result."""
+    chosen = os.environ.get(_THREADS, "")
+    return int(chosen) if chosen.isdecimal() else cores()
 
 
 def single_thread_device() -> jax.Device | None:

@@ -10,8 +10,6 @@ from typing import Any
 import jax
 import optax
 
-from vibe_rl.accel.compiler_options import compiler_options
-from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.accel.switch import plain_jax
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
 from vibe_rl.algorithms.common.hooks import unread_settings
@@ -40,7 +38,7 @@ from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.env_processes import env_processes
 from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
-from vibe_rl.runner.kernel_notice import explain_kernels
+from vibe_rl.runner.fast_path import explain_kernels, tuned
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.unused_settings import explain_unused_settings
@@ -166,14 +164,13 @@ def planned(
             lambda: bool(runner.resume and checkpoints and list_steps(checkpoints))
         ):
             initial = initial_arrays(agent, shapes, init_policy or runner.init_from)
-        placement, options = _tuned(agent, placement, replay)
+        placement, options = tuned(agent, placement, shapes)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_unused(agent)
         explain_unused_settings(agent, runner, (source, eval_source), saving=saving)
         _explain_devices(agent, runner, placement, replay)
         if isinstance(agent, NeuralAgent):
-            with placement.tracing():
-                explain_kernels(shapes.policy)
+            explain_kernels(shapes.policy, placement)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
@@ -251,19 +248,6 @@ def check_agreement(plan: Plan, **more: Any) -> None:
                     f"The processes disagree: {name} is {value:.80} in process 0 and "
                     f"{other.get(name)!s:.80} in process {rank}. Give them the same settings."
                 )
-
-
-def _tuned(
-    agent: Agent, placement: Placement, replay: Replay | None
-) -> tuple[Placement, dict[str, str] | None]:
-    """The placement and the compiler's options that suit the cost that the agent declares."""
-    if placement.mesh is not None:
-        return placement, None
-    cost = agent.update_cost
-    small = is_small(cost, agent.task.num_envs, agent.min_budget * agent.num_features)
-    if small:
-        placement = Placement(None, placement.group, single_thread_device())
-    return placement, compiler_options(small=small, replays=cost is not None and replay is not None)
 
 
 def _explain_unused(agent: Agent) -> None:

@@ -1,5 +1,7 @@
-// A whole network's forward pass, its backward pass, and Adam's step. mlp.py and adam.py call them.
+// A whole network's forward and backward pass, Adam's step and random bits. Each has a Python file
+// beside this one, which calls it.
 #include "call.h"
+#include "threads.h"
 
 enum Activation : int64_t { NONE, RELU, TANH };
 
@@ -35,27 +37,27 @@ void activate(Activation kind, float* y, Index size) {
 }
 
 // Takes a gradient from after the activation whose outputs are `y`, to before it.
-void through(Activation kind, const float* y, const float* after, float* before, Index size) {
+void through(Activation kind, const float* __restrict y, float* __restrict delta, Index size) {
   if (kind == RELU)
     for (Index i = 0; i < size; i++) {
-      float gradient = after[i];
-      before[i] = y[i] > 0.f ? gradient : 0.f;
+      float after = delta[i];
+      delta[i] = y[i] > 0.f ? after : 0.f;
     }
   if (kind == TANH)
-    for (Index i = 0; i < size; i++) before[i] = after[i] * (1.f - y[i] * y[i]);
+    for (Index i = 0; i < size; i++) delta[i] *= 1.f - y[i] * y[i];
 }
 
 // Arguments: x, and each layer's weight and bias. Results: each layer's outputs. One that has fewer
-// rows than x is only a workspace, with a block for each thread.
+// rows than x is only a workspace, with a block for each part.
 void forward(Call call) {
   auto net = call.options<Network>();
   Matrix x = call.arg(0);
-  call.share(net.parts, [&](Index part, Index member) {
+  crew.share(net.parts, [&](Index part) {
     net.blocks(x.rows, part, [&](Index row, Index rows, bool) {
       Matrix in = x.band(row, rows);
       for (Index layer = 0; layer < net.layers; layer++) {
         Matrix bias = call.arg(2 + 2 * layer), out = call.result(layer);
-        out = out.band(out.rows == x.rows ? row : member * net.block, rows);
+        out = out.band(out.rows == x.rows ? row : part * net.block, rows);
         product(in, call.arg(1 + 2 * layer), {bias.data, rows, bias.cols, 0, 1}, out);
         activate(net.activation(layer), out.data, rows * out.cols);
         in = out;
@@ -65,7 +67,7 @@ void forward(Call call) {
 }
 
 // Arguments: the output's gradient, x, and each layer's weight and outputs. Results: a workspace of
-// two blocks for each thread, room for the sums of all parts but the first, x's gradient, and each
+// two blocks for each part, room for the sums of all parts but the first, x's gradient, and each
 // layer's two gradients.
 void backward(Call call) {
   auto net = call.options<Network>();
@@ -75,25 +77,25 @@ void backward(Call call) {
     Matrix own = call.result(3 + i);
     return part ? dense(spare.at(part - 1, spare.cols - offset), own.rows, own.cols) : own;
   };
-  call.share(net.parts, [&](Index part, Index member) {
+  crew.share(net.parts, [&](Index part) {
     net.blocks(x.rows, part, [&](Index row, Index rows, bool first) {
       Matrix delta = call.arg(0).band(row, rows);
       for (Index layer = net.layers - 1, offset = 0; layer >= 0; layer--) {
         Matrix in = call.arg(1 + 2 * layer).band(row, rows), weight = call.arg(2 + 2 * layer);
         if (Activation kind = net.activation(layer)) {
-          float *y = call.arg(3 + 2 * layer).at(row, 0), *to = workspace.at(2 * member + layer % 2, 0);
-          through(kind, y, delta.data, to, rows * delta.cols);
-          delta.data = to;
+          float* own = workspace.at(2 * part + layer % 2, 0);
+          if (delta.data != own) delta.data = (float*)memcpy(own, delta.data, 4 * rows * delta.cols);
+          through(kind, call.arg(3 + 2 * layer).at(row, 0), own, rows * delta.cols);
         }
         if (net.wants_weights) {
           float one = 1.f;
           Matrix bias = sums(part, 2 * layer + 1, offset += weight.cols);
           product({&one, 1, rows, 0, 0}, delta, first ? Matrix{} : bias, bias);
-          Matrix total = sums(part, 2 * layer, offset += weight.rows * weight.cols);
+          Matrix total = sums(part, 2 * layer, offset += weight.size());
           product(in.transposed(), delta, first ? Matrix{} : total, total);
         }
         if (!layer && !net.wants_input) break;
-        Matrix below = layer ? dense(workspace.at(2 * member + (layer - 1) % 2, 0), rows, in.cols)
+        Matrix below = layer ? dense(workspace.at(2 * part + (layer - 1) % 2, 0), rows, in.cols)
                              : call.result(2).band(row, rows);
         product(delta, weight.transposed(), {}, below);
         delta = below;
@@ -102,7 +104,7 @@ void backward(Call call) {
   });
   for (Index i = 2 * net.layers - 1, offset = 0; i >= 0 && net.wants_weights; i--) {
     Matrix total = call.result(3 + i);
-    Index size = total.rows * total.cols;
+    Index size = total.size();
     offset += size;
     for (Index part = 1; part < net.parts; part++) {
       const float* more = sums(part, i, offset).data;
@@ -130,7 +132,7 @@ struct Adam {
 // it changes in place, and so also its results: the count, the weights, and the two moments.
 void adam(Call call) {
   auto [arrays, moments, clips, shared] = call.options<Adam>();
-  auto size = [&](Index i) { return call.arg(5 + i).rows * call.arg(5 + i).cols; };
+  auto size = [&](Index i) { return call.arg(5 + i).size(); };
   float scale = 1.f, limit = *call.arg(2).data, squares = 0.f;
   for (Index i = 0; i < arrays && clips; i++) squares += squared_norm(call.arg(5 + i).data, size(i));
   if (float norm = __builtin_sqrtf(squares); clips && !(norm <= limit)) scale = limit / norm;
@@ -139,7 +141,7 @@ void adam(Call call) {
   count += count < INT32_MAX;
   const float first = 1 / (1 - __builtin_pow(0.9, count));
   const float second = 1 / (1 - __builtin_pow(0.999, count));
-  auto step = [&](Index i, Index) {
+  auto step = [&](Index i) {
     const float lr = *call.arg(0).data, eps = *call.arg(1).data, clip = scale;
     const float coupled = *call.arg(3).data, decoupled = *call.arg(4).data;
     Index offset = 0, own = moments == 1 ? 0 : i, end = size(i);
@@ -155,13 +157,40 @@ void adam(Call call) {
       weight[j] -= lr * (first * m / (__builtin_sqrtf(second * v) + eps) + decoupled * weight[j]);
     }
   };
-  if (shared) return call.share(arrays, step);
-  for (Index i = 0; i < arrays; i++) step(i, 0);
+  if (shared) return crew.share(arrays, step);
+  for (Index i = 0; i < arrays; i++) step(i);
 }
 
+// Arguments: the key's two words and the counter's, each one number or an array like the results.
+void threefry(Call call) {
+  typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+  constexpr int ROTATIONS[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+  Index size = call.result(0).size();
+  Matrix args[4] = {call.arg(0), call.arg(1), call.arg(2), call.arg(3)};
+  Matrix results[2] = {call.result(0), call.result(1)};
+  for (Index at = 0; at < size; at += LANES) {
+    Words in[4] = {};
+    Index bytes = 4 * least(LANES, size - at);
+    for (int i = 0; i < 4; i++)
+      if (args[i].size() == 1) in[i] += *(uint32_t*)args[i].data;
+      else memcpy(&in[i], args[i].data + at, bytes);
+    Words key[3] = {in[0], in[1], in[0] ^ in[1] ^ 0x1BD11BDA}, x = in[2] + key[0], y = in[3] + key[1];
+#pragma GCC unroll 5
+    for (int round = 1; round <= 5; round++) {
+      for (int bits : ROTATIONS[(round - 1) % 2]) x += y, y = (y << bits | y >> (32 - bits)) ^ x;
+      x += key[round % 3], y += key[(round + 1) % 3] + round;
+    }
+    memcpy(results[0].data + at, &x, bytes);
+    memcpy(results[1].data + at, &y, bytes);
+  }
+}
+
+KERNEL(threefry)
 KERNEL(forward)
 KERNEL(backward)
 KERNEL(adam)
+
+EXPORT void vibe_rl_use_threads(int count) { crew.threads = count; }
 
 // How many of the instruction sets in build.py, after the portable one, this machine can run.
 // Zig's runtime library does not fill in what __builtin_cpu_supports reads.

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from vibe_rl.accel.kernels.build import HERE, INSTRUCTION_SETS, library_path
+from vibe_rl.accel.single_thread import thread_limit
 from vibe_rl.accel.switch import is_plain, tuned_for_cpu
 
-_KERNELS = "forward", "backward", "adam"
+_KERNELS = "forward", "backward", "adam", "threefry"
 
 # Within `instruction_set(name)`, that one of `available()` is used in place of the fastest.
 instruction_set = jax.make_user_context(None)
@@ -33,6 +34,7 @@ def register(folder: Path) -> tuple[str, ...]:
     names = tuple(INSTRUCTION_SETS)[: level + 1]
     for name in names:
         library = ctypes.CDLL(str(library_path(name, folder)))
+        library.vibe_rl_use_threads(thread_limit())
         for kernel in _KERNELS:
             handler = jax.ffi.pycapsule(library[f"vibe_rl_{kernel}"])
             jax.ffi.register_ffi_target(f"vibe_rl_{kernel}_{name}", handler, platform="cpu")

@@ -1,7 +1,7 @@
 // The matrix product under every layer. The compiler's flags choose the instruction set.
 //
-// Each result is one chain of multiply-adds, in the order of the inner index. Its bits therefore do
-// not depend on how the work is tiled or shared, nor on the other rows of the batch.
+// The order of each sum follows from the shapes alone, so no thread changes a bit. In a forward
+// pass, a row's bits do not depend on the rest of the batch either.
 #pragma once
 #include <stdint.h>
 #include <string.h>
@@ -32,6 +32,7 @@ struct Matrix {
   float* data;
   Index rows, cols, down, right;
 
+  Index size() const { return rows * cols; }
   float* at(Index row, Index col) const { return data + row * down + col * right; }
   Matrix band(Index row, Index count) const { return {at(row, 0), count, cols, down, right}; }
   Matrix transposed() const { return {data, cols, rows, right, down}; }
@@ -103,7 +104,47 @@ void panels(Matrix a, Matrix b, Matrix start, Matrix c, Index col) {
     if (col < c.cols) panels<(WIDE + 1) / 2, WIDE == 1 ? N / 2 : N>(a, b, start, c, col);
 }
 
+template <int N> float sum_of(Vector<N> x) {
+  if constexpr (N == 1) return x[0];
+  else return sum_of<N / 2>(((Vector<N / 2>*)&x)[0] + ((Vector<N / 2>*)&x)[1]);
+}
+
+// For a result too narrow to fill a vector, and a left side with contiguous rows.
+inline void by_dot_products(Matrix a, Matrix b, Matrix start, Matrix c) {
+  constexpr Index LENGTH = 1024;
+  alignas(64) float column[LENGTH];
+  for (Index k = 0; k < a.cols; k += LENGTH, start = c)
+    for (Index j = 0, depth = least(LENGTH, a.cols - k); j < c.cols; j++) {
+      for (Index at = 0; at < depth; at++) column[at] = *b.at(k + at, j);
+      for (Index i = 0, at; i < c.rows; i++) {
+        const float* row = a.at(i, k);
+        Vector<LANES> sums = {};
+        for (at = 0; at + LANES <= depth; at += LANES)
+          sums += *(Vector<LANES>*)(row + at) * *(Vector<LANES>*)(column + at);
+        float total = sum_of<LANES>(sums);
+        for (; at < depth; at++) total += row[at] * column[at];
+        *c.at(i, j) = start.data ? *start.at(i, j) + total : total;
+      }
+    }
+}
+
+// For such a result and a left side with contiguous columns. The result's transpose is wide.
+inline void by_transposing(Matrix a, Matrix b, Matrix start, Matrix c) {
+  constexpr Index LENGTH = 256;
+  alignas(64) float room[LANES * LENGTH];
+  for (Index row = 0; row < c.rows; row += LENGTH) {
+    Matrix wide = dense(room, c.cols, least(LENGTH, c.rows - row));
+    panels<ACROSS, LANES>(b.transposed(), a.band(row, wide.cols).transposed(), {}, wide, 0);
+    for (Index j = 0; j < c.cols; j++)
+      for (Index i = 0; i < wide.cols; i++)
+        *c.at(row + i, j) = *wide.at(j, i) + (start.data ? *start.at(row + i, j) : 0.f);
+  }
+}
+
 // c = start + a b. `start` may be c itself, a bias whose `down` is 0, or have no data.
 inline void product(Matrix a, Matrix b, Matrix start, Matrix c) {
+  bool narrow = c.cols < LANES;
+  if (narrow && a.right == 1 && a.cols >= 2 * LANES) return by_dot_products(a, b, start, c);
+  if (narrow && a.right > 1 && c.rows >= LANES) return by_transposing(a, b, start, c);
   panels<ACROSS, LANES>(a, b, start, c, 0);
 }

@@ -1,0 +1,60 @@
+"""Chooses the tricks that suit a run, and says whether its networks take the fused kernels."""
+
+import logging
+
+import jax
+
+from vibe_rl.accel.compiler_options import compiler_options
+from vibe_rl.accel.kernels import library
+from vibe_rl.accel.kernels.mlp import fusable
+from vibe_rl.accel.kernels.threefry import use_fused_random_bits
+from vibe_rl.accel.single_thread import is_small, single_thread_device
+from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.replay.base import replay_in
+from vibe_rl.nn.mlp import MLP, dense_parameters
+from vibe_rl.runner.distributed.placement import Placement
+from vibe_rl.types import AgentState, PyTree
+
+log = logging.getLogger("vibe_rl")
+
+
+def tuned(
+    agent: Agent, placement: Placement, shapes: AgentState
+) -> tuple[Placement, dict[str, str] | None]:
+    """The placement and the compiler's options that suit the cost that the agent declares."""
+    if placement.mesh is not None:
+        return placement, None
+    cost, layers = agent.update_cost, _fused_layers(shapes.policy)
+    fused = cost is not None and bool(layers) and all(layers)
+    if any(layers):
+        use_fused_random_bits()
+    rollout_inputs = agent.min_budget * agent.num_features
+    small = is_small(cost, agent.task.num_envs, rollout_inputs, fused=fused)
+    if small:
+        placement = Placement(None, placement.group, single_thread_device())
+    replays = cost is not None and replay_in(shapes) is not None
+    return placement, compiler_options(small=small, replays=replays, fused=fused)
+
+
+def explain_kernels(policy: PyTree, placement: Placement) -> None:
+    with placement.tracing():
+        reason, layers = library.obstacle(), _fused_layers(policy)
+    if any(layers):
+        rest = "" if all(layers) else ", apart from layers that are in no MLP with tanh or relu"
+        log.info("The networks run in fused %s kernels%s.", library.chosen(), rest)
+    else:
+        reason = reason or "only an MLP with tanh or relu is fused"
+        log.info("The networks run in plain JAX: %s.", reason)
+
+
+def _fused_layers(policy: PyTree) -> list[bool]:
+    """For each MLP and each other matrix in `policy`, which may hold only shapes."""
+
+    def is_fused(mlp: MLP) -> bool:
+        parameters = dense_parameters(mlp)
+        batch = parameters and jax.ShapeDtypeStruct((1, parameters[0].shape[0]), "float32")
+        return fusable(batch, parameters, mlp.activation)
+
+    parts = jax.tree.leaves(policy, is_leaf=lambda part: isinstance(part, MLP))
+    layers = (part for part in parts if isinstance(part, MLP) or part.ndim > 1)
+    return [isinstance(part, MLP) and is_fused(part) for part in layers]
