@@ -15,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.extend.random import threefry2x32_p
 
 import vibe_rl
-from runs import leaf_bytes, runner
+from runs import command, leaf_bytes, runner, timeless_rows
 from toys import small
 from vibe_rl.accel.kernels import library
 from vibe_rl.accel.kernels.adam import apply_gradients
+from vibe_rl.accel.kernels.threefry import threefry
 from vibe_rl.env import make
 from vibe_rl.nn import MLP, Dense
 from vibe_rl.nn.optimizers import named_optimizer
@@ -241,3 +243,27 @@ def test_without_the_libraries_everything_runs_in_jax(monkeypatch, tmp_path):
     monkeypatch.setattr(library, "available", library.available.__wrapped__)
     assert "has no fused kernels" in library.obstacle()
     assert_close(trained(*case(3))[0], plainly(trained, *case(3))[0])
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [[()] * 4, [(), (), (17,), (17,)], [(3, 1), (3, 1), (1, 33), (1, 33)], [(), (), (0,), (0,)]],
+)
+def test_random_bits(isa, shapes):
+    words = [
+        np.random.default_rng(n).integers(2**32, size=x, dtype="u4") for n, x in enumerate(shapes)
+    ]
+    assert leaf_bytes(threefry(*words)) == leaf_bytes(threefry2x32_p.bind(*words))
+
+
+def test_random_bits_have_the_published_answer(isa):
+    words = np.array([0x13198A2E, 0x03707344, 0x243F6A88, 0x85A308D3], "u4")  # From Random123.
+    assert list(map(int, threefry(*words))) == [0xC4923A9C, 0x483DF7A0]
+
+
+@pytest.mark.slow
+def test_a_command_with_its_own_random_bits_trains_as_the_library_does():
+    flags = ["--runner.total_timesteps", "2000", "--runner.no-plot"]
+    assert command("train", "cartpole_dqn", *flags, "--run-dir", "command").returncode == 0
+    vibe_rl.train("command/config.json", run_dir="library")
+    assert timeless_rows("command") == timeless_rows("library")
