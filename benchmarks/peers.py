@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six", "torch==2.13.0", "gymnasium[box2d,mujoco]")
+PEERS += ("rltools[mkl]==2.2.1",)
 
 
 class Process(NamedTuple):
@@ -27,7 +28,8 @@ class Process(NamedTuple):
 def peers_python() -> str:
     folder = HERE.parent / ".venv-peers"
     python, ready = folder / "bin" / "python", folder / "ready"
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "gymnasium")]
+    shared = "jax", "gymnasium", "ml-dtypes"
+    pins = [f"{name}=={importlib.metadata.version(name)}" for name in shared]
     if not ready.exists() or ready.read_text() != " ".join([*PEERS, *pins]):
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PEERS, *pins], check=True)

@@ -1,6 +1,6 @@
 """Runs the kernels' property tests under AddressSanitizer. It needs Linux and g++.
 
-First it makes a kernel write past an array on purpose, to show that the sanitiser would notice.
+First it makes a kernel read past an array on purpose, to show that the sanitiser would notice.
 """
 
 import os
@@ -19,8 +19,8 @@ from vibe_rl.accel.kernels import library
 library.HERE = pathlib.Path(sys.argv[1])
 """
 OVERFLOW = """
-x, weight = numpy.ones((4, 4), "f"), numpy.ones((4, 64), "f")
-library.call("forward", [1, 1, 128, 0, 0, 0, 0], [(3, 64)], (x, weight, weight[0]))[0].tolist()
+x, weight = numpy.ones((1, 4), "f"), numpy.ones((4, 64), "f")
+library.call("forward", [1, 1, 128, *[0] * 9], [(4, 64)], (x, weight, weight[0]))[0].tolist()
 """
 PROPERTIES = 'sys.exit(pytest.main([sys.argv[2], "-n0", "-q", "-s", "-k", "not threads"]))'
 

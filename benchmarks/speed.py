@@ -11,17 +11,20 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from ctypes.util import find_library
 from pathlib import Path
 
 from peers import HERE, Process, contest, peers_python, timed, versions
 from vibe_rl.metrics import read_metrics
+from vibe_rl.workers import cores
 
 sys.path.insert(0, str(HERE / "contestants"))
 
 from ours import settings
-from workloads import WORKLOADS, workload
+from workloads import WORKERS_TARGET, WORKLOADS, workload
 
 OTHERS = ("first-result", "outside")
+NEAR_THE_LIMIT = 0.7  # At this share of a large matrix product's rate, any target counts as met.
 
 
 def in_turns(rounds: int, players: dict[str, Callable[[], Process]]) -> dict[str, list[Process]]:
@@ -38,59 +41,90 @@ def spread(values: list[float], style: str = ".2f") -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
+def rltools_blas(name: str, python: str) -> str:
+    """Whichever of MKL and the system's BLAS makes RLtools fastest here."""
+    choices = ["mkl", *(["system-1", f"system-{cores()}"] if find_library("blas") else [])]
+    return max(choices, key=lambda blas: contest(python, "with_rltools", name, blas).numbers[0])
+
+
 def steady(name: str, rounds: int, python: str) -> tuple[bool, list[float]]:
     work = workload(name)
-    ours, theirs = in_turns(
-        rounds,
-        {
-            "ours": lambda: contest(sys.executable, "ours", name),
-            "peer": lambda: contest(python, f"with_{work.peer.lower()}", name),
-        },
-    ).values()
-    rates = [[run.numbers[0] for run in side] for side in (ours, theirs)]
-    ratios = [a / b for a, b in zip(*rates, strict=True)]
-    (updates, size), (peer_updates, peer_size) = ours[0].numbers[1:], theirs[0].numbers[1:]
+    more = [rltools_blas(name, python)] if work.peer == "RLtools" else []
+    players = {
+        "ours": lambda: contest(sys.executable, "ours", name),
+        "peer": lambda: contest(python, f"with_{work.peer.lower()}", name, *more),
+        "limit": lambda: contest(sys.executable, "large_product"),
+    }
+    if work.shared:
+        players["alone"] = lambda: contest(sys.executable, "ours", "ppo-gym-cheetah")
+    found = in_turns(rounds, players)
+    rates = {player: [run.numbers[0] for run in runs] for player, runs in found.items()}
+    print(name, *more, rates, file=sys.stderr)
+
+    def over(player: str, scale: float = 1) -> list[float]:
+        return [scale * a / b for a, b in zip(rates["ours"], rates[player], strict=True)]
+
+    (updates, size), (peer_updates, peer_size) = (found[x][0].numbers[1:] for x in ("ours", "peer"))
     same = size == peer_size and math.isclose(updates, peer_updates, abs_tol=2)
-    own_rate, peer_rate = map(statistics.median, rates)
-    own_mb, peer_mb = (max(run.peak_mb for run in side) for side in (ours, theirs))
+    ratios, share = over("peer"), statistics.median(over("limit", work.flops_per_step(size) / 1e9))
+    own_rate, peer_rate = (statistics.median(rates[player]) for player in ("ours", "peer"))
+    own_mb, peer_mb = (max(run.peak_mb for run in found[x]) for x in ("ours", "peer"))
+    alone = f"; over one process {spread(over('alone'))}" if work.shared else ""
     print(
-        f"| {name} | {own_rate:,.0f} | {work.peer} {peer_rate:,.0f} | {spread(ratios)} "
-        f"| {own_mb:,.0f} / {peer_mb:,.0f} | {updates:,.0f} / {peer_updates:,.0f} "
+        f"| {name} | {own_rate:,.0f} | {work.peer} {peer_rate:,.0f} | {spread(ratios)}{alone} "
+        f"| {share:.0%} | {own_mb:,.0f} / {peer_mb:,.0f} | {updates:,.0f} / {peer_updates:,.0f} "
         f"| {size:,.0f} / {peer_size:,.0f} |",
         flush=True,
     )
-    return same and statistics.median(ratios) >= work.target, ratios
+    met = statistics.median(ratios) >= work.target or share >= NEAR_THE_LIMIT
+    met &= not work.shared or statistics.median(over("alone")) >= WORKERS_TARGET
+    return same and met, ratios
 
 
-def train(folder: str, *arguments: object) -> Process:
+def train(folder: str, *arguments: object, python: str = sys.executable) -> Process:
     """The real command, with its compilation cache and its run in `folder`."""
-    command = sys.executable, "-m", "vibe_rl", "train", *arguments, "--runner.overwrite"
+    command = python, "-m", "vibe_rl", "train", *arguments, "--runner.overwrite"
     return timed(*command, "--run-dir", f"{folder}/run", JAX_COMPILATION_CACHE_DIR=f"{folder}/jax")
 
 
-def first_result(rounds: int, python: str) -> bool:
-    """Whole processes, from the interpreter's start to its exit."""
-
+def commands(label: str, python: str, folder: str) -> dict[str, Callable[[], Process]]:
     def cold() -> Process:
         with tempfile.TemporaryDirectory() as empty:
-            return train(empty, "cartpole_ppo")
+            return train(empty, "cartpole_ppo", python=python)
 
-    with tempfile.TemporaryDirectory() as folder:
-        train(folder, "cartpole_ppo")
-        players = {
-            "vibe-rl, cold cache": cold,
-            "vibe-rl, warm cache": lambda: train(folder, "cartpole_ppo"),
-            "Rejax": lambda: contest(python, "rejax_first_result"),
-            "Stable-Baselines3": lambda: contest(python, "sb3_script", "stable_baselines3", "0"),
-        }
-        seconds = {
-            name: [x.seconds for x in runs] for name, runs in in_turns(rounds, players).items()
-        }
-    print("\n| First result | Seconds |\n|---|---|")
+    config = settings(WORKLOADS["ppo-pendulum"]) | {"format_version": 1}
+    config["runner"] = {"total_timesteps": WORKLOADS["ppo-pendulum"].steps}
+    Path(folder, "pendulum.json").write_text(json.dumps(config))
+    warm = {
+        f"{label}, warm cache": lambda: train(folder, "cartpole_ppo", python=python),
+        f"{label}, ppo-pendulum": lambda: train(
+            folder, "--config", f"{folder}/pendulum.json", python=python
+        ),
+    }
+    in_turns(1, warm)
+    return {f"{label}, cold cache": cold, **warm}
+
+
+def first_result(rounds: int, python: str, earlier: str | None) -> bool:
+    """Whole processes, from the interpreter's start to its exit."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
+        players = commands("vibe-rl", sys.executable, folder)
+        players |= commands("The other version", earlier, other) if earlier else {}
+        blas = rltools_blas("ppo-pendulum", python)
+        players["Rejax"] = lambda: contest(python, "rejax_first_result")
+        players["RLtools, ppo-pendulum"] = lambda: contest(
+            python, "with_rltools", "ppo-pendulum", blas
+        )
+        found = in_turns(rounds, players)
+    seconds = {name: [run.seconds for run in runs] for name, runs in found.items()}
+    print(seconds, file=sys.stderr)
+    print("\n| First result | Seconds | Peak MB |\n|---|---|---|")
     for name, values in seconds.items():
-        print(f"| {name} | {spread(values, '.1f')} |", flush=True)
-    cold_time, warm_time, rejax_time, _ = map(statistics.median, seconds.values())
-    return cold_time <= rejax_time and warm_time <= rejax_time / 2
+        peak = max(run.peak_mb for run in found[name])
+        print(f"| {name} | {spread(values, '.1f')} | {peak:,.0f} |", flush=True)
+    typical = {name: statistics.median(values) for name, values in seconds.items()}
+    cold_time, warm_time = typical["vibe-rl, cold cache"], typical["vibe-rl, warm cache"]
+    return cold_time <= typical["Rejax"] and warm_time <= typical["Rejax"] / 2
 
 
 def outside(rounds: int) -> bool:
@@ -119,26 +153,34 @@ def main() -> int:
     add("workloads", nargs="*", help=f"from {', '.join([*WORKLOADS, *OTHERS])}")
     add("--rounds", type=int, default=5)
     add("--envs", nargs="+", type=int, default=[], help="time PPO with each number of environments")
+    add("--seeds", nargs="+", type=int, default=[], help="time PPO with each number of seeds")
+    add("--earlier-python", help="a Python with another version of vibe-rl, for first-result")
     add("--chart", metavar="FILE", help="draw the ratios")
     add("--peers-python", help="a Python that already has the peers")
     args = parser.parse_args()
     if unknown := set(args.workloads) - {*WORKLOADS, *OTHERS}:
         parser.error(f"there is no workload {unknown.pop()}")
-    names = [*args.workloads, *(f"envs-{count}" for count in args.envs)] or [*WORKLOADS, *OTHERS]
+    names = [*args.workloads, *(f"envs-{count}" for count in args.envs)]
+    names = names + [f"seeds-{count}" for count in args.seeds] or [*WORKLOADS, *OTHERS]
     python = args.peers_python or peers_python()
 
     device = timed(sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)").output
     print(f"{versions(sys.executable, 'vibe-rl', 'jax', 'gymnasium')}, on {device.strip()}")
-    print(versions(python, "rejax", "sbx-rl", "stable-baselines3", "jax", "gymnasium"), "\n")
-    print("| Workload | Steps/s | Peer | Ratio | Peak MB | Gradient steps | Parameters |")
-    print("|---|---|---|---|---|---|---|")
+    packages = {"Rejax": "rejax", "SBX": "sbx-rl", "RLtools": "rltools"}
+    used = dict.fromkeys(packages[workload(name).peer] for name in names if name not in OTHERS)
+    print(versions(python, *used, "jax", "gymnasium"), "\n")
+    print(
+        "| Workload | Steps/s | Peer | Ratio | Of the limit | Peak MB | Gradient steps | Parameters |"
+    )
+    print("|---" * 8 + "|")
     results = {name: steady(name, args.rounds, python) for name in names if name not in OTHERS}
     passed = [verdict for verdict, _ in results.values()]
     if args.chart:
         from speed_chart import draw
 
         draw({f"{n} / {workload(n).peer}": r for n, (_, r) in results.items()}, args.chart)
-    passed += [first_result(args.rounds, python)] if "first-result" in names else []
+    if "first-result" in names:
+        passed.append(first_result(args.rounds, python, args.earlier_python))
     passed += [outside(args.rounds)] if "outside" in names else []
     return 0 if all(passed) else 1
 

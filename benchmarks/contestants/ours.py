@@ -5,6 +5,9 @@ It goes through the driver of `vibe-rl train`, with logging on.
 
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from vibe_rl.cli.start_up import starting_up
 from vibe_rl.launch.jax_settings import apply_jax_settings
@@ -37,23 +40,39 @@ def main(work: Workload) -> None:
 
         from vibe_rl.algorithms.registry import ALGORITHMS
         from vibe_rl.configs import TrainConfig
+        from vibe_rl.experiments.jobs import with_runner
         from vibe_rl.policy.policy import parts_of
         from vibe_rl.runner import RunnerConfig
         from vibe_rl.training import run_training
 
-    given, updates = settings(work), []
+    given = settings(work)
     algo = ALGORITHMS[work.algorithm].config(**given["algo"])
     config = TrainConfig(given["env_id"], algo, RunnerConfig(**given["runner"]))
-    observers = [lambda step, report, rows: updates.append(int(report.metrics["updates"].sum()))]
-    with tempfile.TemporaryDirectory() as folder:
-        result = run_training("speed", config, folder, observers=observers, bar=False)
-        rows = [row for row in result.metrics if "sps" in row]
-    first, last = rows[len(rows) // 10], rows[-1]  # The first tenth holds compiling and warm-up.
-    rate = (last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"])
+
+    def run(seed: int) -> tuple[Any, float, int]:
+        updates, own = [], with_runner(config, seed=seed)
+        count = [lambda step, report, rows: updates.append(int(report.metrics["updates"].sum()))]
+        with tempfile.TemporaryDirectory() as folder:
+            result = run_training("speed", own, folder, observers=count, bar=False)
+            rows = [row for row in result.metrics if "sps" in row]
+        first, last = (
+            rows[len(rows) // 10],
+            rows[-1],
+        )  # The first tenth holds compiling and warm-up.
+        rate = (last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"])
+        return result, rate, sum(updates)
+
+    result, rate, updates = run(0)
+    if work.seeds > 1:  # In threads, as under --seeds, with the code that the first run compiled.
+        with ThreadPoolExecutor(work.seeds) as pool:
+            list(pool.map(run, [0]))  # A thread computes on another device, and compiles for it.
+            start = time.perf_counter()
+            list(pool.map(run, range(work.seeds)))
+            rate = work.seeds * work.steps / (time.perf_counter() - start)
 
     state = jax.eval_shape(parts_of(result.policy).agent.init, jax.random.PRNGKey(0))
     critics = state.learner.training.critics if work.algorithm == "sac" else None
-    print(rate, sum(updates), sum(x.size for x in jax.tree.leaves((state.policy.network, critics))))
+    print(rate, updates, sum(x.size for x in jax.tree.leaves((state.policy.network, critics))))
 
 
 if __name__ == "__main__":

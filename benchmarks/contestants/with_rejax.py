@@ -38,13 +38,15 @@ def create(work: Workload) -> rejax.Algorithm:
 def main(work: Workload) -> None:
     algorithm = create(work).replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
     key = jax.random.PRNGKey(0)
-    train = jax.jit(algorithm.train).lower(key).compile()
+    key = key if work.seeds == 1 else jax.random.split(key, work.seeds)
+    train = algorithm.train if work.seeds == 1 else jax.vmap(algorithm.train)
+    train = jax.jit(train).lower(key).compile()
     start = time.perf_counter()
     state, _ = jax.block_until_ready(train(key))
-    rate = int(state.global_step) / (time.perf_counter() - start)
+    rate = int(state.global_step.sum()) / (time.perf_counter() - start)
     trained = [state.q_ts] if work.algorithm == "dqn" else [state.actor_ts, state.critic_ts]
     weights = jax.tree.leaves([part.params for part in trained])
-    print(rate, int(trained[0].step), sum(x.size for x in weights))
+    print(rate, int(trained[0].step.max()), sum(x.size for x in weights) // work.seeds)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Prints RLtools' steady rate on one workload, its gradient steps and its trained parameters.
 
-It has its C++ Pendulum, and neither evaluates nor logs. Its first run compiles it with g++.
+It has its C++ Pendulum, and neither evaluates nor logs. Its first run compiles it with g++. A
+second argument chooses its BLAS: mkl, or the system's with so many threads, as in system-1.
 """
 
 import itertools
+import os
 import sys
 import time
 from pathlib import Path
 from typing import Any
-
-import rltools
 
 from workloads import Workload, workload
 
@@ -17,9 +17,14 @@ PENDULUM = {"path": str(Path(__file__).parent / "rltools_pendulum"), "action_dim
 OBSERVED = 3
 
 
-def create(work: Workload) -> Any:
+def create(work: Workload, blas: str) -> Any:
+    library, _, threads = blas.partition("-")
+    if library == "system":
+        os.environ |= {"RL_TOOLS_DISABLE_MKL": "1", "OPENBLAS_NUM_THREADS": threads}
+    import rltools
+
     (width,) = set(work.hidden)
-    common = {"enable_evaluation": False, "force_blas": True, "interface_name": "vibe_rl"}
+    common = {"enable_evaluation": False, "force_blas": True, "interface_name": library}
     for part in ("ACTOR", "CRITIC"):
         common |= {f"{part}_HIDDEN_DIM": width, f"{part}_NUM_LAYERS": len(work.hidden) + 1}
     if work.algorithm == "sac":
@@ -52,8 +57,8 @@ def size(work: Workload, inputs: int, outputs: int) -> int:
     return sum((before + 1) * after for before, after in itertools.pairwise(sizes))
 
 
-def main(work: Workload) -> None:
-    state, times = create(work).State(0), [time.perf_counter()]
+def main(work: Workload, blas: str = "mkl") -> None:
+    state, times = create(work, blas).State(0), [time.perf_counter()]
     while not state.step():
         times.append(time.perf_counter())
     turns, skipped = len(times) - 1, len(times) // 10
@@ -69,4 +74,4 @@ def main(work: Workload) -> None:
 
 
 if __name__ == "__main__":
-    main(workload(sys.argv[1]))
+    main(workload(sys.argv[1]), *sys.argv[2:])

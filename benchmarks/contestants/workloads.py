@@ -23,6 +23,15 @@ class Workload(NamedTuple):
     ppo: dict[str, Any] = PPO
     shared: bool = False  # Whether our Gymnasium environments are shared among all cores.
 
+    seeds: int = 1
+
+    def flops_per_step(self, weights: float) -> float:
+        """Those of the updates alone. A pass takes two for each weight, and backward takes two."""
+        if self.algorithm == "ppo":
+            return 2 * weights * 3 * self.ppo["n_epochs"]
+        # Double DQN makes five passes. SAC's three networks make sixteen between them.
+        return 2 * weights * self.batch * (5 if self.algorithm == "dqn" else 16 / 3)
+
     @property
     def on_gymnasium(self) -> bool:
         return self.peer == "SBX"
@@ -49,8 +58,14 @@ WORKLOADS = {
 }
 
 
+WORKERS_TARGET = 1.4  # Of ppo-workers over our own ppo-gym-cheetah.
+
+
 def workload(name: str) -> Workload:
-    """`envs-N` is ppo-wide with N environments, for as long as 100 of its rollouts take."""
+    """`envs-N` is 100 rollouts of ppo-wide with N environments, and `seeds-N` is N ppo-smalls."""
+    if name.startswith("seeds-"):
+        count = int(name.removeprefix("seeds-"))
+        return WORKLOADS["ppo-small"]._replace(seeds=count, steps=102_400, target=0.0)
     if not name.startswith("envs-"):
         return WORKLOADS[name]
     count = int(name.removeprefix("envs-"))

@@ -25,6 +25,7 @@ from vibe_rl.accel.kernels.adam import apply_gradients
 from vibe_rl.accel.kernels.threefry import threefry
 from vibe_rl.env import make
 from vibe_rl.nn import MLP, Dense
+from vibe_rl.nn.cnn import Conv
 from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.runner.plan import planned
 
@@ -83,6 +84,30 @@ def assert_close(found, expected, tolerance=2e-5):
 @pytest.mark.parametrize("seed", range(16))
 def test_values_and_gradients(isa, seed):
     assert_close(passes(*case(seed)), plainly(passes, *case(seed)))
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "stride", "outputs"),
+    [
+        ((1, 3, 3, 1), 3, 1, 1),
+        ((3, 7, 10, 5), 3, 1, 17),
+        ((5, 19, 22, 3), 4, 2, 7),
+        ((7, 84, 84, 4), 8, 4, 32),
+        ((33, 9, 9, 64), 3, 1, 64),
+    ],
+)
+def test_a_convolution(isa, images, kernel, stride, outputs):
+    rng = np.random.default_rng(0)
+    shapes = images, (kernel, kernel, images[3], outputs), outputs
+    x, weight, bias = (rng.normal(size=shape).astype("f") for shape in shapes)
+
+    def both_passes(conv, x):
+        y, backward = jax.vjp(lambda conv, x: conv(x, relu=outputs < 32), conv, x)
+        return conv(x), y, backward(jnp.cos(jnp.arange(y.size, dtype="f")).reshape(y.shape))
+
+    args = Conv(weight, bias, stride), x
+    assert "ffi_call" in str(jax.make_jaxpr(both_passes)(*args))
+    assert_close(both_passes(*args), plainly(both_passes, *args))
 
 
 def test_a_hand_worked_network(isa):

@@ -20,13 +20,12 @@ from vibe_rl.runner import env_processes
 from vibe_rl.runner.plan import planned
 from vibe_rl.types import Transition
 
-
-def masked_taxi():
-    env = gymnasium.make("Taxi-v4", max_episode_steps=11)
-    space = Dict(place=env.observation_space, half=Box(0, 250, (1,), np.float64))
-    return gymnasium.wrappers.TransformObservation(
-        env, lambda obs: {"place": obs, "half": np.array([obs / 2])}, space
-    )
+# A worker cannot import this module, so the factory is a lambda, which is sent by value.
+masked_taxi = lambda: gymnasium.wrappers.TransformObservation(  # noqa: E731
+    gymnasium.make("Taxi-v4", max_episode_steps=11),
+    lambda obs: {"place": obs, "half": np.array([obs / 2])},
+    Dict(place=gymnasium.spaces.Discrete(500), half=Box(0, 250, (1,), np.float64)),
+)
 
 
 def result_of(env, algo, **fields):

@@ -17,7 +17,7 @@ def matmul(x: jax.Array, weight: jax.Array) -> jax.Array:
 
 def _by_shape(x: jax.Array, weight: jax.Array) -> jax.Array:
     inputs, outputs = weight.shape
-    if 0 < inputs <= _NARROW:  # Elementwise, so it fuses with the activation.
+    if 0 < inputs == x.shape[1] <= _NARROW:  # Elementwise, so it fuses with the activation.
         first, *others = (x[:, k : k + 1] * weight[k : k + 1] for k in range(inputs))
         return sum(others, first)
     if 1 < outputs <= _NARROW:  # XLA writes its own code for a product with a vector.

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.accel.conv import conv2d
+from vibe_rl.accel.kernels.mlp import fused_conv
 from vibe_rl.nn.mlp import MLP, Dense, orthogonal_mlp
 from vibe_rl.types import PyTree
 
@@ -22,10 +23,13 @@ class Conv(eqx.Module):
     bias: jax.Array
     stride: int = eqx.field(static=True)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, *, relu: bool = False) -> jax.Array:
         # Zeros fill the last stride, so that no row or column goes unseen.
         x = jnp.pad(x, [(0, 0), *((0, -side % self.stride) for side in x.shape[1:3]), (0, 0)])
-        return conv2d(x, self.weight, self.stride) + self.bias[None, None, None]
+        if (y := fused_conv(x, self.weight, self.bias, self.stride, relu)) is not None:
+            return y
+        y = conv2d(x, self.weight, self.stride) + self.bias[None, None, None]
+        return jax.nn.relu(y) if relu else y
 
 
 class CNN(eqx.Module):
@@ -36,7 +40,7 @@ class CNN(eqx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         for conv in self.convs:
-            x = jax.nn.relu(conv(x))
+            x = conv(x, relu=True) if type(conv) is Conv else jax.nn.relu(conv(x))
         return self.dense(x.reshape(len(x), -1))
 
 

@@ -40,8 +40,7 @@ def explain_kernels(policy: PyTree, placement: Placement) -> None:
     with placement.tracing():
         reason, layers = library.obstacle(), _fused_layers(policy)
     if any(layers):
-        rest = "" if all(layers) else ", apart from layers that are in no MLP with tanh or relu"
-        log.info("The networks run in fused %s kernels%s.", library.chosen(), rest)
+        log.info("The networks run in fused %s kernels.", library.chosen())
     else:
         reason = reason or "only an MLP with tanh or relu is fused"
         log.info("The networks run in plain JAX: %s.", reason)

@@ -1,6 +1,7 @@
 // A whole network's forward and backward pass, Adam's step and random bits. Each has a Python file
 // beside this one, which calls it.
 #include "call.h"
+#include "patches.h"
 #include "threads.h"
 
 enum Activation : int64_t { NONE, RELU, TANH };
@@ -10,11 +11,21 @@ struct Network {
   Index layers, parts, block;
   Activation hidden, last;
   Index wants_input, wants_weights;  // Which gradients the backward pass gives.
+  Patches patches;  // If the network is one convolution. Its last result is then room for them.
 
   Activation activation(Index layer) const { return layer + 1 < layers ? hidden : last; }
 
+  Index first_row(Index rows, Index part) const {  // No image is split between two parts.
+    return rows / patches.per_image() * part / parts * patches.per_image();
+  }
+
+  Matrix input(Call call, Matrix x, Index part, Index row, Index rows) const {
+    if (!patches.stride) return x.band(row, rows);
+    return patches.gathered(call.result(call.results() - 1).at(part, 0), row, rows, x.data);
+  }
+
   template <class Work> void blocks(Index rows, Index part, const Work& work) const {
-    Index begin = rows * part / parts, end = rows * (part + 1) / parts;
+    Index begin = first_row(rows, part), end = first_row(rows, part + 1);
     for (Index row = begin; row < end; row += block) work(row, least(block, end - row), row == begin);
   }
 };
@@ -48,16 +59,16 @@ void through(Activation kind, const float* __restrict y, float* __restrict delta
 }
 
 // Arguments: x, and each layer's weight and bias. Results: each layer's outputs. One that has fewer
-// rows than x is only a workspace, with a block for each part.
+// rows than the last is only a workspace, with a block for each part.
 void forward(Call call) {
   auto net = call.options<Network>();
-  Matrix x = call.arg(0);
+  Index batch = call.result(net.layers - 1).rows;
   crew.share(net.parts, [&](Index part) {
-    net.blocks(x.rows, part, [&](Index row, Index rows, bool) {
-      Matrix in = x.band(row, rows);
+    net.blocks(batch, part, [&](Index row, Index rows, bool) {
+      Matrix in = net.input(call, call.arg(0), part, row, rows);
       for (Index layer = 0; layer < net.layers; layer++) {
         Matrix bias = call.arg(2 + 2 * layer), out = call.result(layer);
-        out = out.band(out.rows == x.rows ? row : part * net.block, rows);
+        out = out.band(out.rows == batch ? row : part * net.block, rows);
         product(in, call.arg(1 + 2 * layer), {bias.data, rows, bias.cols, 0, 1}, out);
         activate(net.activation(layer), out.data, rows * out.cols);
         in = out;
@@ -71,17 +82,20 @@ void forward(Call call) {
 // layer's two gradients.
 void backward(Call call) {
   auto net = call.options<Network>();
-  Matrix x = call.arg(1), workspace = call.result(0), spare = call.result(1);
+  Matrix workspace = call.result(0), spare = call.result(1), by_input = call.result(2);
+  Index batch = call.arg(0).rows;
   // Where a part sums gradient `i`, which lies `offset` floats before the end of its room.
   auto sums = [&](Index part, Index i, Index offset) {
     Matrix own = call.result(3 + i);
     return part ? dense(spare.at(part - 1, spare.cols - offset), own.rows, own.cols) : own;
   };
+  if (net.patches.stride) memset(by_input.data, 0, 4 * by_input.size());
   crew.share(net.parts, [&](Index part) {
-    net.blocks(x.rows, part, [&](Index row, Index rows, bool first) {
+    net.blocks(batch, part, [&](Index row, Index rows, bool first) {
       Matrix delta = call.arg(0).band(row, rows);
       for (Index layer = net.layers - 1, offset = 0; layer >= 0; layer--) {
-        Matrix in = call.arg(1 + 2 * layer).band(row, rows), weight = call.arg(2 + 2 * layer);
+        Matrix in = net.input(call, call.arg(1 + 2 * layer), part, row, rows);
+        Matrix weight = call.arg(2 + 2 * layer);
         if (Activation kind = net.activation(layer)) {
           float* own = workspace.at(2 * part + layer % 2, 0);
           if (delta.data != own) delta.data = (float*)memcpy(own, delta.data, 4 * rows * delta.cols);
@@ -96,8 +110,9 @@ void backward(Call call) {
         }
         if (!layer && !net.wants_input) break;
         Matrix below = layer ? dense(workspace.at(2 * part + (layer - 1) % 2, 0), rows, in.cols)
-                             : call.result(2).band(row, rows);
+                       : net.patches.stride ? in : by_input.band(row, rows);
         product(delta, weight.transposed(), {}, below);
+        if (net.patches.stride) net.patches.add_into(by_input.data, below, row);
         delta = below;
       }
     });

@@ -1,6 +1,7 @@
-"""A whole multilayer perceptron as one kernel forward, and one backward."""
+"""A whole multilayer perceptron, or one convolution, as one kernel forward and one backward."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from vibe_rl.accel.conv import native
 from vibe_rl.accel.kernels import library
 
 Arrays = Sequence[jax.Array]
@@ -15,14 +17,15 @@ Arrays = Sequence[jax.Array]
 _CODES = {None: 0, "relu": 1, "tanh": 2}
 _BLOCK = 128  # The rows that pass through all layers together.
 _MAX_PARTS = 16
-# Waking a thread takes as long as about this many multiplications.
+# With fewer multiplications in a part, moving its data between cores takes what a thread saves.
 _WORTH_A_THREAD = 2**21
 _MAX_SPARE = 2**21  # The floats that the parts' own sums of gradients may take.
 
 
-class _Activations(NamedTuple):
+class _Kinds(NamedTuple):
     hidden: str
     last: str | None
+    stride: int = 0  # Of a network that is one convolution.
 
 
 def fusable(x: Any, parameters: Arrays, activation: str) -> bool:
@@ -40,16 +43,28 @@ def fusable(x: Any, parameters: Arrays, activation: str) -> bool:
 
 def fused_mlp(x: jax.Array, parameters: Arrays, activation: str, activate_output: bool) -> Any:
     """For arguments that are `fusable`."""
-    kinds = _Activations(activation, activation if activate_output else None)
+    kinds = _Kinds(activation, activation if activate_output else None)
     return _mlp(kinds, x, tuple(parameters))
 
 
+def fused_conv(x: jax.Array, weight: jax.Array, bias: jax.Array, stride: int, relu: bool) -> Any:
+    """Images [B, H, W, C] under kernels [K, K, C, outputs], unpadded. None if no kernel applies."""
+    if library.obstacle() or not library.fits(x, weight, bias) or (x.ndim, bias.ndim) != (4, 1):
+        return None
+    if weight.shape != (len(weight), len(weight), x.shape[3], bias.size):
+        return None
+    kinds = _Kinds("relu", "relu" if relu else None, stride)
+    return (
+        _mlp(kinds, x, (weight, bias)) if 0 < stride <= len(weight) <= min(x.shape[1:3]) else None
+    )
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _mlp(kinds: _Activations, x: jax.Array, parameters: Arrays) -> jax.Array:
+def _mlp(kinds: _Kinds, x: jax.Array, parameters: Arrays) -> jax.Array:
     return _forward(kinds, x, parameters, saves=False)[-1]
 
 
-def _with_saved(kinds: _Activations, x: Any, parameters: Any) -> tuple[jax.Array, Any]:
+def _with_saved(kinds: _Kinds, x: Any, parameters: Any) -> tuple[jax.Array, Any]:
     values = x.value, tuple(part.value for part in parameters)
     kernel = functools.partial(_forward, kinds, saves=True)
     outputs = library.differentiable(kernel, functools.partial(_plain, kinds))(*values)
@@ -58,7 +73,7 @@ def _with_saved(kinds: _Activations, x: Any, parameters: Any) -> tuple[jax.Array
     return outputs[-1], (*values, outputs, wanted)
 
 
-def _gradients(kinds: _Activations, saved: Any, gradient: Any) -> tuple[Any, Any]:
+def _gradients(kinds: _Kinds, saved: Any, gradient: Any) -> tuple[Any, Any]:
     *values, wanted = saved
     if isinstance(gradient, SymbolicZero):
         return None, None
@@ -75,17 +90,16 @@ def _gradients(kinds: _Activations, saved: Any, gradient: Any) -> tuple[Any, Any
 _mlp.defvjp(_with_saved, _gradients, symbolic_zeros=True)
 
 
-def _forward(kinds: _Activations, x: jax.Array, parameters: Arrays, *, saves: bool) -> Arrays:
-    parts = _parts(len(x), sum(weight.size for weight in parameters[::2]))
+def _forward(kinds: _Kinds, x: jax.Array, parameters: Arrays, *, saves: bool) -> Arrays:
+    options, batch, room = _plan(kinds, x, parameters, _MAX_PARTS)
     *hidden, outputs = map(len, parameters[1::2])
-    rows = len(x) if saves else min(len(x), parts * _BLOCK)
-    shapes = [*((rows, width) for width in hidden), (len(x), outputs)]
-    options = _options(kinds, parameters, parts, (False, False))
-    return tuple(library.call("forward", options, shapes, (x, *parameters)))
+    rows = len(x) if saves else min(len(x), options.parts * _BLOCK)
+    shapes = [*((rows, width) for width in hidden), (*batch, outputs)]
+    return tuple(library.call("forward", options, shapes + room, (x, *parameters))[: len(shapes)])
 
 
 def _backward(
-    kinds: _Activations,
+    kinds: _Kinds,
     wanted: tuple[bool, bool],
     gradient: jax.Array,
     x: jax.Array,
@@ -93,30 +107,58 @@ def _backward(
     outputs: Arrays,
 ) -> tuple[Any, Any]:
     (of_input, of_weights), size = wanted, sum(part.size for part in parameters)
-    parts = min(_parts(len(x), size), 2 + _MAX_SPARE // size)
-    workspace = 2 * parts, min(len(x), _BLOCK) * max(map(len, parameters[1::2]))
-    shapes = [workspace, (parts - 1, size * of_weights), x.shape if of_input else (0,)]
-    shapes += [part.shape for part in parameters if of_weights]
+    options, batch, room = _plan(kinds, x, parameters, min(2 + _MAX_SPARE // size, _MAX_PARTS))
+    options = options._replace(wants_input=of_input, wants_weights=of_weights)
+    block = min(math.prod(batch), _BLOCK) * max(map(len, parameters[1::2]))
+    shapes: list[Any] = [(2 * options.parts, block), (options.parts - 1, size * of_weights)]
+    shapes += [x.shape if of_input else (0,), *(part.shape for part in parameters if of_weights)]
     layers = (part for pair in zip(parameters[::2], outputs, strict=True) for part in pair)
-    options = _options(kinds, parameters, parts, wanted)
-    _, _, by_input, *by_weights = library.call("backward", options, shapes, (gradient, x, *layers))
-    return by_input if of_input else None, tuple(by_weights) or None
+    results = library.call("backward", options, shapes + room, (gradient, x, *layers))
+    return results[2] if of_input else None, tuple(results[3 : len(shapes)]) or None
 
 
-def _parts(rows: int, weights: int) -> int:
-    """How many threads could share a batch. The sums depend on it, so it knows no machine."""
-    return max(1, min(rows // _BLOCK, rows * weights // _WORTH_A_THREAD, _MAX_PARTS))
+class _Options(NamedTuple):
+    """The fields of `Network` in kernels.cc."""
+
+    layers: int
+    parts: int
+    block: int
+    hidden: int
+    last: int
+    wants_input: bool = False
+    wants_weights: bool = False
+    stride: int = 0
+    kernel: int = 0
+    height: int = 0
+    width: int = 0
+    channels: int = 0
 
 
-def _options(kinds: _Activations, parameters: Arrays, parts: int, wanted: Any) -> list[int]:
-    return [len(parameters) // 2, parts, _BLOCK, *map(_CODES.__getitem__, kinds), *wanted]
+def _plan(
+    kinds: _Kinds, x: jax.Array, parameters: Arrays, most_parts: int
+) -> tuple[_Options, tuple[int, ...], list[Any]]:
+    """The options, the leading axes of the output, and the shape of any room for patches."""
+    stride, kernel = kinds.stride, len(parameters[0])
+    batch = len(x), *((side - kernel) // stride + 1 for side in x.shape[1:-1])
+    rows, weights = math.prod(batch), sum(weight.size for weight in parameters[::2])
+    # The sums depend on the parts, so their number knows nothing of the machine.
+    parts = max(min(rows // _BLOCK, len(x), rows * weights // _WORTH_A_THREAD, most_parts), 1)
+    options = _Options(
+        len(parameters) // 2, parts, _BLOCK, _CODES[kinds.hidden], _CODES[kinds.last]
+    )
+    if not stride:
+        return options, batch, []
+    room = parts, min(rows, _BLOCK) * math.prod(parameters[0].shape[:3])
+    return _Options(*options[:7], stride, kernel, *x.shape[1:]), batch, [room]
 
 
-def _plain(kinds: _Activations, x: jax.Array, parameters: Arrays) -> Arrays:
+def _plain(kinds: _Kinds, x: jax.Array, parameters: Arrays) -> Arrays:
     """Each layer's outputs. A gradient of a gradient goes through this."""
     functions: dict[Any, Any] = {None: lambda y: y, "relu": jax.nn.relu, "tanh": jnp.tanh}
     outputs = []
     for index in range(0, len(parameters), 2):
         kind = kinds.hidden if index + 2 < len(parameters) else kinds.last
-        outputs.append(x := functions[kind](x @ parameters[index] + parameters[index + 1][None]))
+        weight, bias = parameters[index : index + 2]
+        x = native(x, weight, kinds.stride) if kinds.stride else x @ weight
+        outputs.append(x := functions[kind](x + jnp.broadcast_to(bias, x.shape)))
     return tuple(outputs)
