@@ -48,6 +48,7 @@ nav:
       - algorithms/q_learning.md
       - algorithms/bandits.md
   - At scale:
+      - speed.md
       - experiments.md
       - devices.md
   - Applications:

@@ -115,6 +115,9 @@ def first_result(rounds: int, python: str, earlier: str | None) -> bool:
         players["RLtools, ppo-pendulum"] = lambda: contest(
             python, "with_rltools", "ppo-pendulum", blas
         )
+        players["Stable-Baselines3"] = lambda: contest(
+            python, "sb3_script", "stable_baselines3", "0"
+        )
         found = in_turns(rounds, players)
     seconds = {name: [run.seconds for run in runs] for name, runs in found.items()}
     print(seconds, file=sys.stderr)
@@ -169,9 +172,8 @@ def main() -> int:
     packages = {"Rejax": "rejax", "SBX": "sbx-rl", "RLtools": "rltools"}
     used = dict.fromkeys(packages[workload(name).peer] for name in names if name not in OTHERS)
     print(versions(python, *used, "jax", "gymnasium"), "\n")
-    print(
-        "| Workload | Steps/s | Peer | Ratio | Of the limit | Peak MB | Gradient steps | Parameters |"
-    )
+    print("| Workload | Steps/s | Peer | Ratio | Of the limit | Peak MB ", end="")
+    print("| Gradient steps | Parameters |")
     print("|---" * 8 + "|")
     results = {name: steady(name, args.rounds, python) for name in names if name not in OTHERS}
     passed = [verdict for verdict, _ in results.values()]

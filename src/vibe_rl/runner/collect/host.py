@@ -118,8 +118,9 @@ class HostCollector:
             ("host", agent_identity(agent), placement.identity),
             lambda: _Compiled(agent, placement, own),
         )
-        in_numpy = self._compiled.actor.in_numpy
-        self._player = in_numpy and Player(in_numpy.bind, self._decode, self._steps, pool.num_envs)
+        self._player: Player | None = None
+        if (in_numpy := self._compiled.actor.in_numpy) is not None:
+            self._player = Player(in_numpy.bind, self._decode, self._steps, pool.num_envs)
         self.restart(0)
 
     def prepare(self) -> None:
