@@ -16,7 +16,7 @@ from vibe_rl.export import export_policy
 @pytest.mark.parametrize(("tiny", "replays"), [(False, False), (True, False), (False, True)])
 def test_no_option_overrides_the_users_flags_on_a_gpu(tiny, replays, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert compiler_options(small=tiny, replays=replays, fused=False) is None
+    assert compiler_options(small=tiny, replays=replays) is None
 
 
 def test_all_that_is_locked_is_for_one_version_of_cuda():

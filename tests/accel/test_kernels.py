@@ -18,16 +18,15 @@ import pytest
 from jax.extend.random import threefry2x32_p
 
 import vibe_rl
-from runs import command, leaf_bytes, runner, timeless_rows
+from runs import fit, leaf_bytes
 from toys import small
 from vibe_rl.accel.kernels import library
 from vibe_rl.accel.kernels.adam import apply_gradients
-from vibe_rl.accel.kernels.threefry import threefry
+from vibe_rl.accel.kernels.threefry import fused_random_bits, threefry
 from vibe_rl.env import make
 from vibe_rl.nn import MLP, Dense
 from vibe_rl.nn.cnn import Conv
 from vibe_rl.nn.optimizers import named_optimizer
-from vibe_rl.runner.plan import planned
 
 BUILT = (sys.platform, platform.machine()) == ("linux", "x86_64") or library.available()
 pytestmark = pytest.mark.skipif(not BUILT, reason="this platform has no kernels")
@@ -259,8 +258,8 @@ def test_anything_else_takes_plain_jax():
 )
 def test_the_log_names_the_path(algo, fields, words, caplog):
     caplog.set_level(logging.INFO, "vibe_rl")
-    with planned(make("CartPole-v1"), small("dqn", **algo), runner(**fields)):
-        assert words.format(library.available()[-1]) in caplog.text
+    fit(make("CartPole-v1"), small("dqn", **algo), **fields)
+    assert words.format(library.available()[-1]) in caplog.text
 
 
 def test_without_the_libraries_everything_runs_in_jax(monkeypatch, tmp_path):
@@ -286,9 +285,15 @@ def test_random_bits_have_the_published_answer(isa):
     assert list(map(int, threefry(*words))) == [0xC4923A9C, 0x483DF7A0]
 
 
-@pytest.mark.slow
-def test_a_command_with_its_own_random_bits_trains_as_the_library_does():
-    flags = ["--runner.total_timesteps", "2000", "--runner.no-plot"]
-    assert command("train", "cartpole_dqn", *flags, "--run-dir", "command").returncode == 0
-    vibe_rl.train("command/config.json", run_dir="library")
-    assert timeless_rows("command") == timeless_rows("library")
+def test_only_programs_that_ask_get_the_kernel_for_random_bits():
+    def compiled():
+        draw = jax.jit(lambda key: jax.random.bits(jax.random.split(key)[1], (5, 7)))
+        return "vibe_rl_threefry" in draw.lower(key).as_text(), draw(key).tolist()
+
+    key = jax.random.PRNGKey(3)
+    with fused_random_bits():
+        fused, bits = compiled()
+    assert fused
+    assert compiled() == (False, bits)
+    with vibe_rl.plain_jax(), fused_random_bits():
+        assert compiled() == (False, bits)

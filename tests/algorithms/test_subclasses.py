@@ -82,7 +82,7 @@ def test_a_subclass_starts_from_its_parents_presets():
 def test_a_subclass_with_a_large_network_is_not_kept_to_one_thread(registry):
     class Wide(DQN):
         def make_network(self, key):
-            return vibe_rl.nn.uniform_mlp([4, 2048, 2048, 2], "relu", key=key)
+            return vibe_rl.nn.uniform_mlp([4, 2048, 2048, 2], "silu", key=key)
 
     register("wide", DQNConfig, Wide)
     with planned(make("CartPole-v1"), config_for("wide", "dqn", registry), runner()) as plan:

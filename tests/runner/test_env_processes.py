@@ -10,12 +10,12 @@ from gymnasium.spaces import Box, Dict
 from faulty import Faulty
 from runs import command, fit, leaf_bytes, runner, timeless_rows
 from toys import GymToy, Toy, small
+from vibe_rl import load_policy
 from vibe_rl.env import make
 from vibe_rl.env.host.channel import channel_pair
 from vibe_rl.env.host.play import OpenEpisodes, Played, side_by_side
 from vibe_rl.env.host.worker_pool import WorkerPool
 from vibe_rl.errors import NonFiniteError, ProcessError, UsageError
-from vibe_rl.run_dir import RunDir
 from vibe_rl.runner import env_processes
 from vibe_rl.runner.plan import planned
 from vibe_rl.types import Transition
@@ -153,4 +153,5 @@ def test_the_commands_own_choice_leaves_the_result_alone():
     assert "processes share" in command(*train.split(), "chosen").stderr
     assert "share" not in command(*train.split(), "alone", "--runner.env_processes", "1").stderr
     assert timeless_rows("chosen") == timeless_rows("alone")
-    assert len({RunDir.at(run).policy_path.read_bytes() for run in ("chosen", "alone")}) == 1
+    chosen, alone = (leaf_bytes(load_policy(run)._weights) for run in ("chosen", "alone"))
+    assert chosen == alone

@@ -29,7 +29,7 @@ def test_it_acts_as_the_agent_does_with_fresh_noise_at_every_step(case):
     policy = jax.tree.map(lambda x: rng.uniform(0.1, 0.3, x.shape).astype(x.dtype), shapes)
     floats = np.array(jax.tree.leaves(agent), np.float32)
     actor = HostActor(agent, shapes, slice(1, 4))
-    assert actor._in_numpy is not None
+    assert actor.in_numpy is not None
 
     act, compiled = actor.for_rollout(jax.tree.leaves(policy), floats, key), jax.jit(agent.act)
     for _ in range(2):  # A rollout may outlast its first draw.

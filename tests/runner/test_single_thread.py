@@ -29,9 +29,11 @@ def test_only_small_work_gets_the_lone_thread():
     assert device_for("CartPole-v1", PPOConfig(num_envs=4)) not in (None, *jax.devices())
     assert "PJRT_NPROC" not in os.environ
     assert device_for("CartPole-v1", PPOConfig(num_envs=256, n_steps=64)) is None
-    assert device_for("Pendulum-v1", SACConfig()) is None
+    assert device_for("Pendulum-v1", SACConfig(activation="silu")) is None
+    assert device_for("Pendulum-v1", SACConfig()) is not None  # Its kernels have their own threads.
     assert device_for("PixelGridWorld-v0", PPOConfig(hidden_sizes=())) is None
-    assert device_for("CartPole-v1", PPOConfig(num_envs=7, n_minibatches=1)) is None  # Long sums.
+    long_sums = PPOConfig(num_envs=7, n_minibatches=1, activation="silu")
+    assert device_for("CartPole-v1", long_sums) is None
     with jax.default_device(jax.devices()[0]):
         assert device_for("CartPole-v1", PPOConfig(num_envs=4)) is None
     with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "x")):

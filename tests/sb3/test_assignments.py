@@ -31,7 +31,7 @@ def slow(*values):
         (DQN, {"gamma": 0.1}),
         slow(PPO, {"n_epochs": 3, "batch_size": 8, "target_kl": 0.5}),
         slow(DQN, {"batch_size": 4, "gradient_steps": 2}),
-        slow(SAC, {"tau": 0.5, "target_entropy": 3.0}),
+        slow(SAC, {"tau": 0.5, "target_entropy": -3.0}),
     ],
 )
 def test_a_callbacks_assignment_trains_like_the_argument_and_is_saved(kind, change):

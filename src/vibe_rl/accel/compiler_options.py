@@ -8,7 +8,7 @@ from vibe_rl.accel.single_thread import threads_are_chosen
 from vibe_rl.accel.switch import tuned_for_cpu
 
 
-def compiler_options(*, small: bool, replays: bool, fused: bool) -> dict[str, str] | None:
+def compiler_options(*, small: bool, replays: bool, fused: bool = False) -> dict[str, str] | None:
     """They do not depend on the thread or on the run's progress, so a resume gets the same."""
     if not tuned_for_cpu():  # An option given here would override the user's XLA_FLAGS.
         return None

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.errors import StorageError
 from vibe_rl.runner.active_run import ActiveRun, Outcome
 from vibe_rl.runner.callbacks import Callback, changed
 from vibe_rl.runner.compile.profiler import trace_chunks
+from vibe_rl.runner.fast_path import kernel_notice
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.recovery import Position, Snapshot
 from vibe_rl.runner.io.saver import host_copy
@@ -81,6 +83,8 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
     plan.placement.group.barrier()  # A process that could not start says so here.
     if outputs.run is not None:
         log.info("Training for %s steps in %s", f"{plan.iterations * plan.batch:,}", outputs.run)
+    if isinstance(plan.agent, NeuralAgent) and position.iteration < plan.iterations:
+        log.info("%s", kernel_notice(snapshot.run.agent.policy, plan.placement))
     if 0 < position.iteration < plan.iterations:
         log.info("Resuming at step %s.", f"{position.iteration * plan.batch:,}")
         if snapshot.run.envs is None:

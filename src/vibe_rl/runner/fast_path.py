@@ -1,21 +1,16 @@
 """Chooses the tricks that suit a run, and says whether its networks take the fused kernels."""
 
-import logging
-
 import jax
 
 from vibe_rl.accel.compiler_options import compiler_options
 from vibe_rl.accel.kernels import library
 from vibe_rl.accel.kernels.mlp import fusable
-from vibe_rl.accel.kernels.threefry import use_fused_random_bits
 from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.replay.base import replay_in
 from vibe_rl.nn.mlp import MLP, dense_parameters
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.types import AgentState, PyTree
-
-log = logging.getLogger("vibe_rl")
 
 
 def tuned(
@@ -26,8 +21,6 @@ def tuned(
         return placement, None
     cost, layers = agent.update_cost, _fused_layers(shapes.policy)
     fused = cost is not None and bool(layers) and all(layers)
-    if any(layers):
-        use_fused_random_bits()
     rollout_inputs = agent.min_budget * agent.num_features
     small = is_small(cost, agent.task.num_envs, rollout_inputs, fused=fused)
     if small:
@@ -36,14 +29,12 @@ def tuned(
     return placement, compiler_options(small=small, replays=replays, fused=fused)
 
 
-def explain_kernels(policy: PyTree, placement: Placement) -> None:
+def kernel_notice(policy: PyTree, placement: Placement) -> str:
     with placement.tracing():
-        reason, layers = library.obstacle(), _fused_layers(policy)
-    if any(layers):
-        log.info("The networks run in fused %s kernels.", library.chosen())
-    else:
-        reason = reason or "only an MLP with tanh or relu is fused"
-        log.info("The networks run in plain JAX: %s.", reason)
+        if any(_fused_layers(policy)):
+            return f"The networks run in fused {library.chosen()} kernels."
+        reason = library.obstacle() or "only an MLP with tanh or relu is fused"
+    return f"The networks run in plain JAX: {reason}."
 
 
 def _fused_layers(policy: PyTree) -> list[bool]:

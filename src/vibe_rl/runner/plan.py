@@ -38,7 +38,7 @@ from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.env_processes import env_processes
 from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
-from vibe_rl.runner.fast_path import explain_kernels, tuned
+from vibe_rl.runner.fast_path import tuned
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.unused_settings import explain_unused_settings
@@ -169,8 +169,6 @@ def planned(
         _explain_unused(agent)
         explain_unused_settings(agent, runner, (source, eval_source), saving=saving)
         _explain_devices(agent, runner, placement, replay)
-        if isinstance(agent, NeuralAgent):
-            explain_kernels(shapes.policy, placement)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "

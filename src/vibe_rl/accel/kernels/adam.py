@@ -9,7 +9,8 @@ import optax
 from vibe_rl.accel.kernels import library
 from vibe_rl.types import PyTree
 
-_WORTH_THREADS = 2**16  # Weights.
+_WORTH_A_THREAD = 2**15  # Weights.
+_MAX_PARTS = 16
 
 
 class AdamSettings(NamedTuple):
@@ -53,8 +54,8 @@ def _step(settings: AdamSettings, grads: PyTree, state: Any, weights: PyTree) ->
     numbers = [jnp.asarray(0 if x is None else x, jnp.float32) for x in settings]
     fixed = [*numbers, *jax.tree.leaves(grads)]
     arrays, moments = len(jax.tree.leaves(weights)), len(jax.tree.leaves(state.mu))
-    shared = optax.tree.size(weights) > _WORTH_THREADS
-    options = arrays, moments, settings.max_grad_norm is not None, shared
+    parts = min(max(optax.tree.size(weights) // _WORTH_A_THREAD, 1), _MAX_PARTS)
+    options = arrays, moments, settings.max_grad_norm is not None, parts
     aliases = {len(fixed) + index: index for index in range(len(changing))}
     results = library.call("adam", options, changing, [*fixed, *changing], aliases)
     count, weights, mu, nu = jax.tree.unflatten(tree, results)

@@ -117,15 +117,18 @@ void backward(Call call) {
       }
     });
   });
-  for (Index i = 2 * net.layers - 1, offset = 0; i >= 0 && net.wants_weights; i--) {
-    Matrix total = call.result(3 + i);
-    Index size = total.size();
-    offset += size;
-    for (Index part = 1; part < net.parts; part++) {
-      const float* more = sums(part, i, offset).data;
-      for (Index j = 0; j < size; j++) total.data[j] += more[j];
+  if (net.parts == 1 || !net.wants_weights) return;
+  crew.share(net.parts, [&](Index slice) {
+    for (Index i = 2 * net.layers - 1, offset = 0; i >= 0; i--) {
+      Matrix total = call.result(3 + i);
+      Index begin = total.size() * slice / net.parts, end = total.size() * (slice + 1) / net.parts;
+      offset += total.size();
+      for (Index part = 1; part < net.parts; part++) {
+        const float* more = sums(part, i, offset).data;
+        for (Index j = begin; j < end; j++) total.data[j] += more[j];
+      }
     }
-  }
+  });
 }
 
 float squared_norm(const float* x, Index size) {
@@ -140,13 +143,13 @@ float squared_norm(const float* x, Index size) {
 }
 
 struct Adam {
-  Index arrays, moments, clips, shared;  // There are as many moments as arrays, or one flat one.
+  Index arrays, moments, clips, parts;  // There are as many moments as arrays, or one flat one.
 };
 
 // Arguments: lr, eps, the largest norm, the two kinds of weight decay, and the gradients. Then what
 // it changes in place, and so also its results: the count, the weights, and the two moments.
 void adam(Call call) {
-  auto [arrays, moments, clips, shared] = call.options<Adam>();
+  auto [arrays, moments, clips, parts] = call.options<Adam>();
   auto size = [&](Index i) { return call.arg(5 + i).size(); };
   float scale = 1.f, limit = *call.arg(2).data, squares = 0.f;
   for (Index i = 0; i < arrays && clips; i++) squares += squared_norm(call.arg(5 + i).data, size(i));
@@ -156,24 +159,23 @@ void adam(Call call) {
   count += count < INT32_MAX;
   const float first = 1 / (1 - __builtin_pow(0.9, count));
   const float second = 1 / (1 - __builtin_pow(0.999, count));
-  auto step = [&](Index i) {
+  crew.share(parts, [&](Index part) {
     const float lr = *call.arg(0).data, eps = *call.arg(1).data, clip = scale;
     const float coupled = *call.arg(3).data, decoupled = *call.arg(4).data;
-    Index offset = 0, own = moments == 1 ? 0 : i, end = size(i);
-    for (Index before = 0; before < i && moments == 1; before++) offset += size(before);
-    const float* __restrict grad = call.arg(5 + i).data;
-    float* __restrict weight = call.result(1 + i).data;
-    float* __restrict mean = call.result(1 + arrays + own).data + offset;
-    float* __restrict square = call.result(1 + arrays + moments + own).data + offset;
-    for (Index j = 0; j < end; j++) {
-      float g = clip * grad[j] + coupled * weight[j];
-      float m = mean[j] = 0.1f * g + 0.9f * mean[j];
-      float v = square[j] = 0.001f * (g * g) + 0.999f * square[j];
-      weight[j] -= lr * (first * m / (__builtin_sqrtf(second * v) + eps) + decoupled * weight[j]);
+    for (Index i = 0, offset = 0; i < arrays; offset += moments == 1 ? size(i) : 0, i++) {
+      Index own = moments == 1 ? 0 : i, end = size(i) * (part + 1) / parts;
+      const float* __restrict grad = call.arg(5 + i).data;
+      float* __restrict weight = call.result(1 + i).data;
+      float* __restrict mean = call.result(1 + arrays + own).data + offset;
+      float* __restrict square = call.result(1 + arrays + moments + own).data + offset;
+      for (Index j = size(i) * part / parts; j < end; j++) {
+        float g = clip * grad[j] + coupled * weight[j];
+        float m = mean[j] = 0.1f * g + 0.9f * mean[j];
+        float v = square[j] = 0.001f * (g * g) + 0.999f * square[j];
+        weight[j] -= lr * (first * m / (__builtin_sqrtf(second * v) + eps) + decoupled * weight[j]);
+      }
     }
-  };
-  if (shared) return crew.share(arrays, step);
-  for (Index i = 0; i < arrays; i++) step(i);
+  });
 }
 
 // Arguments: the key's two words and the counter's, each one number or an array like the results.

@@ -1,11 +1,10 @@
-"""JAX's random bits from one kernel. XLA's CPU form of them is a loop of about a hundred steps.
+"""JAX's random bits from one kernel. XLA's CPU form of them is a loop of about a hundred steps."""
 
-The bits are the same. The rule that compiles them is the whole process's, so only a process of our
-own replaces it.
-"""
-
+import contextlib
+import contextvars
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,19 +12,39 @@ import jax.numpy as jnp
 from jax.extend.random import threefry2x32_p
 from jax.interpreters import mlir
 
-from vibe_rl.accel.dispatch import is_own_process
 from vibe_rl.accel.kernels import library
 
+_wanted = contextvars.ContextVar("fused random bits", default=False)
 
-def use_fused_random_bits() -> None:
-    # A kernel cannot be split over devices, and the rule cannot be taken back.
-    if is_own_process() and not library.obstacle() and jax.device_count() == 1:
-        _register()
+
+@contextlib.contextmanager
+def fused_random_bits() -> Iterator[None]:
+    """For programs that this thread compiles meanwhile. Any other is compiled as JAX would.
+
+    The bits are the same, but XLA may round the arithmetic around them differently.
+    """
+    token = _wanted.set(not library.obstacle() and _wrap_jaxs_rule())
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 @functools.cache
-def _register() -> None:
-    mlir.register_lowering(threefry2x32_p, mlir.lower_fun(threefry), platform="cpu")
+def _wrap_jaxs_rule() -> bool:
+    try:
+        from jax._src.interpreters.mlir import _platform_specific_lowerings
+
+        usual = _platform_specific_lowerings["cpu"][threefry2x32_p].rule
+    except (ImportError, KeyError, AttributeError):  # JAX does not promise to keep this table.
+        return False
+    fused = mlir.lower_fun(threefry)
+
+    def rule(*args: Any, **params: Any) -> Any:
+        return (fused if _wanted.get() else usual)(*args, **params)
+
+    mlir.register_lowering(threefry2x32_p, rule, platform="cpu")
+    return True
 
 
 def threefry(*words: jax.Array) -> Any:

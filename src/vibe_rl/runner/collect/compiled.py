@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vibe_rl.accel.kernels.threefry import fused_random_bits
 from vibe_rl.accel.loops import episode_sums, rollout_unroll, where_rows
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.runner.collect.collector import (
@@ -95,7 +96,8 @@ class CompiledCollector:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place, weak_type=x.weak_type),
             self._create.eval_shape(*self._creating),
         )
-        self._chunk.prepare(state, *self._settings, counter(0), np.int32(1))
+        with fused_random_bits():
+            self._chunk.prepare(state, *self._settings, counter(0), np.int32(1))
 
     def initial_state(self) -> RunState:
         return self._placement.running(self._create)(*self._creating)
@@ -107,7 +109,7 @@ class CompiledCollector:
         self._settings = (self._placement.put(agent), *self._settings[1:])
 
     def advance(self, state: RunState, iteration: int, count: int) -> tuple[RunState, Report]:
-        chunk = self._placement.running(self._chunk)
+        chunk = self._placement.running(fused_random_bits()(self._chunk))
         state, records = chunk(state, *self._settings, counter(iteration), np.int32(count))
         metrics, endings, codes = jax.tree.map(lambda x: x[:count], jax.device_get(records))
         ended = np.flatnonzero(endings.episode_length != 0)
