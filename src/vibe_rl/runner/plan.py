@@ -184,8 +184,9 @@ def planned(
 
         collector: Collector
         common: Any = {"seed": runner.seed, "iterations": iterations, "placement": placement}
+        common["compiler_options"] = options
         if isinstance(source, JaxEnv):
-            collector = CompiledCollector(source, agent, compiler_options=options, **common)
+            collector = CompiledCollector(source, agent, **common)
         else:
             own = agent.task.num_envs // group.size
             where: Any = {"subprocesses": runner.subprocess_envs}

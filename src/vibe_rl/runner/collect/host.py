@@ -35,7 +35,7 @@ from vibe_rl.types import AgentState, RunState, Transition
 class _Compiled:
     """State crosses into compiled code as flat lists, which are quicker to pass than a pytree."""
 
-    def __init__(self, agent: Agent, placement: Placement, own: slice) -> None:
+    def __init__(self, agent: Agent, placement: Placement, own: slice, options: Any) -> None:
         self._placement = placement
         self._batch = agent.rollout_steps * agent.task.num_envs
         self._agent_tree = jax.tree.structure(agent)
@@ -45,7 +45,8 @@ class _Compiled:
         self.init = placement.running(init)
         self._policy_tree, self._learner_tree = map(jax.tree.structure, shapes)
         self.actor = HostActor(agent, shapes.policy, own)
-        self.update = placement.running(jax.jit(self._update_flat, donate_argnums=(0, 1)))
+        update = jax.jit(self._update_flat, donate_argnums=(0, 1), compiler_options=options)
+        self.update = placement.running(update)
         cut = jax.jit(lambda agent, state: self._held(agent.cut_episodes(state)), donate_argnums=1)
         self.cut_episodes = placement.running(cut)
 
@@ -100,6 +101,7 @@ class HostCollector:
         seed: int,
         iterations: int,
         placement: Placement | None = None,
+        compiler_options: dict[str, str] | None = None,
     ) -> None:
         self._placement = placement = placement or Placement()
         first = placement.group.rank * pool.num_envs
@@ -116,7 +118,7 @@ class HostCollector:
         self.tune(agent)
         self._compiled = shared(
             ("host", agent_identity(agent), placement.identity),
-            lambda: _Compiled(agent, placement, own),
+            lambda: _Compiled(agent, placement, own, compiler_options),
         )
         self._player: Player | None = None
         if (in_numpy := self._compiled.actor.in_numpy) is not None:
