@@ -124,7 +124,7 @@ def test_a_hand_worked_network(isa):
 def test_zeros_huge_values_and_nan(isa, activation, value):
     rng = np.random.default_rng(0)
     mlp, x = network(rng, [5, 17, 33, 3], activation), rng.normal(size=(7, 5)).astype("f")
-    x[2], x[5, 1] = value * np.isfinite(value), value
+    x[2], x[5, 1] = value if np.isfinite(value) else np.nan, value
     args = mlp, x, rng.normal(size=(7, 3)).astype("f")
     found, expected = passes(*args), plainly(passes, *args)
     if activation == "tanh" and abs(value) > 1:
