@@ -1,6 +1,7 @@
 """The `train` command."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
 from vibe_rl.launch.jax_settings import share_accelerator
 from vibe_rl.launch.program import users_code
+from vibe_rl.plotting.painter import painter_standing_by
 from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.text import printable, printable_lines, shown_number
 from vibe_rl.training import run_training
@@ -36,7 +38,8 @@ def train_and_report(
     *,
     profile: bool = False,
 ) -> None:
-    with users_code():
+    draws = config.runner.plot and not config.runner.process_id
+    with users_code(), painter_standing_by() if draws else contextlib.nullcontext():
         result = run_training(
             name, config, run_dir, encoder=named_encoder(encoder), profile=profile, bar=True
         )

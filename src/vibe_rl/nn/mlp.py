@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from vibe_rl.accel.kernels.mlp import fusable, fused_mlp
 from vibe_rl.accel.matmul import matmul
+from vibe_rl.accel.orthogonal import orthogonal
 from vibe_rl.accel.tanh import tanh
 
 Activation = Literal["tanh", "relu", "silu"]
@@ -59,8 +60,7 @@ def orthogonal_mlp(
     layers = []
     for index, shape in enumerate(itertools.pairwise(sizes)):
         gain = output_gain if output_gain and index == len(sizes) - 2 else math.sqrt(2)
-        initialise = jax.nn.initializers.orthogonal(gain)
-        weight = initialise(jax.random.fold_in(key, index), shape, jnp.float32)
+        weight = orthogonal(jax.random.fold_in(key, index), shape, gain)
         layers.append(Dense(weight, jnp.zeros(shape[1], jnp.float32)))
     return MLP(tuple(layers), activation, activate_output=output_gain is None)
 

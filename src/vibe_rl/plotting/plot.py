@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import importlib
 import io
 import logging
 import os
@@ -67,12 +65,6 @@ def plot_training(run_dirs: Paths, save_path: Path) -> None:
         plot_reward_curve(run_dirs, save_path=save_path)
     except UsageError:  # No training episode has ended, but every run has an evaluation.
         plot_reward_curve(run_dirs, y_key="eval_return", save_path=save_path)
-
-
-def load_matplotlib() -> None:
-    """Import what drawing needs, ahead of time and in any thread."""
-    with _DRAWING, contextlib.suppress(Exception):  # Drawing will meet it again, and raise it.
-        importlib.import_module("vibe_rl.plotting.figure")
 
 
 def read_usable(runs: list[Run], x_key: str, y_key: str) -> dict[Run, Series]:

@@ -135,9 +135,6 @@ class ActiveRun:
             self._observe(sound, self._log(self._rows(sound, start, ended, None)))
             raise self._non_finite(start + problem[0], problem[1])
         position.iteration += count
-        # Only while compiled code has the interpreter idle, and no user's code may import it too.
-        if runner.plot and self.state.envs is not None and not (self._callbacks or runner.video):
-            self._outputs.load_plotting()
 
         def crossed(interval: int) -> bool:
             return interval > 0 and self.step // interval > start // interval

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import logging
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +13,7 @@ from vibe_rl.env.host.global_random import global_generators_kept
 from vibe_rl.errors import RunExistsError, StorageError, UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import MetricsLogger, TensorBoardBackend, WandbBackend, truncate_metrics
-from vibe_rl.plotting.plot import load_matplotlib, plot_training
+from vibe_rl.plotting.painter import paint
 from vibe_rl.policy.file import write_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.replacing import Place, Replacement
@@ -51,7 +50,6 @@ class Outputs(contextlib.ExitStack):
         )
         self._manager: CheckpointManager | None = None
         self._logger: MetricsLogger | None = None
-        self._loading: threading.Thread | None = None
         self._resuming = False
         self._files = Place(self.run, self.checkpoint_dir)
         self._replacement = Replacement(())
@@ -142,18 +140,11 @@ class Outputs(contextlib.ExitStack):
             with global_generators_kept():
                 self._plan.recorder.record(weights, self.run.video_path(step))
 
-    def load_plotting(self) -> None:
-        """Import matplotlib in the background, so that the run's end need not wait for it."""
-        if self.run is not None and self._loading is None:
-            self._loading = threading.Thread(target=load_matplotlib, name="import")
-            self._loading.start()
-            self.callback(self._loading.join)
-
     def write_curve(self) -> None:
         if self.run is None:
             return
         try:
-            plot_training(self.run.root, self.run.artifacts / "reward_curve.png")
+            paint(self.run.root, self.run.artifacts / "reward_curve.png")
         except StorageError:
             raise
         except Exception as error:  # The caller must still get the result.
