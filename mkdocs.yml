@@ -44,7 +44,12 @@ nav:
       - algorithms/a2c.md
       - algorithms/dqn.md
       - algorithms/qrdqn.md
+      - algorithms/pqn.md
       - algorithms/sac.md
+      - algorithms/tqc.md
+      - algorithms/crossq.md
+      - algorithms/td3.md
+      - algorithms/replay.md
       - algorithms/q_learning.md
       - algorithms/bandits.md
   - At scale:

@@ -16,8 +16,11 @@ class Goal(NamedTuple):
     published: str  # RL Baselines3 Zoo's score, and its steps.
     floor: float  # For the mean of five seeds.
     floor_of_each: float | None = None  # For each of ten seeds.
+    env_id: str = ""  # For a general preset, as is the budget.
+    steps: int | None = None
 
 
+_ON_PENDULUM = {"td3": "-152 (20k)", "ddpg": "-152 (20k)", "tqc": "", "crossq": ""}
 GOALS = {
     "cartpole_ppo": Goal("500 (100k)", 495, 475),
     "cartpole_a2c": Goal("500 (500k)", 475),
@@ -32,6 +35,13 @@ GOALS = {
     "pixelgridworld_ppo": Goal("", 0.93),
     "lunarlander_ppo": Goal("242 (1M)", 240),
     "hopper_ppo": Goal("2,410 (1M)", 2200),
+    "mountaincarcontinuous_sac": Goal("94.7 (50k)", 90),
+    "bitflip_dqn": Goal("", 0.95),
+    "pqn": Goal("", 475, env_id="CartPole-v1", steps=500_000),
+    **{
+        name: Goal(published, -165, env_id="Pendulum-v1", steps=20_000)
+        for name, published in _ON_PENDULUM.items()
+    },
 }
 
 
@@ -44,10 +54,15 @@ def main() -> int:
         parser.error(f"there is no goal for {unknown.pop()}")
     from vibe_rl.configs import PRESETS  # Not at the top: workers choose a core before JAX loads.
 
+    def trial(name: str, seed: int) -> Trial:
+        goal = GOALS[name]
+        budget = {"runner.total_timesteps": goal.steps} if goal.steps else {}
+        return Trial(name, goal.env_id or PRESETS[name][1].env_id, {"runner.seed": seed, **budget})
+
     counts = {name: 10 if GOALS[name].floor_of_each else 5 for name in args.presets or GOALS}
     results = run_all(
         [
-            Trial(name, PRESETS[name][1].env_id, {"runner.seed": args.first_seed + index})
+            trial(name, args.first_seed + index)
             for name, count in counts.items()
             for index in range(count)
         ]
@@ -61,8 +76,9 @@ def main() -> int:
         passed &= mean >= goal.floor and min(scores) >= (goal.floor_of_each or min(scores))
         each = ", ".join(f"{value:.4g}" for value in scores)
         each = f"{scores[0]:.4g} on all {count}" if len(set(scores)) == 1 else each
+        label = f"`{name}` on {goal.env_id}" if goal.env_id else f"`{name}`"
         print(
-            f"| `{name}` | {steps[0]:,} | {max(seconds):.0f} | {mean:.4g} | {goal.floor} "
+            f"| {label} | {steps[0]:,} | {max(seconds):.0f} | {mean:.4g} | {goal.floor} "
             f"| {goal.published} | {each} |",
             flush=True,
         )

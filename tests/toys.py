@@ -111,13 +111,16 @@ FORMS = {
 COLLECTORS = ("jax", "gymnasium")
 ALGORITHMS = ("ppo", "dqn", "sac")
 TABULAR = ("q_learning", "epsilon_greedy_bandit", "ucb_bandit")
-DISCRETE = ("ppo", "a2c", "dqn", "qrdqn", *TABULAR)
+DISCRETE = ("ppo", "a2c", "dqn", "qrdqn", "pqn", *TABULAR)
+CONTINUOUS = ("sac", "tqc", "crossq", "td3", "ddpg")
 _SMALL = {
     "ppo": {"hidden_sizes": (8,), "n_steps": 16, "n_minibatches": 2, "n_epochs": 2},
     "a2c": {"hidden_sizes": (8,), "n_steps": 8},
     "dqn": {"hidden_sizes": (8,), "batch_size": 16},
     "qrdqn": {"hidden_sizes": (8,), "batch_size": 16, "n_quantiles": 4},
-    "sac": {"hidden_sizes": (8,), "batch_size": 16},
+    "pqn": {"hidden_sizes": (8,), "n_steps": 16, "n_minibatches": 2, "n_epochs": 2},
+    **{name: {"hidden_sizes": (8,), "batch_size": 16} for name in CONTINUOUS},
+    "tqc": {"hidden_sizes": (8,), "batch_size": 16, "n_quantiles": 5, "top_quantiles_to_drop": 1},
 }
 
 
@@ -127,4 +130,4 @@ def small(algorithm, **fields):
 
 
 def toy_for(algorithm, **fields):
-    return Toy(actions=Box(-1.0, 1.0, (1,)) if algorithm == "sac" else Discrete(2), **fields)
+    return Toy(actions=Box(-1.0, 1.0, (1,)) if algorithm in CONTINUOUS else Discrete(2), **fields)

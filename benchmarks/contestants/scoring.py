@@ -9,12 +9,16 @@ EPISODES = 100
 
 
 def score(act: Callable[[Any], Any], env_id: str) -> float:
-    """The mean return of `act` on Gymnasium's own environment, where it has one."""
+    """The mean return of `act` on Gymnasium's own environment, where it has one.
+
+    Where episodes report `is_success`, it is the share that succeed.
+    """
     env = gymnasium.make(env_id if env_id in gymnasium.registry else f"vibe_rl/{env_id}")
-    total = 0.0
+    total, successes = 0.0, []
     for episode in range(EPISODES):
         obs, done = env.reset(seed=episode)[0], False
         while not done:
-            obs, reward, terminated, truncated, _ = env.step(act(obs))
+            obs, reward, terminated, truncated, info = env.step(act(obs))
             total, done = total + float(reward), terminated or truncated
-    return round(total / EPISODES, 4)
+        successes += [float(info["is_success"])] if "is_success" in info else []
+    return round((sum(successes) if successes else total) / EPISODES, 4)

@@ -2,6 +2,7 @@
 
 _REWARD_THRESHOLDS = {
     "Acrobot-v1": -100.0,
+    "BitFlip-v0": None,
     "CartPole-v1": 475.0,
     "GridWorld-v0": None,
     "MountainCar-v0": -110.0,

@@ -171,6 +171,7 @@ def steps(options, weights, gradients):
     "options",
     [
         {"name": "adam"},
+        {"name": "adam", "b1": 0.5},
         {"name": "adam", "max_grad_norm": 0.5, "eps": 1e-3, "weight_decay": 0.1},
         {"name": "adamw", "max_grad_norm": 1e4},
     ],

@@ -52,7 +52,7 @@ def losses_of(kind):
     batch = agent.sample(agent.store(state, rollout, CLOCK)[0], KEY, CLOCK)
     if kind is not SAC:
         return [(network, agent.loss, (batch, agent.targets(network, network, batch)))]
-    critics, noise = state.learner.training.critics, agent.noise(KEY, (16,))
+    critics, noise = state.learner.training.critics, agent.normal(KEY, 16)
     targets = agent.targets(network, critics, batch, 0.2, noise)
     return [
         (critics, agent.critic_loss, (batch, targets)),
@@ -89,6 +89,7 @@ CASES = {
     "dqn": ("dqn", "CartPole-v1", {"optimizer": "adamw"}),
     "qrdqn": ("qrdqn", "CartPole-v1", {"n_step": 2}),
     "sac": ("sac", "Pendulum-v1", {}),
+    "tqc": ("tqc", "Pendulum-v1", {}),
 }
 
 

@@ -69,8 +69,11 @@ gymnasium.register("Guess-v0", Guess)
         ("train cartpole_ppo --env-kwargs gravty=1", "gravity"),
         ("train cartpole_ppo --runner.resume", "--run-dir"),
         ("train cartpole_ppo --runner.resume --runner.overwrite", "Choose one"),
-        ("train dqn --env-id Pendulum-v1", "float32). Use ppo, a2c or sac."),
-        ("train sac --env-id gymnasium:CartPole-v1", "Use ppo, a2c, dqn, qrdqn, q_learning"),
+        (
+            "train dqn --env-id Pendulum-v1",
+            "float32). Use ppo, a2c, sac, tqc, crossq, td3 or ddpg.",
+        ),
+        ("train sac --env-id gymnasium:CartPole-v1", "Use ppo, a2c, dqn, qrdqn, pqn, q_learning"),
         ("train cartpole_dqn --runner.buffer_size 1e12", "runner.buffer_size 1,000,000,000,000"),
         ("train cartpole_dqn --runner.buffer_size 10", "cannot hold one batch"),
         ("train --config absent.json", "absent.json"),

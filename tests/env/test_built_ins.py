@@ -35,7 +35,7 @@ def test_types_are_fixed_even_with_traced_params(env_id, x64):
     assert types(state) == types(first_state)
     assert not any(weak for *_, weak in types(state))
     space = env.observation_space(params)
-    if "Optical" in env_id:
+    if env_id.startswith(("Optical", "BitFlip")):
         wanted = [(space[key].shape, space[key].dtype, False) for key in sorted(space)]
     else:
         assert space.dtype == (np.uint8 if "Pixel" in env_id else np.float32)
@@ -43,7 +43,7 @@ def test_types_are_fixed_even_with_traced_params(env_id, x64):
     assert types(obs) == types(first_obs) == wanted
     assert types(scalars) == [((), jnp.float32, False), ((), bool, False), ((), bool, False)]
     assert all(value.shape == () for value in info.values())
-    assert bool(info) == env_id.startswith(("Optical", "Platformer"))
+    assert bool(info) == env_id.startswith(("Optical", "Platformer", "BitFlip"))
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
@@ -53,7 +53,7 @@ def test_gymnasium_accepts_it_and_it_draws_what_moves(env_id):
     check_env(env.unwrapped)
     env.reset(seed=0)
     before = env.render()
-    for _ in range(8):
+    for _ in range(9):
         env.step(getattr(env.action_space, "high", 1))
     after = env.render()
     assert after.dtype == np.uint8

@@ -62,6 +62,11 @@ CASES = {
         ("sac", Tuple([VECTOR, Box(0, 255, (2,), np.uint8)]), Box(-3, 7, (2,), np.float64)),
         {"normalize_obs": True},
     ),
+    "layer norm": (("pqn", VECTOR, FOUR), {"masked": True}),
+    "batch renormalisation": (("crossq", VECTOR, Box(-3, 7, (2,))), {}),
+    "a deterministic actor": (("td3", VECTOR, Box(-3, 7, (2,))), {"action_noise": "ou"}),
+    "gsde with squashing": (("tqc", VECTOR, Box(-3, 7, (2,))), {"use_sde": True}),
+    "gsde": (("ppo", VECTOR, Box(-3, 7, (2,))), {"use_sde": True, "shared_backbone": True}),
     "bins": (("q_learning", VECTOR, FOUR), {"masked": True}),
     "one-hot keys": (
         ("ucb_bandit", Dict(a=MultiBinary(30), b=Box(0, 1, (20,)), c=SEEN["discrete"]), FOUR),

@@ -18,6 +18,8 @@ CASES = {
     "a2c": (VECTOR, Box(-4, 9, (2, 1), np.int64), {"hidden_sizes": (), "activation": "silu"}),
     "qrdqn": (VECTOR, FOUR, {"dueling": True, "hidden_sizes": (8, 6)}),
     "sac": (MIXED, Box(-3, 7, (2,)), {}),
+    "tqc": (VECTOR, Box(-3, 7, (2,)), {}),
+    "ddpg": (VECTOR, Box(-3, 7, (2,)), {}),
 }
 
 

@@ -1,9 +1,11 @@
 """A released run lacks the settings that came later, and counts as having their defaults."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
+from vibe_rl.algorithms import DQN, DQNConfig, register
 from vibe_rl.cli import main
 from vibe_rl.plotting.groups import training_settings
 
@@ -28,3 +30,18 @@ def test_seeds_that_each_start_from_their_own_source_are_one_group():
         for source in ("/easy/seed_0", "/easy/seed_1", "/hard/seed_0")
     )
     assert one == two != other
+
+
+def test_a_name_that_was_free_in_the_first_release_can_still_be_registered(registry):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class OwnConfig(DQNConfig):
+        own: int = 1
+
+    class Own(DQN):
+        pass
+
+    register("td3", OwnConfig, Own)
+    flags = "--env-id CartPole-v1 --runner.total_timesteps 200 --runner.no-plot --algo.own 2"
+    assert main(["train", "td3", *flags.split(), "--run-dir", "run"]) == 0
+    assert main(["eval", "run", "--episodes", "1"]) == 0
+    assert json.loads(Path("run/config.json").read_text())["algo"]["own"] == 2

@@ -79,15 +79,30 @@ def test_starts_differ_between_episodes_and_environments(env_id):
     assert len({start.tobytes() for start in starts}) == len(starts) > 4
 
 
-@pytest.mark.parametrize("algorithm", [*ALGORITHMS, "a2c", "qrdqn"])
-@pytest.mark.parametrize("form", COLLECTORS)
+@pytest.mark.parametrize(
+    ("form", "algorithm"),
+    [
+        *((form, name) for form in COLLECTORS for name in (*ALGORITHMS, "a2c", "qrdqn")),
+        *(
+            pytest.param(form, name, marks=pytest.mark.slow)
+            for form, names in (("jax", ("pqn", "tqc", "td3")), ("gymnasium", ("crossq", "ddpg")))
+            for name in names
+        ),
+    ],
+)
 def test_a_time_limit_is_not_terminal(form, algorithm):
+    cold = {"critic_lr": 0.03, "init_alpha": 1e-6, "autotune_alpha": False}
     fields = {
         "ppo": {"lr": 0.05, "lr_schedule": "linear", "n_epochs": 4},
         "a2c": {"lr": 0.05, "lr_schedule": "linear"},
         "dqn": {"lr": 0.03, "target_update_freq": 20},
         "qrdqn": {"lr": 0.03, "lr_schedule": "linear", "target_update_freq": 20, "dueling": True},
-        "sac": {"critic_lr": 0.03, "tau": 0.2, "init_alpha": 1e-6, "autotune_alpha": False},
+        "pqn": {"lr": 0.05, "lr_schedule": "linear", "n_epochs": 4},
+        "sac": {**cold, "tau": 0.2},
+        "tqc": {**cold, "tau": 0.2, "lr_schedule": "linear", "replay": "prioritized"},
+        "crossq": {**cold, "lr_schedule": "linear"},
+        "td3": {"critic_lr": 0.03, "tau": 0.2, "n_step": 3},
+        "ddpg": {"critic_lr": 0.03, "tau": 0.2},
     }[algorithm]
     env = FORMS[form](toy_for(algorithm, length=5, terminates=False, slope=0.0, offset=1.0))
     agent, state, rows = fit(env, small(algorithm, gamma=0.9, **fields), total_timesteps=2000)

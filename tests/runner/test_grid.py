@@ -7,17 +7,20 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 import vibe_rl
 from puzzles import PUZZLE_FORMS, Guess, GymPuzzle, Recall
 from runs import column, fit
-from toys import COLLECTORS, DISCRETE, TABULAR, small
+from toys import COLLECTORS, CONTINUOUS, DISCRETE, TABULAR, small
 from vibe_rl.policy.file import Origin
 from vibe_rl.policy.policy import Policy
 
 NETWORKS = {"cnn_channels": (8,), "cnn_features": 16, "hidden_sizes": (16,), "gamma": 0.5}
+CRITICS = {**NETWORKS, "actor_lr": 0.01, "critic_lr": 0.01, "train_freq": 4}
 QUICK = {
     "ppo": {**NETWORKS, "lr": 0.01, "n_steps": 8, "n_minibatches": 1, "n_epochs": 4},
     "a2c": {**NETWORKS, "lr": 0.01, "n_steps": 4, "optimizer": "adam", "ent_coef": 0.05},
     "dqn": {**NETWORKS, "lr": 0.01, "target_update_freq": 50, "train_freq": 4},
     "qrdqn": {**NETWORKS, "lr": 0.01, "target_update_freq": 50, "train_freq": 4},
-    "sac": {**NETWORKS, "actor_lr": 0.01, "critic_lr": 0.01, "init_alpha": 0.1, "train_freq": 4},
+    "pqn": {**NETWORKS, "lr": 0.01, "n_steps": 8, "n_minibatches": 1, "n_epochs": 4},
+    **{name: {**CRITICS, "init_alpha": 0.1} for name in ("sac", "tqc", "crossq")},
+    **{name: {**CRITICS, "actor_lr": 0.003, "action_noise_std": 0.5} for name in ("td3", "ddpg")},
 }
 BOX = Box(9, 13, (1,))
 
@@ -54,6 +57,13 @@ def solve(algorithm, form, puzzle, steps=1600, **fields):
         ("qrdqn", "channels first", "gymnasium"),
         ("sac", "image in a dict", "jax"),
         ("sac", "multi-binary", "gymnasium"),
+        ("pqn", "image in a dict", "jax"),
+        ("pqn", "nested", "gymnasium"),
+        ("tqc", "nested", "gymnasium"),
+        ("crossq", "nested", "jax"),
+        ("crossq", "image in a dict", "gymnasium"),
+        ("td3", "image in a dict", "jax"),
+        ("ddpg", "nested", "gymnasium"),
         ("q_learning", "multi-discrete", "jax"),
         ("q_learning", "matrix", "gymnasium"),
         ("epsilon_greedy_bandit", "multi-binary", "jax"),
@@ -64,10 +74,12 @@ def solve(algorithm, form, puzzle, steps=1600, **fields):
 )
 @pytest.mark.slow
 def test_every_algorithm_reads_the_clue(algorithm, observation, form):
-    puzzle = Guess(observation, BOX if algorithm == "sac" else Discrete(3, start=2))
+    puzzle = Guess(observation, BOX if algorithm in CONTINUOUS else Discrete(3, start=2))
     fields = {} if algorithm in TABULAR else {"normalize_obs": True}
     fields |= {"dueling": True, "n_step": 2} if "dqn" in algorithm and form == "jax" else {}
-    assert min(solve(algorithm, form, puzzle, **fields)) > (0.8 if algorithm == "sac" else 0.999)
+    assert min(solve(algorithm, form, puzzle, **fields)) > (
+        0.8 if algorithm in CONTINUOUS else 0.999
+    )
 
 
 @pytest.mark.parametrize("source", ["obs", "info", "method"])
@@ -100,6 +112,22 @@ def test_jax_environments_give_masks_too(algorithm, source, caplog):
 def test_other_actions(algorithm, form, puzzle):
     floor = 0.8 if puzzle.actions is BOX else 0.999
     assert min(solve(algorithm, form, puzzle, 2400)) > floor
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "form", "puzzle", "fields"),
+    [
+        ("dqn", "gymnasium", Guess("channels last", masks="method"), {"replay": "prioritized"}),
+        ("td3", "jax", Guess("nested", BOX), {"replay": "prioritized", "n_step": 2}),
+        ("tqc", "jax", Guess("image in a dict", BOX), {"use_sde": True, "log_std_init": -1}),
+        ("ppo", "gymnasium", Guess("nested", BOX), {"use_sde": True, "sde_sample_freq": 2}),
+        ("a2c", "jax", Guess(actions=BOX), {"use_sde": True, "log_std_init": -1}),
+    ],
+)
+@pytest.mark.slow
+def test_other_replay_and_exploration(algorithm, form, puzzle, fields):
+    floor = 0.8 if puzzle.actions is BOX else 0.999
+    assert min(solve(algorithm, form, puzzle, 2400, **fields)) > floor
 
 
 @pytest.mark.parametrize("form", COLLECTORS)

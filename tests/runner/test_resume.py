@@ -100,6 +100,31 @@ def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, mo
     assert ending("moved") == ending("whole")
 
 
+@pytest.mark.parametrize(
+    ("env_id", "algo"),
+    [
+        ("CartPole-v1", small("pqn", normalize_obs=True)),
+        ("BitFlip-v0", small("qrdqn", replay="hindsight", n_step=2)),
+        ("Pendulum-v1", small("tqc", use_sde=True, train_freq=4)),
+        ("Pendulum-v1", small("crossq", renorm_warmup_steps=350)),
+        ("Pendulum-v1", small("td3", replay="prioritized", policy_delay=7)),
+        ("Pendulum-v1", small("ddpg", action_noise="ou")),
+    ],
+    ids=["pqn", "hindsight", "tqc with gsde", "crossq", "prioritized td3", "ddpg with ou noise"],
+)
+@pytest.mark.slow
+def test_a_crashed_run_ends_as_its_seed_does_among_others(env_id, algo, monkeypatch):
+    fields = FIELDS | {"num_envs": 2, "checkpoint_interval": 300, "eval_every": 0}
+    stop_after(monkeypatch, 450, crash)
+    with pytest.raises(RuntimeError, match="crash"):
+        train(env_id, algo, "cut", seed=1, **fields)
+    assert 0 < list_steps("cut/checkpoints")[-1] < 640
+    assert main(["resume", "cut"]) == 0
+    seeds = ["--runner.seed", "0", "--seeds", "2", "--workers", "1", "--run-dir", "seeds"]
+    assert main(["train", "--config", "cut", *seeds]) == 0
+    assert ending("cut") == ending("seeds/seed_1") != ending("seeds/seed_0")
+
+
 TINY_CNN = {"cnn_channels": (2,), "cnn_features": 4}
 
 

@@ -46,6 +46,16 @@ def named(caplog):
             "warmup_steps subprocess_envs wandb_project keep_period",
         ),
         ("cartpole_ppo --algo.no-normalize_reward --algo.normalize_gamma 0.99", "normalize_gamma"),
+        (
+            "pendulum_sac --algo.priority_alpha 1 --algo.goal_strategy final --algo.log_std_init 0 "
+            "--algo.sde_sample_freq 4 --algo.action_noise_std 1",
+            "priority_alpha goal_strategy log_std_init sde_sample_freq action_noise_std",
+        ),
+        ("pendulum_sac --algo.replay prioritized --algo.priority_beta 1", ""),
+        ("pendulum_sac --algo.use_sde --algo.sde_sample_freq 4 --algo.log_std_init 0", ""),
+        ("pendulum_ppo --algo.use_sde --algo.sde_sample_freq 999", "sde_sample_freq"),
+        ("ddpg --env-id Pendulum-v1 --algo.target_noise_clip 1", "target_noise_clip"),
+        ("pqn --env-id CartPole-v1 --runner.buffer_size 99", "buffer_size"),
         ("q_learning --env-id FrozenLake-v1 --algo.bins 3", "bins"),
         (
             "cartpole_a2c --algo.memory_size 8 --algo.sequence_length 4 --algo.log_std_init -1 "

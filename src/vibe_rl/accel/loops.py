@@ -31,6 +31,15 @@ def where_rows(rows: jax.Array, new: Callable[[], PyTree], old: PyTree) -> PyTre
     return jax.lax.cond(rows.any(), merged, lambda: old) if tuned_for_cpu() else merged()
 
 
+def where_due(
+    due: jax.Array, renew: Callable[[PyTree, PyTree], PyTree], source: PyTree, old: PyTree
+) -> PyTree:
+    """`renew(source, old)` if `due`, and otherwise `old`. As above, only a CPU branches."""
+    if tuned_for_cpu():
+        return jax.lax.cond(due, lambda: renew(source, old), lambda: old)
+    return jax.tree.map(lambda new, old: jnp.where(due, new, old), renew(source, old), old)
+
+
 def running_sums(
     values: jax.Array, weights: jax.Array, first: jax.Array | int = 0, *, reverse: bool = False
 ) -> jax.Array:

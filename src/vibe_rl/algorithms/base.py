@@ -15,6 +15,7 @@ from vibe_rl.nn.encoders import Channels, EncoderSpec
 from vibe_rl.options import Options, field_types, option
 from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.features import flat_size
+from vibe_rl.spaces.goals import Goals
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
 from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
@@ -30,6 +31,11 @@ class AlgorithmConfig(Options):
     section: ClassVar[str] = "algo"
 
     obs_keys: tuple[str, ...] = option((), "Keys of the observation to use; with none, all")
+
+    @property
+    def needs_goals(self) -> bool:
+        """Whether the agent's `Task` must have the environment's `goals`."""
+        return False
 
     def __init_subclass__(cls) -> None:
         def flatten(config: AlgorithmConfig) -> tuple[list[Any], tuple[Any, ...]]:
@@ -60,6 +66,7 @@ class Task:
     obs_keys: tuple[str, ...] = ()
     encoder: EncoderSpec | None = None
     optimizer: Any = None  # An Optax optimiser that takes the place of the algorithm's own.
+    goals: Goals | None = None  # In training, if the config `needs_goals`.
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
         return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))
@@ -115,6 +122,11 @@ class Agent(eqx.Module):
         return 0
 
     @property
+    def holds_noise(self) -> bool:
+        """Whether `noise` ties a rollout's steps together, so it is never drawn step by step."""
+        return False
+
+    @property
     def update_cost(self) -> Cost | None:
         """The size of a gradient step. Where it is known to be small, a run keeps to one thread."""
         return None
@@ -132,12 +144,12 @@ class Agent(eqx.Module):
         """The state before any learning."""
 
     @abc.abstractmethod
-    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
         """The random numbers for `shape` actions. A rollout draws them all at once, up front."""
 
     @abc.abstractmethod
     def act(
-        self, policy: PyTree, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
+        self, policy: PyTree, memory: jax.Array | None, obs: PyTree, noise: PyTree
     ) -> tuple[jax.Array, jax.Array | None]:
         """Actions for observations [N, ...], and the next memory. Without noise they are greedy."""
 
@@ -187,6 +199,10 @@ class Agent(eqx.Module):
     def blank_memory(self, count: int) -> Any:
         """Zeros [count, memory_size], or None for an agent without memory."""
         return np.zeros((count, self.memory_size), np.float32) if self.memory_size else None
+
+    def exploring_memory(self, count: int) -> Any:
+        """The memory that training starts from. It may hold what only exploration needs."""
+        return self.blank_memory(count)
 
     @property
     def num_features(self) -> int:

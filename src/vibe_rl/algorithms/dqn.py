@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete
 
+from vibe_rl.accel.loops import where_due
 from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.off_policy import (
     MAX_COUNT,
@@ -18,8 +19,9 @@ from vibe_rl.algorithms.common.off_policy import (
     ReplayBatch,
 )
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
+from vibe_rl.algorithms.common.values import epsilon_greedy_action, epsilon_greedy_outputs
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.nn.distributions import any_allowed, best, epsilon_greedy, pick
+from vibe_rl.nn.distributions import best, pick
 from vibe_rl.nn.dueling import make_dueling
 from vibe_rl.nn.encoders import Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
@@ -46,6 +48,9 @@ class DQNConfig(OffPolicyConfig):
     dueling: bool = option(False, "Learn the state's value and the advantages in two streams")
     target_update_freq: int = option(
         1000, "Environment steps between copies to the target", at_least=1, at_most=MAX_COUNT
+    )
+    tau: float | None = option(
+        None, "How far the target moves at those times; with none, all the way", above=0, at_most=1
     )
     epsilon_start: float = option(1.0, "First chance of a random action", at_least=0, at_most=1)
     epsilon_end: float = option(0.01, "Last chance of a random action", at_least=0, at_most=1)
@@ -122,24 +127,13 @@ class DQN(OffPolicyAgent):
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, None]:
         q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
-        mask = self.acting_mask(policy, obs)
-        if noise is None:
-            return best(q, mask), None
-        coin, die = noise.T
-        if mask is None:
-            random = jnp.minimum((die * q.shape[1]).astype(jnp.int32), q.shape[1] - 1)
-        else:
-            random = any_allowed(mask, die)
-        return jnp.where(coin < policy.epsilon, random, best(q, mask)), None
+        return epsilon_greedy_action(q, self.acting_mask(policy, obs), policy.epsilon, noise), None
 
     def policy_outputs(
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree
     ) -> PolicyOutputs:
         q = self.q_values(policy.network, self.inputs(policy.normalizer, obs))
-        mask = self.acting_mask(policy, obs)
-        greedy = best(q, mask)
-        chosen = jax.nn.one_hot(greedy, q.shape[1], dtype=bool)
-        return PolicyOutputs(epsilon_greedy(chosen, mask, policy.epsilon), pick(q, greedy), q)
+        return epsilon_greedy_outputs(q, self.acting_mask(policy, obs), policy.epsilon)
 
     def next_action(self, network: PyTree, target_network: PyTree, batch: ReplayBatch) -> jax.Array:
         """The action that a target values. With `double_q`, the online network chooses it.
@@ -168,6 +162,11 @@ class DQN(OffPolicyAgent):
         )
         return batch.mean(loss), {"q_mean": q, "td_error": jnp.abs(q - targets)}
 
+    def moved_target(self, network: PyTree, target_network: PyTree) -> PyTree:
+        """The target network after each `target_update_freq` steps."""
+        tau = self.config.tau
+        return network if tau is None else optax.incremental_update(network, target_network, tau)
+
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
     ) -> tuple[AgentState, Metrics]:
@@ -180,7 +179,7 @@ class DQN(OffPolicyAgent):
             # The remainder carries over, so the period holds on average whatever `train_freq` is.
             age += jnp.where(index % config.gradient_steps == 0, config.train_freq, 0)
             copies, age = age >= config.target_update_freq, age % config.target_update_freq
-            target_network = optax.tree.where(copies, network, target_network)
+            target_network = where_due(copies, self.moved_target, network, target_network)
 
             batch = self.sample(state, jax.random.fold_in(key, index), clock)
             targets = self.targets(network, target_network, batch)

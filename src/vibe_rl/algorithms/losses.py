@@ -11,6 +11,7 @@ __all__ = [
     "clipped_policy_loss",
     "explained_variance",
     "gae",
+    "lambda_returns",
     "n_step",
     "quantile_loss",
     "standardize",
@@ -54,6 +55,18 @@ def gae(errors: jax.Array, ended: jax.Array, decay: float) -> jax.Array:
     `decay` is gamma times lambda (Schulman et al. 2016). Both kinds of ending stop the sum.
     """
     return running_sums(errors, jnp.where(ended, 0.0, decay), reverse=True)
+
+
+def lambda_returns(
+    rollout: Transition, next_value: jax.Array, gamma: float, lam: float
+) -> jax.Array:
+    """G[t] = r + gamma ((1 - lambda) V(s') + lambda G[t+1]) for [T, N] (Peng and Williams 1996).
+
+    At an episode's end and at the rollout's, G[t] is the one-step target.
+    """
+    follows = jnp.where(rollout.ended.at[-1].set(True), 0.0, lam)
+    own = td_target(rollout.reward, (1.0 - follows) * next_value, rollout.terminated, gamma)
+    return running_sums(own, gamma * follows, reverse=True)
 
 
 def standardize(advantage: jax.Array, ddof: int = 0) -> jax.Array:

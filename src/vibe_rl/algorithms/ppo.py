@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from vibe_rl.algorithms import losses
-from vibe_rl.algorithms.common.minibatches import minibatch_indices
+from vibe_rl.algorithms.common.minibatches import check_minibatches, minibatch_indices
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent, OnPolicyConfig, RolloutBatch
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.errors import UsageError
@@ -139,8 +139,4 @@ class PPO(OnPolicyAgent):
         return self.cost_of(batch_size, lambda key: self.completed(self.make_network(key), key))
 
     def check(self) -> None:
-        if self.config.n_minibatches > self.min_budget:
-            raise UsageError(
-                f"algo.n_minibatches is {self.config.n_minibatches}, but a rollout holds only "
-                f"{self.min_budget} steps. Lower it, or raise algo.n_steps or algo.num_envs."
-            )
+        check_minibatches(self.config.n_minibatches, self.min_budget)

@@ -7,12 +7,17 @@ from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.a2c import A2C, A2CConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.crossq import CrossQ, CrossQConfig
+from vibe_rl.algorithms.ddpg import DDPG, DDPGConfig
 from vibe_rl.algorithms.dqn import DQN, DQNConfig
 from vibe_rl.algorithms.epsilon_greedy_bandit import EpsilonGreedyBandit, EpsilonGreedyBanditConfig
 from vibe_rl.algorithms.ppo import PPO, PPOConfig
+from vibe_rl.algorithms.pqn import PQN, PQNConfig
 from vibe_rl.algorithms.q_learning import QLearning, QLearningConfig
 from vibe_rl.algorithms.qrdqn import QRDQN, QRDQNConfig
 from vibe_rl.algorithms.sac import SAC, SACConfig
+from vibe_rl.algorithms.td3 import TD3, TD3Config
+from vibe_rl.algorithms.tqc import TQC, TQCConfig
 from vibe_rl.algorithms.ucb_bandit import UCBBandit, UCBBanditConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import check_field_types, suggestion
@@ -30,7 +35,12 @@ BUILT_IN = (
     Algorithm("a2c", A2CConfig, A2C, "Advantage actor-critic"),
     Algorithm("dqn", DQNConfig, DQN, "Double deep Q-learning"),
     Algorithm("qrdqn", QRDQNConfig, QRDQN, "Quantile regression DQN"),
+    Algorithm("pqn", PQNConfig, PQN, "Q(lambda) on many environments, with no replay"),
     Algorithm("sac", SACConfig, SAC, "Soft actor-critic"),
+    Algorithm("tqc", TQCConfig, TQC, "SAC with truncated quantile critics"),
+    Algorithm("crossq", CrossQConfig, CrossQ, "SAC with batch norm, and no target networks"),
+    Algorithm("td3", TD3Config, TD3, "Twin delayed DDPG"),
+    Algorithm("ddpg", DDPGConfig, DDPG, "Deep deterministic policy gradient"),
     Algorithm("q_learning", QLearningConfig, QLearning, "Tabular Q-learning"),
     Algorithm(
         "epsilon_greedy_bandit", EpsilonGreedyBanditConfig, EpsilonGreedyBandit, "Contextual bandit"
@@ -38,6 +48,11 @@ BUILT_IN = (
     Algorithm("ucb_bandit", UCBBanditConfig, UCBBandit, "Contextual bandit, by confidence bounds"),
 )
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+# The first release left all other names to users, so a later built-in algorithm gives way.
+_RESERVED = (
+    *("ppo", "a2c", "dqn", "qrdqn", "sac"),
+    *("q_learning", "epsilon_greedy_bandit", "ucb_bandit"),
+)
 # A registered config's class carries its name, so that a copy of the class in another process, or
 # an instance from before a notebook ran its cell again, is never taken for its parent's.
 _NAME = "_registered_as"
@@ -52,7 +67,7 @@ def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> No
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UsageError(f"An algorithm's name has lower-case letters, digits and _, not {name!r}.")
-    if ALGORITHMS.get(name) in BUILT_IN:
+    if name in _RESERVED:
         raise UsageError(f"{name} is a built-in algorithm. Choose another name.")
     for given, base in ((config, AlgorithmConfig), (agent, Agent)):
         if not (isinstance(given, type) and issubclass(given, base)):
@@ -62,8 +77,8 @@ def register(name: str, config: type[AlgorithmConfig], agent: type[Agent]) -> No
     check_field_types(config)
     if lacking := sorted(agent.__abstractmethods__):
         raise UsageError(f"{agent.__name__} lacks {', '.join(lacking)}.")
-    for other in ALGORITHMS.values():
-        if other.config is config and other.name != name:
+    for other in (*BUILT_IN, *ALGORITHMS.values()):
+        if other.config is config and (other.name != name or other in BUILT_IN):
             family = (built_in_parent(other.agent) or other).agent
             if agent is other.agent or not issubclass(agent, family):
                 raise UsageError(

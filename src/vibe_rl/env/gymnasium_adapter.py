@@ -37,6 +37,18 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
             raise AttributeError("action_masks")
         return lambda: np.ones(self.action_space.n, bool) if self._mask is None else self._mask  # type: ignore[attr-defined]
 
+    @property
+    def compute_reward(self) -> Callable[..., np.ndarray]:
+        """A method only of a goal environment, as is the next. Both take batches too."""
+        return self._of_goals(self._env.compute_reward)
+
+    @property
+    def compute_terminated(self) -> Callable[..., np.ndarray]:
+        return self._of_goals(self._env.compute_terminated)
+
+    def _of_goals(self, method: Callable[..., Any]) -> Callable[..., np.ndarray]:
+        return lambda achieved, desired, info: method(achieved, desired, self._params)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:

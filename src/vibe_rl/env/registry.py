@@ -18,6 +18,7 @@ from vibe_rl.errors import UsageError
 # Module and class, by name, so that listing the ids does not import JAX.
 _BUILT_IN = {
     "Acrobot-v1": ("acrobot", "Acrobot"),
+    "BitFlip-v0": ("bit_flip", "BitFlip"),
     "CartPole-v1": ("cartpole", "CartPole"),
     "GridWorld-v0": ("gridworld", "GridWorld"),
     "MountainCar-v0": ("mountain_car", "MountainCar"),

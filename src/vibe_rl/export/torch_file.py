@@ -8,11 +8,14 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten
 
+from vibe_rl.algorithms.common.continuous import ContinuousAgent
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
+from vibe_rl.algorithms.common.soft import LOG_STD_RANGE, SoftAgent
 from vibe_rl.algorithms.dqn import DQN
-from vibe_rl.algorithms.sac import LOG_STD_RANGE, SAC
+from vibe_rl.algorithms.pqn import PQN
 from vibe_rl.errors import UsageError
 from vibe_rl.export.inputs import Inputs
+from vibe_rl.export.parameters import distribution_kind
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.extras import require
 from vibe_rl.nn.actor_critic import ActorCritic
@@ -75,7 +78,7 @@ def state_dict(policy: Policy) -> State:
 
 
 def _obstacle(agent: Any, weights: Any) -> str | None:
-    if not isinstance(agent, OnPolicyAgent | DQN | SAC):
+    if not isinstance(agent, OnPolicyAgent | DQN | PQN | ContinuousAgent):
         return "is a table, or of an algorithm of your own"
     if agent.task.encoder is not None:
         return "has an encoder of your own"
@@ -87,7 +90,7 @@ def _obstacle(agent: Any, weights: Any) -> str | None:
         isinstance(x, MLP) and x.activation == agent.config.activation
         for x in _chain(weights.network)
     )
-    return None if all(usual) else "has a network of your own"
+    return None if all(usual) else "has other layers, such as norms, gSDE or your own"
 
 
 def _chain(network: Any) -> list[Any]:
@@ -101,10 +104,11 @@ def _chain(network: Any) -> list[Any]:
 def _sampling(policy: Policy) -> State:
     """What sampling needs beyond the layers. Those of PPO and A2C already give any logits."""
     agent, weights, _ = parts_of(policy)
+    distribution_kind(agent, weights)
     weights = jax.tree.map(np.asarray, weights)
     if isinstance(agent, DQN):
         return {"epsilon": weights.epsilon}
-    if isinstance(agent, SAC):
+    if isinstance(agent, SoftAgent):
         last = weights.network.layers[-1]
         weight, bias = (np.split(x, 2, axis=-1)[1] for x in (last.weight, last.bias))
         limits = np.array(LOG_STD_RANGE, np.float32)
@@ -117,7 +121,7 @@ def _layers(agent: Any, network: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     *hidden, last = ((x.weight, x.bias) for mlp in _chain(network) for x in mlp.layers)
     if isinstance(agent, DQN):  # The mean of the quantiles is linear, so it joins the layer.
         weight, bias = (x.reshape(*x.shape[:-1], -1, agent.atoms).mean(axis=-1) for x in last)
-    elif isinstance(agent, SAC):  # The other half is the deviation.
+    elif isinstance(agent, SoftAgent):  # The other half is the deviation.
         weight, bias = (np.split(x, 2, axis=-1)[0] for x in last)
     else:
         weight, bias = last
@@ -155,7 +159,7 @@ def _action(agent: Any) -> State:
         "action_high": space.high,
     }
     return {name: np.asarray(x, exact) for name, x in found.items()} | {
-        "action_tanh": np.array(isinstance(agent, SAC)),
+        "action_tanh": np.array(isinstance(agent, ContinuousAgent)),
         "action_round": np.array(space.dtype.kind != "f"),
     }
 

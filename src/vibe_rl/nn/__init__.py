@@ -8,6 +8,7 @@ from vibe_rl.nn.gru import GRU, make_gru
 from vibe_rl.nn.layers import Batched, BatchNorm, Dropout, Sequential
 from vibe_rl.nn.mlp import MLP, Dense, orthogonal_mlp, uniform_mlp
 from vibe_rl.nn.normalizers import RunningMoments
+from vibe_rl.nn.norms import BatchRenorm, LayerNorm
 from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.nn.training_mode import Buffer, in_training_mode, training_key
 
@@ -17,6 +18,7 @@ __all__ = [
     "MLP",
     "ActorCritic",
     "BatchNorm",
+    "BatchRenorm",
     "Batched",
     "Buffer",
     "Categorical",
@@ -24,6 +26,7 @@ __all__ = [
     "Dropout",
     "Dueling",
     "Gaussian",
+    "LayerNorm",
     "MultiCategorical",
     "RunningMoments",
     "Sequential",

@@ -11,12 +11,11 @@ import jax.numpy as jnp
 
 from vibe_rl.accel.kernels.mlp import fusable, fused_mlp
 from vibe_rl.accel.matmul import matmul
-from vibe_rl.accel.orthogonal import orthogonal
 from vibe_rl.accel.tanh import tanh
 
 Activation = Literal["tanh", "relu", "silu"]
 
-_ACTIVATIONS = {"tanh": tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+ACTIVATIONS = {"tanh": tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
 
 
 class Dense(eqx.Module):
@@ -42,7 +41,7 @@ class MLP(eqx.Module):
         for number, layer in enumerate(self.layers, start=1):
             x = layer(x)
             if number < len(self.layers) or self.activate_output:
-                x = _ACTIVATIONS[self.activation](x)
+                x = ACTIVATIONS[self.activation](x)
         return x
 
 
@@ -60,7 +59,8 @@ def orthogonal_mlp(
     layers = []
     for index, shape in enumerate(itertools.pairwise(sizes)):
         gain = output_gain if output_gain and index == len(sizes) - 2 else math.sqrt(2)
-        weight = orthogonal(jax.random.fold_in(key, index), shape, gain)
+        initialise = jax.nn.initializers.orthogonal(gain)
+        weight = initialise(jax.random.fold_in(key, index), shape, jnp.float32)
         layers.append(Dense(weight, jnp.zeros(shape[1], jnp.float32)))
     return MLP(tuple(layers), activation, activate_output=output_gain is None)
 

@@ -22,16 +22,17 @@ def named_optimizer(
     eps: float = 1e-8,
     weight_decay: float | None = None,
     max_grad_norm: float | None = None,
+    b1: float = 0.9,
 ) -> optax.GradientTransformation:
     """Clip the gradient to a global norm, and take a step as PyTorch's optimiser of that name does.
 
     So `adamw` decays the weights apart from the gradient, by 0.01 unless told otherwise, and the
-    others add the decay to the gradient. It is no `optax.chain`, because checkpoints hold the
-    moments with no tuple around them.
+    others add the decay to the gradient. `b1` is the decay of Adam's mean gradient. The result is
+    no `optax.chain`, because checkpoints hold the moments with no tuple around them.
     """
     scaling = {
-        "adam": optax.scale_by_adam(eps=eps),
-        "adamw": optax.scale_by_adam(eps=eps),
+        "adam": optax.scale_by_adam(b1, eps=eps),
+        "adamw": optax.scale_by_adam(b1, eps=eps),
         "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
         "sgd": optax.identity(),
     }[name]
@@ -57,5 +58,5 @@ def named_optimizer(
     optimizer = optax.GradientTransformation(inner.init, update)
     if name not in ("adam", "adamw"):
         return optimizer
-    decays = (None, adamw_decay) if name == "adamw" else (weight_decay, None)
-    return fusable_adam(optimizer, AdamSettings(lr, eps, max_grad_norm, *decays))
+    coupled, decoupled = (None, adamw_decay) if name == "adamw" else (weight_decay, None)
+    return fusable_adam(optimizer, AdamSettings(lr, eps, max_grad_norm, coupled, decoupled, b1))

@@ -31,6 +31,15 @@ def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
         added["algo"] |= {"learn_masks": False}
     if algorithm in ("ppo", "a2c"):
         added["algo"] |= {"rescale_actions": True, "normalize_gamma": None}
+    if algorithm in ("ppo", "a2c", "sac"):
+        added["algo"] |= {"use_sde": False, "sde_sample_freq": None}
+    if algorithm in ("dqn", "qrdqn", "sac"):
+        added["algo"] |= {"replay": "uniform", "priority_alpha": 0.6, "priority_beta": 0.4}
+        added["algo"] |= {"goal_strategy": "future", "hindsight_share": 0.8}
+    if algorithm in ("dqn", "qrdqn"):
+        added["algo"] |= {"tau": None}
+    if algorithm == "sac":
+        added["algo"] |= {"action_noise": None, "action_noise_std": 0.1, "log_std_init": -3.0}
     sections = (name for name in added if isinstance(record.get(name), dict))
     return {**record, **{name: added[name] | record[name] for name in sections}}
 

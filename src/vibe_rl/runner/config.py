@@ -26,8 +26,8 @@ class RunnerConfig(Options):
         at_most=2**31 - 1,
     )
     log_interval: int = option(1_000, "Steps between log points", at_least=1)
-    buffer_size: int = option(100_000, "Transitions in replay (dqn, qrdqn, sac)", at_least=1)
-    warmup_steps: int = option(1_000, "Random steps first (dqn, qrdqn, sac)", at_least=0)
+    buffer_size: int = option(100_000, "Transitions in replay", at_least=1)
+    warmup_steps: int = option(1_000, "Random steps before learning from replay", at_least=0)
     num_envs: int = option(1, "Environments on each device", at_least=1)
     frame_stack: int = option(
         1, "Latest observations that the agent sees at once", at_least=1, at_most=1000

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vibe_rl.accel.kernels.threefry import fused_random_bits
 from vibe_rl.algorithms.base import Agent, choose_actions
 from vibe_rl.env.host.global_random import global_generators_kept
 from vibe_rl.env.host.pools import Pool
@@ -177,8 +178,9 @@ class Evaluator:
 
             known_as = env.identity, agent_identity(agent), episodes, self._limit, stochastic
             compiled = Program(play, *known_as)
-            self._play = lambda policy: compiled(agent, policy, key, sampling)
-            self._prepare = lambda policy: compiled.prepare(agent, policy, key, sampling)
+            run, prepare = (fused_random_bits()(entry) for entry in (compiled, compiled.prepare))
+            self._play = lambda policy: run(agent, policy, key, sampling)
+            self._prepare = lambda policy: prepare(agent, policy, key, sampling)
             return
 
         with global_generators_kept():

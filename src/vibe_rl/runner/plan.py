@@ -39,6 +39,7 @@ from vibe_rl.runner.env_processes import env_processes
 from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.fast_path import tuned
+from vibe_rl.runner.goals import goals_of
 from vibe_rl.runner.memory import check_memory
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
 from vibe_rl.runner.unused_settings import explain_unused_settings
@@ -295,7 +296,7 @@ def _agent(
     check_pairing(algorithm, source.action_space)
     for name, part in (("encoder", encoder), ("optimizer", optimizer)):
         if part is not None and not issubclass(algorithm.agent, NeuralAgent):
-            raise UsageError(f"{algorithm.name} takes no {name}. Use ppo, a2c, dqn, qrdqn or sac.")
+            raise UsageError(f"{algorithm.name} takes no {name}. Use an algorithm with a network.")
     if isinstance(optimizer, optax.MultiSteps):
         optimizer = optimizer.gradient_transformation()
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
@@ -318,6 +319,7 @@ def _agent(
         algo.obs_keys,
         None if encoder is None else EncoderSpec(encoder, source.layout),
         optimizer,
+        goals_of(source, runner.frame_stack) if algo.needs_goals else None,
     )
     agent = algorithm.agent(algo, task)
     check_shapes(agent.info_extras, algorithm.agent.__name__)

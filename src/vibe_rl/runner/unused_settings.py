@@ -11,7 +11,9 @@ from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.common.tabular import TabularAgent
+from vibe_rl.algorithms.pqn import PQN
 from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.sac import SAC
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
@@ -59,7 +61,7 @@ def _of_runner(
     agent: Agent, runner: RunnerConfig, envs: Sequence[JaxEnv | HostEnv], saving: bool
 ) -> Iterator[_Unused]:
     keys: tuple[str, ...]
-    if isinstance(agent, OnPolicyAgent | TabularAgent):
+    if isinstance(agent, OnPolicyAgent | PQN | TabularAgent):
         name = algorithm_of(agent.config).name
         yield _Unused(("runner.buffer_size", "runner.warmup_steps"), f"{name} has no replay")
     if all(isinstance(env, JaxEnv) for env in envs):
@@ -84,7 +86,26 @@ def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
     has_box = any(isinstance(part.space, Box) for part in agent.task.layout.parts)
     if isinstance(agent, TabularAgent) and not has_box:
         yield _Unused(("algo.bins",), "the observation has no Box")
-    if isinstance(agent, OffPolicyAgent) and not getattr(config, "autotune_alpha", True):
+    if isinstance(agent, OffPolicyAgent):
+        yield from _of_replay(config)
+    if isinstance(agent, OnPolicyAgent | OffPolicyAgent) and not agent.holds_noise:
+        own = ("algo.log_std_init",) if isinstance(agent, SAC) else ()
+        yield _Unused((*own, "algo.sde_sample_freq"), "algo.use_sde is false")
+    if isinstance(agent, PQN) and config.n_steps == 1:
+        yield _Unused(("algo.q_lambda",), "algo.n_steps is 1")
+
+
+def _of_replay(config: Any) -> Iterator[_Unused]:
+    kind = f"algo.replay is {config.replay}"
+    if config.replay != "prioritized":
+        yield _Unused(("algo.priority_alpha", "algo.priority_beta"), kind)
+    if config.replay != "hindsight":
+        yield _Unused(("algo.goal_strategy", "algo.hindsight_share"), kind)
+    if getattr(config, "action_noise", "") is None:
+        yield _Unused(("algo.action_noise_std",), "algo.action_noise is none")
+    if getattr(config, "target_policy_noise", None) == 0:
+        yield _Unused(("algo.target_noise_clip",), "algo.target_policy_noise is 0")
+    if not getattr(config, "autotune_alpha", True):
         # Presets and Stable-Baselines3 give all three parts one learning rate.
         own = ("algo.alpha_lr",) if config.alpha_lr != config.actor_lr else ()
         yield _Unused((*own, "algo.target_entropy"), "algo.autotune_alpha is false")
@@ -120,6 +141,8 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
     if agent.memory_size and getattr(config, "n_minibatches", 0) > agent.num_units:
         reason = f"a rollout has only {agent.num_units} sequence(s), and each is one minibatch"
         yield _Unused(("algo.n_minibatches",), reason)
+    if (config.sde_sample_freq or 0) > config.n_steps:
+        yield _Unused(("algo.sde_sample_freq",), f"a rollout has only {config.n_steps} steps")
     if config.n_steps == 1:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
     if not isinstance(agent.task.action_space, Box):

@@ -34,6 +34,7 @@ _IN_CHECKPOINT = ".run.agent."
 _SHAPING = (
     *("hidden_sizes", "normalize_obs", "shared_backbone", "recurrent", "memory_size", "dueling"),
     *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins"),
+    *("use_sde", "n_critics", "critic_sizes"),
 )
 _MEANING = ("activation", "obs_keys", "normalize_reward")
 # Settings that only give an array its first value, and a part of that array's name.

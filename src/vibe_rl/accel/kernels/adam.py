@@ -19,6 +19,7 @@ class AdamSettings(NamedTuple):
     max_grad_norm: Any  # Or None.
     coupled_decay: Any  # Added to the gradient.
     decoupled_decay: Any  # Added to the step, as in AdamW.
+    b1: Any
 
 
 class FusableAdam(optax.GradientTransformation):
@@ -51,7 +52,9 @@ def apply_gradients(
 
 def _step(settings: AdamSettings, grads: PyTree, state: Any, weights: PyTree) -> Any:
     changing, tree = jax.tree.flatten((state.count, weights, state.mu, state.nu))
-    numbers = [jnp.asarray(0 if x is None else x, jnp.float32) for x in settings]
+    numbers = [
+        jnp.asarray(0 if x is None else x, jnp.float32) for x in (*settings, 1 - settings.b1)
+    ]
     fixed = [*numbers, *jax.tree.leaves(grads)]
     arrays, moments = len(jax.tree.leaves(weights)), len(jax.tree.leaves(state.mu))
     parts = min(max(optax.tree.size(weights) // _WORTH_A_THREAD, 1), _MAX_PARTS)

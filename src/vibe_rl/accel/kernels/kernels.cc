@@ -146,31 +146,32 @@ struct Adam {
   Index arrays, moments, clips, parts;  // There are as many moments as arrays, or one flat one.
 };
 
-// Arguments: lr, eps, the largest norm, the two kinds of weight decay, and the gradients. Then what
-// it changes in place, and so also its results: the count, the weights, and the two moments.
+// Arguments: lr, eps, the largest norm, the two kinds of weight decay, b1, 1 - b1, and the gradients.
+// Then what it changes in place, and so also its results: the count, the weights and the two moments.
 void adam(Call call) {
   auto [arrays, moments, clips, parts] = call.options<Adam>();
-  auto size = [&](Index i) { return call.arg(5 + i).size(); };
+  auto size = [&](Index i) { return call.arg(7 + i).size(); };
   float scale = 1.f, limit = *call.arg(2).data, squares = 0.f;
-  for (Index i = 0; i < arrays && clips; i++) squares += squared_norm(call.arg(5 + i).data, size(i));
+  for (Index i = 0; i < arrays && clips; i++) squares += squared_norm(call.arg(7 + i).data, size(i));
   if (float norm = __builtin_sqrtf(squares); clips && !(norm <= limit)) scale = limit / norm;
 
   int32_t& count = *(int32_t*)call.result(0).data;
   count += count < INT32_MAX;
-  const float first = 1 / (1 - __builtin_pow(0.9, count));
+  const float first = 1 / (1 - __builtin_pow(*call.arg(5).data, count));
   const float second = 1 / (1 - __builtin_pow(0.999, count));
   crew.share(parts, [&](Index part) {
     const float lr = *call.arg(0).data, eps = *call.arg(1).data, clip = scale;
     const float coupled = *call.arg(3).data, decoupled = *call.arg(4).data;
+    const float kept = *call.arg(5).data, taken = *call.arg(6).data;
     for (Index i = 0, offset = 0; i < arrays; offset += moments == 1 ? size(i) : 0, i++) {
       Index own = moments == 1 ? 0 : i, end = size(i) * (part + 1) / parts;
-      const float* __restrict grad = call.arg(5 + i).data;
+      const float* __restrict grad = call.arg(7 + i).data;
       float* __restrict weight = call.result(1 + i).data;
       float* __restrict mean = call.result(1 + arrays + own).data + offset;
       float* __restrict square = call.result(1 + arrays + moments + own).data + offset;
       for (Index j = size(i) * part / parts; j < end; j++) {
         float g = clip * grad[j] + coupled * weight[j];
-        float m = mean[j] = 0.1f * g + 0.9f * mean[j];
+        float m = mean[j] = taken * g + kept * mean[j];
         float v = square[j] = 0.001f * (g * g) + 0.999f * square[j];
         weight[j] -= lr * (first * m / (__builtin_sqrtf(second * v) + eps) + decoupled * weight[j]);
       }

@@ -21,7 +21,7 @@ def in_own_units(
 ) -> dict[str, np.ndarray]:
     """`arrays` of a state, which were trained under the algorithm's `settings`, for `agent`."""
     space, log_std = agent.task.action_space, f"{_NETWORK}.log_std"
-    if not (isinstance(agent, OnPolicyAgent) and isinstance(space, Box) and log_std in arrays):
+    if not (isinstance(agent, OnPolicyAgent) and isinstance(space, Box)):
         return arrays
     rescaled = bool(settings.get("rescale_actions", True))
     theirs, ours = ActionDecoder(space, rescale=rescaled), agent.action_decoder
@@ -34,8 +34,8 @@ def in_own_units(
     actor = shapes.policy.network.actor
     if type(actor) is not MLP or actor.activate_output:
         raise UsageError(
-            "The first weights give actions in other units than this run, and an actor of your own "
-            f"cannot be converted. Set --algo.rescale_actions {str(rescaled).lower()}."
+            "The first weights give actions in other units than this run, and only a plain MLP "
+            f"can be converted. Set --algo.rescale_actions {str(rescaled).lower()}."
         )
     last = f"{_NETWORK}.actor.layers.{len(actor.layers) - 1}"
     converted = {

@@ -3,8 +3,18 @@
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.errors import UsageError
+
 _ROUNDS = 3
 _SMALLEST_MIXED = 8
+
+
+def check_minibatches(minibatches: int, samples: int) -> None:
+    if minibatches > samples:
+        raise UsageError(
+            f"algo.n_minibatches is {minibatches}, but a rollout holds only {samples} steps. "
+            "Lower it, or raise algo.n_steps or algo.num_envs."
+        )
 
 
 def minibatch_indices(key: jax.Array, samples: int, minibatches: int, epochs: int) -> jax.Array:

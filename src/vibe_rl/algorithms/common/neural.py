@@ -20,9 +20,12 @@ from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.nn.optimizers import OptimizerName
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay
+from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import MASK_KEY, choices, never_empty
 from vibe_rl.types import AgentState, Cost, PyTree
 
+# A CNN takes some thirty times its input in working memory, so a rollout passes through in pieces.
+_PIXELS_AT_ONCE = 2**22
 _OPTIMIZER_SETTINGS = (
     *("optimizer", "weight_decay", "lr", "actor_lr", "critic_lr", "lr_schedule", "max_grad_norm"),
     "optimizer_eps",
@@ -80,6 +83,12 @@ class NeuralAgent(Agent):
         if self.task.encoder is not None:
             return self.task.encoder.features
         return self.channels.vector_size + sum(self.channels.is_image) * self.config.cnn_features
+
+    @property
+    def rows_at_once(self) -> int:
+        """The most observations of a rollout that should pass through the networks together."""
+        pixels = sum(map(flat_size, self.channels.spaces(image=True)))
+        return max(1, _PIXELS_AT_ONCE // pixels) if pixels else self.min_budget
 
     def make_encoder(self, key: jax.Array) -> Encoder | None:
         config, spec = self.config, self.task.encoder

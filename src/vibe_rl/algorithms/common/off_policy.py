@@ -1,7 +1,7 @@
 """What agents with replay share: storing a rollout, and drawing the batches that are due."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from vibe_rl.algorithms.common.mask_model import fit_masks
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
 from vibe_rl.algorithms.replay.base import Replay
 from vibe_rl.algorithms.replay.frames import FrameReplay
+from vibe_rl.algorithms.replay.hindsight import HindsightReplay, Strategy
+from vibe_rl.algorithms.replay.prioritized import PrioritizedReplay
 from vibe_rl.algorithms.replay.ring import RingReplay
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.cnn import redrawn_uniformly
@@ -34,10 +36,27 @@ class OffPolicyConfig(NeuralConfig):
         1, "Environment steps between bursts of training", at_least=1, at_most=MAX_COUNT
     )
     gradient_steps: int = option(1, "Gradient steps in a burst", at_least=1, at_most=100_000)
+    replay: Literal["uniform", "prioritized", "hindsight"] = option("uniform", "The kind of replay")
+    priority_alpha: float = option(
+        0.6, "Power of the error in a step's priority", at_least=0, at_most=1
+    )
+    priority_beta: float = option(
+        0.4, "First power of the weights that undo priorities; it rises to 1", at_least=0, at_most=1
+    )
+    goal_strategy: Strategy = option(
+        "future", "Which of its episode's steps gives a hindsight goal"
+    )
+    hindsight_share: float = option(
+        0.8, "Share of the drawn steps that get a hindsight goal", at_least=0, at_most=1
+    )
+
+    @property
+    def needs_goals(self) -> bool:
+        return self.replay == "hindsight"
 
 
 class ReplayBatch(NamedTuple):
-    """Transitions [B] from replay, as the losses of DQN and SAC get them."""
+    """Transitions [B] from replay, as a loss gets them."""
 
     inputs: Inputs
     """The observations as network inputs, normalised by the current statistics."""
@@ -113,14 +132,25 @@ class OffPolicyAgent(NeuralAgent):
         return encoder
 
     def make_replay(self) -> Replay:
-        """An empty uniform buffer. Where there are images, it stores each observation once."""
-        task, reward, flag = self.task, jnp.float32(0), jnp.bool(False)
+        """An empty buffer of the kind that `algo.replay` names."""
+        config, task = self.config, self.task
+        reward, flag = jnp.float32(0), jnp.bool(False)
         obs, action = task.observation_spec, jnp.asarray(blank_action(task.action_space))
         extras = {name: jnp.zeros(x, jnp.float32) for name, x in self.info_extras.items()}
         item = Transition(obs, action, reward, obs, flag, flag, extras=extras or None)
-        if any(image_axes(part.space) for part in task.layout.parts):
-            return FrameReplay.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
-        return RingReplay.create(item, task.buffer_size, task.num_envs)
+        replay: Replay
+        # Hindsight reads a terminal `next_obs`, which `FrameReplay` does not keep.
+        if any(image_axes(part.space) for part in task.layout.parts) and not config.needs_goals:
+            replay = FrameReplay.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
+        else:
+            replay = RingReplay.create(item, task.buffer_size, task.num_envs)
+        if config.replay == "prioritized":
+            return PrioritizedReplay.around(replay, config.priority_alpha, config.priority_beta)
+        if config.replay == "hindsight":
+            assert isinstance(replay, RingReplay)
+            strategy, share = config.goal_strategy, config.hindsight_share
+            return HindsightReplay.around(replay, task.goals, strategy, share)
+        return replay
 
     def warming_up(self, step: jax.Array) -> jax.Array:
         """Whether the agent still acts at random and learns nothing, after `step` steps."""
@@ -133,7 +163,8 @@ class OffPolicyAgent(NeuralAgent):
         config, (policy, learner) = self.config, state
         normalizer = self.observe(policy.normalizer, merge_time(rollout.obs))
         bursts, credit = jnp.divmod(learner.credit + rollout.reward.size, config.train_freq)
-        learner = learner._replace(replay=learner.replay.add(rollout), credit=credit)
+        replay = learner.replay.add(rollout._replace(memory=None))
+        learner = learner._replace(replay=replay, credit=credit)
         step = clock.step if self.conventions.trains_at_warmup_end else clock.step - 1.0
         # A traced count covers the warm-up with no branch, and compiles once for any length.
         due = jnp.where(self.warming_up(step), 0, bursts * config.gradient_steps)
@@ -176,12 +207,21 @@ class OffPolicyAgent(NeuralAgent):
                 f"The loss of {type(self).__name__} must give the metric td_error, with one number "
                 "for each step of the batch, as replay may draw by it."
             )
-        replay = state.learner.replay.update(batch.indices, metrics["td_error"])
-        learner = state.learner._replace(training=training, replay=replay)
-        state = AgentState(state.policy._replace(network=network), learner)
+        errors = metrics["td_error"]
+        if batch.weights is not None:
+            # Unless the write depends on this read of replay, XLA copies the priorities for it.
+            errors = jnp.where(jnp.isnan(batch.weights), batch.weights, errors)
+        replay = state.learner.replay.update(batch.indices, errors)
+        state = state._replace(learner=state.learner._replace(replay=replay))
+        state = self.with_networks(state, network, training)
         if state.policy.mask_model is None or batch.mask is None:
             return state
         return fit_masks(state, batch.inputs, batch.mask)
+
+    def with_networks(self, state: AgentState, network: PyTree, training: PyTree) -> AgentState:
+        """`state` with this network to act by, and all else that the algorithm trains."""
+        learner = state.learner._replace(training=training)
+        return AgentState(state.policy._replace(network=network), learner)
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         replay = state.learner.replay.cut_episodes()

@@ -17,18 +17,15 @@ from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
 from vibe_rl.nn.encoders import Inputs
 from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.gsde import StateDependentActor, held_noise, state_dependent
 from vibe_rl.nn.layers import Sequential
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.options import option
 from vibe_rl.spaces.actions import ActionDecoder, action_size
-from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.masks import choices
 from vibe_rl.trees import in_pieces, merge_time, take_rows
 from vibe_rl.types import AgentState, Clock, PolicyOutputs, PyTree, Transition
-
-# A CNN takes some thirty times its input in working memory, so a rollout passes through in pieces.
-_PIXELS_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +43,10 @@ class OnPolicyConfig(NeuralConfig):
     )
     log_std_init: float = option(
         0.0, "First log deviation of Box actions, before any rescaling", at_least=-20, at_most=5
+    )
+    use_sde: bool = option(False, "Explore by noise that depends on the state (gSDE)")
+    sde_sample_freq: int | None = option(
+        None, "Steps that gSDE keeps its noise; with none, a whole rollout", at_least=1
     )
     num_envs: int = option(1, "Environments in total", at_least=1)
     n_steps: int = option(128, "Steps of each environment in a rollout", at_least=1)
@@ -134,7 +135,12 @@ class OnPolicyAgent(NeuralAgent):
         if self.memory_size:
             core_key = jax.random.fold_in(key, 2**30)
             parts["core"] = make_gru(self.encoded_size, self.memory_size, key=core_key)
-        if isinstance(self.task.action_space, Box):
+        if self.config.use_sde:
+            actor = state_dependent(
+                network.actor, self._sde_matrix[0], self.config.log_std_init, learns_features=False
+            )
+            network = network._replace(actor=actor)
+        elif isinstance(self.task.action_space, Box):
             parts["log_std"] = jnp.full(self.num_outputs, self.config.log_std_init, jnp.float32)
         return network._replace(**{k: x for k, x in parts.items() if getattr(network, k) is None})
 
@@ -144,14 +150,24 @@ class OnPolicyAgent(NeuralAgent):
         policy = OnPolicy(network, self.make_normalizer())
         return AgentState(policy, OnPolicyLearner(opt_state, scaler))
 
+    @property
+    def holds_noise(self) -> bool:
+        return self.config.use_sde
+
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        if self.config.use_sde:
+            return held_noise(key, shape, self._sde_matrix, self.config.sde_sample_freq)
         draw = jax.random.normal if isinstance(self.task.action_space, Box) else jax.random.gumbel
         return draw(key, (*shape, self.num_outputs), jnp.float32)
 
     def act(
         self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
     ) -> tuple[jax.Array, jax.Array | None]:
-        out, _, memory = policy.network(self.inputs(policy.normalizer, obs), memory)
+        inputs = self.inputs(policy.normalizer, obs)
+        if self.config.use_sde and noise is not None:
+            features, memory = policy.network.features(inputs, memory)
+            return policy.network.actor.from_noise(features, noise), memory
+        out, _, memory = policy.network(inputs, memory)
         distribution = self._distribution(policy.network, out, self.acting_mask(policy, obs))
         return distribution.mode() if noise is None else distribution.from_noise(noise), memory
 
@@ -187,11 +203,9 @@ class OnPolicyAgent(NeuralAgent):
         """The rollout as steps [T * N] with no advantages yet, and the value of each `next_obs`."""
         flat, network = merge_time(rollout), policy.network
         inputs, mask = self.inputs(policy.normalizer, flat.obs), self.action_mask(flat.obs)
-        pixels = sum(map(flat_size, self.channels.spaces(image=True)))
-        piece = max(1, _PIXELS_AT_ONCE // pixels) if pixels else self.min_budget
 
         def forward(inputs: Inputs, memory: jax.Array | None) -> PyTree:
-            return in_pieces(lambda pair: network(*pair), (inputs, memory), piece)
+            return in_pieces(lambda pair: network(*pair), (inputs, memory), self.rows_at_once)
 
         out, value, next_memory = forward(inputs, flat.memory)
         next_value = next_values(
@@ -261,6 +275,14 @@ class OnPolicyAgent(NeuralAgent):
         return state._replace(learner=state.learner._replace(reward_scaler=scaler))
 
     @property
+    def _sde_matrix(self) -> tuple[int, int]:
+        if not isinstance(space := self.task.action_space, Box):
+            raise UsageError(f"algo.use_sde needs Box actions, but the action space is {space}.")
+        return (self.encoded_size + self.memory_size, *self.config.hidden_sizes)[
+            -1
+        ], self.num_outputs
+
+    @property
     def _sequence_length(self) -> int:
         return min(self.config.sequence_length, self.config.n_steps)
 
@@ -273,6 +295,8 @@ class OnPolicyAgent(NeuralAgent):
 
     def _distribution(self, network: ActorCritic, out: jax.Array, mask: Any) -> Distribution:
         space = self.task.action_space
+        if isinstance(network.actor, StateDependentActor):
+            return Gaussian(*jnp.split(out, 2, axis=1))
         if network.log_std is not None:
             return Gaussian(out, jnp.broadcast_to(network.log_std, out.shape))
         if isinstance(space, Discrete):

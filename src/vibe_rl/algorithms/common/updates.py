@@ -92,5 +92,29 @@ def repeat(
     return carry, {**_unstacked(means), "updates": steps}
 
 
+def alternate(
+    often: Callable[[PyTree, jax.Array], tuple[PyTree, Metrics]],
+    times: int,
+    once: Callable[[PyTree, jax.Array], tuple[PyTree, Metrics]],
+    carry: PyTree,
+    rounds: jax.Array,
+    key: jax.Array,
+) -> tuple[PyTree, Metrics]:
+    """In each of `rounds`, call `often(carry, key)` that many `times`, and then `once`.
+
+    The metric `updates` counts the calls of `often`. With whole rounds, the loop has no branch.
+    """
+
+    def step(carry: PyTree, index: jax.Array) -> tuple[PyTree, Metrics]:
+        keys = jax.random.split(jax.random.fold_in(key, index), times + 1)
+        carry, metrics = repeat(lambda carry, at: often(carry, keys[at]), carry, times)
+        del metrics["updates"]
+        carry, more = once(carry, keys[times])
+        return carry, metrics | more
+
+    carry, metrics = repeat(step, carry, rounds)
+    return carry, metrics | {"updates": times * metrics["updates"]}
+
+
 def _unstacked(groups: dict[tuple[str, ...], jax.Array]) -> Metrics:
     return {name: x for names, row in groups.items() for name, x in zip(names, row, strict=True)}

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, built_in_parent
+from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN, Algorithm, built_in_parent
 from vibe_rl.configs.presets.general import GENERAL, runner_for
 from vibe_rl.configs.presets.optical import OPTICAL
 from vibe_rl.configs.presets.platformer import PLATFORMER
@@ -17,7 +17,7 @@ PRESETS = TUNED | OPTICAL | PLATFORMER | GENERAL
 
 def all_presets() -> dict[str, tuple[str, TrainConfig]]:
     """`PRESETS`, and a general preset for each algorithm that the user has registered."""
-    own = (algorithm for algorithm in ALGORITHMS.values() if algorithm.name not in GENERAL)
+    own = (algorithm for algorithm in ALGORITHMS.values() if algorithm not in BUILT_IN)
     return PRESETS | {algorithm.name: (algorithm.summary, _general(algorithm)) for algorithm in own}
 
 

@@ -4,12 +4,17 @@ from typing import Any
 
 from vibe_rl.algorithms import (
     A2CConfig,
+    CrossQConfig,
+    DDPGConfig,
     DQNConfig,
     EpsilonGreedyBanditConfig,
     PPOConfig,
+    PQNConfig,
     QLearningConfig,
     QRDQNConfig,
     SACConfig,
+    TD3Config,
+    TQCConfig,
     UCBBanditConfig,
 )
 from vibe_rl.configs.train_config import TrainConfig
@@ -37,6 +42,16 @@ _DEEP_Q: dict[str, Any] = {
     "epsilon_decay_steps": 20_000,
     "normalize_obs": True,
 }
+
+_CONTINUOUS: dict[str, Any] = {
+    "hidden_sizes": (128, 128),
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "train_freq": 4,
+    "gradient_steps": 4,
+    "normalize_obs": True,
+}
+_CONTINUOUS_RUNNER = runner_for(50_000, num_envs=4, buffer_size=300_000)
 
 GENERAL: dict[str, tuple[str, TrainConfig]] = {
     "ppo": (
@@ -92,20 +107,32 @@ GENERAL: dict[str, tuple[str, TrainConfig]] = {
             runner=runner_for(100_000, num_envs=4),
         ),
     ),
+    "pqn": (
+        "PQN for Discrete actions and cheap steps; give --env-id",
+        TrainConfig(
+            algo=PQNConfig(num_envs=32, lr=1e-3, lr_schedule="linear", normalize_obs=True),
+            runner=runner_for(500_000),
+        ),
+    ),
     "sac": (
         "SAC for bounded Box actions; give --env-id",
-        TrainConfig(
-            algo=SACConfig(
-                hidden_sizes=(128, 128),
-                actor_lr=1e-3,
-                critic_lr=1e-3,
-                alpha_lr=1e-3,
-                train_freq=4,
-                gradient_steps=4,
-                normalize_obs=True,
-            ),
-            runner=runner_for(50_000, num_envs=4, buffer_size=300_000),
-        ),
+        TrainConfig(algo=SACConfig(**_CONTINUOUS, alpha_lr=1e-3), runner=_CONTINUOUS_RUNNER),
+    ),
+    "tqc": (
+        "TQC for bounded Box actions; give --env-id",
+        TrainConfig(algo=TQCConfig(**_CONTINUOUS, alpha_lr=1e-3), runner=_CONTINUOUS_RUNNER),
+    ),
+    "crossq": (
+        "CrossQ for bounded Box actions; give --env-id",
+        TrainConfig(algo=CrossQConfig(**_CONTINUOUS), runner=_CONTINUOUS_RUNNER),
+    ),
+    "td3": (
+        "TD3 for bounded Box actions; give --env-id",
+        TrainConfig(algo=TD3Config(**_CONTINUOUS), runner=_CONTINUOUS_RUNNER),
+    ),
+    "ddpg": (
+        "DDPG for bounded Box actions; give --env-id",
+        TrainConfig(algo=DDPGConfig(**_CONTINUOUS), runner=_CONTINUOUS_RUNNER),
     ),
     "q_learning": (
         "A table of values, for few states and Discrete actions; give --env-id",

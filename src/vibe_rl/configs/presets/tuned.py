@@ -112,6 +112,44 @@ TUNED: dict[str, tuple[str, TrainConfig]] = {
             runner_for(20_000),
         ),
     ),
+    "mountaincarcontinuous_sac": (
+        "SAC with gSDE drives up the hill",
+        TrainConfig(
+            "MountainCarContinuous-v0",
+            SACConfig(
+                hidden_sizes=(64, 64),
+                gamma=0.9999,
+                tau=0.01,
+                batch_size=512,
+                train_freq=32,
+                gradient_steps=32,
+                autotune_alpha=False,
+                init_alpha=0.1,
+                use_sde=True,
+                log_std_init=-3.67,
+            ),
+            runner_for(50_000, buffer_size=50_000, warmup_steps=0),
+        ),
+    ),
+    "bitflip_dqn": (
+        "DQN with hindsight replay matches 15 bits",
+        TrainConfig(
+            "BitFlip-v0",
+            DQNConfig(
+                obs_keys=("achieved_goal", "desired_goal"),
+                hidden_sizes=(256,),
+                replay="hindsight",
+                gamma=0.9,
+                lr_schedule="linear",
+                batch_size=128,
+                train_freq=4,
+                target_update_freq=500,
+                epsilon_end=0.1,
+                epsilon_decay_steps=20_000,
+            ),
+            runner_for(100_000, num_envs=4),
+        ),
+    ),
     "acrobot_ppo": (
         "PPO swings two links above the bar",
         TrainConfig(

@@ -93,6 +93,18 @@ def draw_gridworld(row: int, column: int, size: int) -> np.ndarray:
     return canvas.to_array()
 
 
+def draw_bits(rows: np.ndarray) -> np.ndarray:
+    """A row of bits above that of their goal. A 1 is filled, and a bit that differs is orange."""
+    count = rows.shape[1]
+    canvas = Canvas((480, 128), ((count - 1) / 2, -0.6), max(count + 1, 10), _PAPER)
+    for index, (bit, goal) in enumerate(rows.T.tolist()):
+        for y, value, colour in ((0, bit, _GREEN if bit == goal else _ORANGE), (-1.2, goal, _INK)):
+            canvas.disc((index, y), 0.42, colour)
+            if not value:
+                canvas.disc((index, y), 0.3, _PAPER)
+    return canvas.to_array()
+
+
 def _wheel(canvas: Canvas, centre: Point, radius: float) -> None:
     canvas.disc(centre, radius, _INK)
     canvas.disc(centre, 0.4 * radius, _PAPER)

@@ -109,10 +109,11 @@ def read_space(source: SpaceSource, config: TrainConfig) -> Space:
     """From a file, a dict shaped like one, or with None, the algorithm's default."""
     if source is None:
         algorithm = algorithm_of(config.algo)
-        name = (built_in_parent(algorithm.agent) or algorithm).name
-        if name not in DEFAULT_SPACES:
-            raise UsageError(f"{name} has no default search space. Give one with --space FILE.")
-        source = DEFAULT_SPACES[name]
+        if (parent := built_in_parent(algorithm.agent)) is None:
+            raise UsageError(
+                f"{algorithm.name} has no default search space. Give one with --space FILE."
+            )
+        source = DEFAULT_SPACES[parent.name]
     table = dotted(read_document(source) if isinstance(source, str | os.PathLike) else source)
     with placed(table.places.get("format_version")):
         version = convert(table.pop("format_version", FORMAT_VERSION), int, "format_version")

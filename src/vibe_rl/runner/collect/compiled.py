@@ -89,7 +89,8 @@ class CompiledCollector:
     def prepare(self) -> None:
         if self._placement.mesh is not None:
             return
-        self._create.prepare(*self._creating)
+        with fused_random_bits():
+            self._create.prepare(*self._creating)
         # The first state will be where its keys are.
         place = self._creating[1].sharding if self._placement.device else None
         state = jax.tree.map(
@@ -100,7 +101,7 @@ class CompiledCollector:
             self._chunk.prepare(state, *self._settings, counter(0), np.int32(1))
 
     def initial_state(self) -> RunState:
-        return self._placement.running(self._create)(*self._creating)
+        return self._placement.running(fused_random_bits()(self._create))(*self._creating)
 
     def resume(self, state: RunState, iteration: int) -> RunState:
         return state
@@ -177,7 +178,7 @@ class CompiledCollector:
         env = self._env.at(jnp.float32(0))
         obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, self._num_envs))
         zeros = jnp.zeros(self._num_envs, jnp.int32)
-        memory = agent.blank_memory(self._num_envs)
+        memory = agent.exploring_memory(self._num_envs)
         envs = EnvBatch(obs, state, zeros.astype(jnp.float32), zeros, memory)
         return self._placement.held(RunState(agent.init(agent_key), envs))
 

@@ -252,6 +252,6 @@ class HostCollector:
         count = self._pool.num_envs
         total = self._agent.task.num_envs
         seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)
-        obs, memory = self._pool.reset(seeds[self._own]), self._agent.blank_memory(count)
+        obs, memory = self._pool.reset(seeds[self._own]), self._agent.exploring_memory(count)
         memory = None if memory is None else np.asarray(memory)
         self._episodes = OpenEpisodes(obs, memory, np.zeros(count), np.zeros(count, int))

@@ -28,6 +28,7 @@ class HostActor:
         self._own = own
         self._agent_tree, self._policy_tree = map(jax.tree.structure, (agent, policy))
         self._shape = agent.rollout_steps, agent.task.num_envs
+        self._draws_at_once = agent.rollout_steps >= LONG_ROLLOUT or agent.holds_noise
         self._draw_rollout = jax.jit(lambda key, floats: self._draw(key, floats, self._shape))
         self._compiled = jax.jit(self._draw_and_act)
         self._compiled_act, self.in_numpy = jax.jit(self._act), None
@@ -39,10 +40,10 @@ class HostActor:
             obs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), one)
             noise = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noise)
             fixed = jax.tree.leaves(policy), floats
-            self.in_numpy = in_numpy(self._act, fixed, agent.blank_memory(count), obs, noise)
+            self.in_numpy = in_numpy(self._act, fixed, agent.exploring_memory(count), obs, noise)
 
     def for_rollout(self, policy: Leaves, floats: jax.Array, key: jax.Array) -> Act:
-        if self._shape[0] >= LONG_ROLLOUT:  # The noise is the same in NumPy and in compiled code.
+        if self._draws_at_once:  # The noise is the same in NumPy and in compiled code.
             noise, act = self._noise(key, floats), functools.partial(self._step, (policy, floats))
             if self.in_numpy is not None:
                 act = self.in_numpy.bind((policy, floats))  # type: ignore[assignment]
