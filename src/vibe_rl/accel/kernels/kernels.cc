@@ -40,9 +40,11 @@ inline float rational_tanh(float x) {
   return x * (p * s + 1.f) / (q * s + 1.f);
 }
 
+// Relu adds zero to what it keeps, here and below. Or the compiler would store only what changes,
+// under a mask, and AMD's cores are very slow at that with AVX2.
 void activate(Activation kind, float* y, Index size) {
   if (kind == RELU)
-    for (Index i = 0; i < size; i++) y[i] = y[i] < 0.f ? 0.f : y[i];
+    for (Index i = 0; i < size; i++) y[i] = y[i] < 0.f ? 0.f : y[i] + 0.f;
   if (kind == TANH)
     for (Index i = 0; i < size; i++) y[i] = rational_tanh(y[i]);
 }
@@ -51,7 +53,7 @@ void activate(Activation kind, float* y, Index size) {
 void through(Activation kind, const float* __restrict y, float* __restrict delta, Index size) {
   if (kind == RELU)
     for (Index i = 0; i < size; i++) {
-      float after = delta[i];
+      float after = delta[i] + 0.f;
       delta[i] = y[i] > 0.f ? after : 0.f;
     }
   if (kind == TANH)
