@@ -33,8 +33,9 @@ pytestmark = pytest.mark.skipif(not BUILT, reason="this platform has no kernels"
 
 WIDTHS = [1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 65, 100, 129, 257]
 BATCHES = [1, 2, 3, 5, 7, 13, 64, 127, 128, 129, 300]
-# The last ones are large enough to be cut into parts, evenly or not.
+# These are large enough to be cut into parts, evenly or not. With AVX-512 the last is left whole.
 LARGE = [(1000, [17, 130, 70, 3]), (256, [4, 256, 256, 1]), (4099, [5, 64, 64, 2])]
+LARGE += [(101, [4, 64, 64, 2])]
 
 
 @pytest.fixture(params=["portable", "AVX2", "AVX-512"])
@@ -216,7 +217,7 @@ def test_the_number_of_threads_changes_no_bit():
     program = (
         "import hashlib, runpy, jax; from runs import leaf_bytes\n"
         f"tests = runpy.run_path({__file__!r})\n"
-        "results = [jax.jit(tests['trained'])(*tests['case'](seed)) for seed in (0, 1, 2) * 5]\n"
+        "results = [jax.jit(tests['trained'])(*tests['case'](seed)) for seed in (0, 1, 2, 3) * 5]\n"
         "print(hashlib.sha256(b''.join(leaf_bytes(results))).hexdigest())"
     )
 

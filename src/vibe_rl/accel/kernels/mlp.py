@@ -19,6 +19,8 @@ _BLOCK = 128  # The rows that pass through all layers together.
 _MAX_PARTS = 16
 # With fewer multiplications in a part, moving its data between cores takes what a thread saves.
 _WORTH_A_THREAD = 2**21
+# Without AVX-512 the same work takes longer, so a second thread pays from this much in all.
+_WORTH_HALVING, _ROWS_TO_HALVE = 3 * 2**17, 96
 _MAX_SPARE = 2**21  # The floats that the parts' own sums of gradients may take.
 
 
@@ -141,8 +143,7 @@ def _plan(
     stride, kernel = kinds.stride, len(parameters[0])
     batch = len(x), *((side - kernel) // stride + 1 for side in x.shape[1:-1])
     rows, weights = math.prod(batch), sum(weight.size for weight in parameters[::2])
-    # The sums depend on the parts, so their number knows nothing of the machine.
-    parts = max(min(rows // _BLOCK, len(x), rows * weights // _WORTH_A_THREAD, most_parts), 1)
+    parts = min(_parts(rows, weights), len(x), most_parts)
     options = _Options(
         len(parameters) // 2, parts, _BLOCK, _CODES[kinds.hidden], _CODES[kinds.last]
     )
@@ -150,6 +151,13 @@ def _plan(
         return options, batch, []
     room = parts, min(rows, _BLOCK) * math.prod(parameters[0].shape[:3])
     return _Options(*options[:7], stride, kernel, *x.shape[1:]), batch, [room]
+
+
+def _parts(rows: int, weights: int) -> int:
+    """The sums depend on the parts, so their number knows nothing of the machine's cores."""
+    work = rows * weights
+    halves = library.chosen() != "AVX-512" and rows >= _ROWS_TO_HALVE and work >= _WORTH_HALVING
+    return max(min(rows // _BLOCK, work // _WORTH_A_THREAD), 2 if halves else 1)
 
 
 def _plain(kinds: _Kinds, x: jax.Array, parameters: Arrays) -> Arrays:
