@@ -18,15 +18,19 @@ import pytest
 from jax.extend.random import threefry2x32_p
 
 import vibe_rl
-from runs import fit, leaf_bytes
+from runs import fit, leaf_bytes, runner
 from toys import small
 from vibe_rl.accel.kernels import library
 from vibe_rl.accel.kernels.adam import apply_gradients
 from vibe_rl.accel.kernels.threefry import fused_random_bits, threefry
+from vibe_rl.algorithms import SAC, SACConfig
 from vibe_rl.env import make
 from vibe_rl.nn import MLP, Dense
 from vibe_rl.nn.cnn import Conv
+from vibe_rl.nn.mlp import uniform_mlp
 from vibe_rl.nn.optimizers import named_optimizer
+from vibe_rl.runner.fast_path import tuned
+from vibe_rl.runner.plan import planned
 
 BUILT = (sys.platform, platform.machine()) == ("linux", "x86_64") or library.available()
 pytestmark = pytest.mark.skipif(not BUILT, reason="this platform has no kernels")
@@ -198,6 +202,14 @@ def test_adam_agrees_with_optax_and_its_count_stops_at_the_largest(isa):
     assert apply_gradients(named_optimizer("adam", 0.1), gradient, state, found)[1][0] == 2**31 - 1
 
 
+@pytest.mark.parametrize("other", [[3, 4, 1], [3, 40, 1], [70, 1000, 3], [3, 1]])
+def test_adam_refuses_the_state_of_another_network(other):
+    rng, optimizer = np.random.default_rng(3), named_optimizer("adam", 0.1)
+    weights, state = network(rng, [3, 17, 1]), optimizer.init(network(rng, other))
+    with pytest.raises((TypeError, ValueError)):
+        apply_gradients(optimizer, weights, state, weights)
+
+
 def trained(mlp, x, gradient):
     by_weights = passes(mlp, x, gradient)[2][0]
     return by_weights, steps({"name": "adam", "max_grad_norm": 1.0}, mlp, [by_weights])
@@ -262,6 +274,19 @@ def test_the_log_names_the_path(algo, fields, words, caplog):
     caplog.set_level(logging.INFO, "vibe_rl")
     fit(make("CartPole-v1"), small("dqn", **algo), **fields)
     assert words.format(library.available()[-1]) in caplog.text
+
+
+@pytest.mark.parametrize(("activation", "one_thread"), [("relu", True), ("silu", False)])
+def test_a_large_critic_that_is_not_fused_keeps_the_threads(activation, one_thread):
+    class Wide(SAC):
+        def make_critic(self, key):
+            return uniform_mlp([4, 2048, 2048, 1], activation, key=key)
+
+    with planned(make("Pendulum-v1"), SACConfig(), runner(total_timesteps=1_000)) as plan:
+        agent = Wide(plan.agent.config, plan.agent.task)
+        shapes = jax.eval_shape(agent.init, jax.random.PRNGKey(0))
+        options = tuned(agent, plan.placement, shapes)[1]
+    assert ("xla_disable_hlo_passes" in options) == one_thread
 
 
 def test_without_the_libraries_everything_runs_in_jax(monkeypatch, tmp_path):

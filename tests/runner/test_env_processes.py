@@ -1,6 +1,7 @@
 """Sharing Gymnasium environments among processes changes the speed, and nothing else."""
 
 import multiprocessing
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ from faulty import Faulty
 from runs import command, fit, leaf_bytes, runner, timeless_rows
 from toys import GymToy, Toy, small
 from vibe_rl import load_policy
+from vibe_rl.algorithms import PPO
 from vibe_rl.env import make
 from vibe_rl.env.host.channel import channel_pair
 from vibe_rl.env.host.play import OpenEpisodes, Played, side_by_side
@@ -35,6 +37,18 @@ def result_of(env, algo, **fields):
 
 SHORT_PENDULUM = make("gymnasium:Pendulum-v1", max_episode_steps=7)
 WIDE = {"hidden_sizes": (64, 64), "num_envs": 5, "normalize_obs": True}
+
+
+@pytest.mark.slow
+def test_workers_need_not_know_the_class_of_an_agents_noise(monkeypatch):
+    class Draw(NamedTuple):
+        values: Any
+
+    noise, act = PPO.noise, PPO.act
+    monkeypatch.setattr(PPO, "noise", lambda *args: Draw(noise(*args)))
+    monkeypatch.setattr(PPO, "act", lambda *args: act(*args[:-1], args[-1] and args[-1].values))
+    algo = small("ppo", num_envs=4, hidden_sizes=(13,))
+    assert result_of(SHORT_PENDULUM, algo, env_processes=2) == result_of(SHORT_PENDULUM, algo)
 
 
 @pytest.mark.parametrize(
@@ -137,12 +151,15 @@ def test_refusals(env, fields, words):
 )
 def test_a_command_shares_only_what_is_costly_and_safe(env, algo, fields, expected, monkeypatch):
     monkeypatch.setattr(env_processes, "cores", lambda: 16)
+    monkeypatch.setattr(env_processes, "foreign_modules", set())
     monkeypatch.setattr(env_processes, "_is_lone_command", lambda: False)
     with planned(make(env), algo, runner(**{"total_timesteps": 10**6} | fields)) as plan:
         assert not multiprocessing.active_children()
         monkeypatch.setattr(env_processes, "_is_lone_command", lambda: True)
         args = plan.env, plan.agent, plan.runner, plan.placement.group
         assert env_processes.env_processes(*args) == expected
+        env_processes.foreign_modules.add("patches")
+        assert env_processes.env_processes(*args) == 1
 
 
 @pytest.mark.slow

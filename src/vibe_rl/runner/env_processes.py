@@ -6,6 +6,7 @@ import threading
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.env.host.factory import GymnasiumFactory
+from vibe_rl.env.user_modules import foreign_modules
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_actor import LONG_ROLLOUT
 from vibe_rl.runner.collect.host_env import HostEnv
@@ -42,6 +43,8 @@ def env_processes(env: HostEnv, agent: Agent, runner: RunnerConfig, group: Proce
 def _worth_sharing(env: HostEnv, agent: Agent, runner: RunnerConfig) -> bool:
     spec = env.factory.spec if isinstance(env.factory, GymnasiumFactory) else None
     if spec is None or spec.additional_wrappers or env.fixed_count or runner.subprocess_envs:
+        return False
+    if foreign_modules:  # It may have patched the environment, and a worker would not import it.
         return False
     long = runner.total_timesteps >= _MIN_STEPS and agent.rollout_steps >= LONG_ROLLOUT
     return long and str(spec.entry_point).startswith(_COSTLY_AND_SAFE)

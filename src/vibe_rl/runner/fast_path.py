@@ -1,5 +1,6 @@
 """Chooses the tricks that suit a run, and says whether its networks take the fused kernels."""
 
+import equinox as eqx
 import jax
 
 from vibe_rl.accel.compiler_options import compiler_options
@@ -7,7 +8,7 @@ from vibe_rl.accel.kernels import library
 from vibe_rl.accel.kernels.mlp import fusable
 from vibe_rl.accel.single_thread import is_small, single_thread_device
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.algorithms.replay.base import replay_in
+from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.nn.mlp import MLP, dense_parameters
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.types import AgentState, PyTree
@@ -19,7 +20,7 @@ def tuned(
     """The placement and the compiler's options that suit the cost that the agent declares."""
     if placement.mesh is not None:
         return placement, None
-    cost, layers = agent.update_cost, _fused_layers(shapes.policy)
+    cost, layers = agent.update_cost, _fused_layers((shapes.policy, _networks(shapes.learner)))
     fused = cost is not None and bool(layers) and all(layers)
     rollout_inputs = agent.min_budget * agent.num_features
     small = is_small(cost, agent.task.num_envs, rollout_inputs, fused=fused)
@@ -35,6 +36,12 @@ def kernel_notice(policy: PyTree, placement: Placement) -> str:
             return f"The networks run in fused {library.chosen()} kernels."
         reason = library.obstacle() or "only an MLP with tanh or relu is fused"
     return f"The networks run in plain JAX: {reason}."
+
+
+def _networks(learner: PyTree) -> list[PyTree]:
+    """Such as critics, which the policy does not hold."""
+    parts = jax.tree.leaves(learner, is_leaf=lambda part: isinstance(part, eqx.Module))
+    return [part for part in parts if isinstance(part, eqx.Module) and not isinstance(part, Replay)]
 
 
 def _fused_layers(policy: PyTree) -> list[bool]:

@@ -44,10 +44,20 @@ def apply_gradients(
     """The new weights and the optimiser's new state. `more` is for optimisers that take more."""
     settings, leaves = getattr(optimizer, "settings", None), jax.tree.leaves(weights)
     fusable = isinstance(settings, AdamSettings) and leaves and library.fits(*leaves)
-    if settings and fusable and not library.obstacle():
+    if settings and fusable and _belong_to(leaves, grads, state) and not library.obstacle():
         return _step(settings, grads, state, weights)
     updates, state = optax.with_extra_args_support(optimizer).update(grads, state, weights, **more)
     return optax.apply_updates(weights, updates), state
+
+
+def _belong_to(weights: list[Any], grads: PyTree, state: Any) -> bool:
+    """The kernel trusts these shapes. Given another network's state, optax raises the error."""
+    moments = getattr(state, "mu", None), getattr(state, "nu", None)
+    parts = [jax.tree.leaves(part) for part in (weights, grads, *moments)]
+    own, gradient, mean, square = ([jnp.shape(x) for x in part] for part in parts)
+    flat = [(optax.tree.size(weights),)]
+    fitting = gradient == own and mean == square and mean in (own, flat)
+    return fitting and all(library.fits(*part) for part in parts)
 
 
 def _step(settings: AdamSettings, grads: PyTree, state: Any, weights: PyTree) -> Any:

@@ -135,10 +135,9 @@ class Player:
     def __call__(
         self, pool: Pool, envs: slice, episodes: OpenEpisodes, weights: PyTree, noise: PyTree
     ) -> Played:
-        """`noise` is that of all shares, [T, N, ...]."""
+        """`noise` is a list of the arrays of all shares, each [T, N, ...]."""
         act, rows = self.bind(weights), list[Step]()
         flatten = jax.tree_util.default_registry.flatten
-        draws, noise_tree = flatten(noise)
         first, tree = flatten((episodes.memory, pool.reader.layout.for_device(episodes.obs)))
 
         # A row's rounding may depend on the batch around it, so each share acts on a full batch.
@@ -146,7 +145,7 @@ class Player:
             batch = [np.zeros((self.num_envs, *x.shape[1:]), x.dtype) for x in first]
             for full, own in zip(batch, flatten((memory, obs))[0], strict=True):
                 full[envs] = own
-            now = noise_tree.unflatten([x[len(rows)] for x in draws])
+            now = [x[len(rows)] for x in noise]
             action, kept = act(*tree.unflatten(batch), now)
             return action[envs], None if kept is None else kept[envs]
 

@@ -57,8 +57,12 @@ class HostActor:
         return compiled
 
     def on_host(self, policy: Leaves, floats: jax.Array, key: jax.Array) -> PyTree:
-        """What `in_numpy` binds and the noise of one rollout, for other processes to act with."""
-        return jax.tree.map(np.asarray, ((policy, floats), self._draw_rollout(key, floats)[0]))
+        """What `in_numpy` binds and the noise of one rollout, for other processes to act with.
+
+        Both are flat, since a class that holds them may be one that cannot be imported there.
+        """
+        noise = jax.tree.leaves(self._draw_rollout(key, floats)[0])
+        return jax.tree.map(np.asarray, ((policy, floats), noise))
 
     def _step(self, *args: Any) -> tuple[np.ndarray, Any]:
         action, memory = self._compiled_act(*args)
