@@ -6,6 +6,7 @@ from vibe_rl.errors import UsageError
 
 _MODULES = {
     "gymnax": ("gymnax", "six"),
+    "minari": ("minari",),
     "onnx": ("onnx",),
     "ray": ("ray",),
     "tensorboard": ("tensorboardX",),

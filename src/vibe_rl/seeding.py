@@ -45,6 +45,7 @@ class Stream(enum.IntEnum):
     EVALUATE = 3
     TRAFFIC = 4  # Of `measure_blocking`.
     SAMPLE = 5  # The actions of a stochastic evaluation.
+    HOLD_OUT = 6  # Which logged steps are only tested on.
 
 
 def stream_seeds(seed: int, stream: Stream, count: int, *, iteration: int = 0) -> list[int]:

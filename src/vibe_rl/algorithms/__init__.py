@@ -3,6 +3,7 @@
 from vibe_rl.algorithms import losses, replay
 from vibe_rl.algorithms.a2c import A2C, A2CConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
+from vibe_rl.algorithms.bc import BC, BCConfig
 from vibe_rl.algorithms.common.off_policy import ReplayBatch
 from vibe_rl.algorithms.common.on_policy import RolloutBatch
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer
@@ -23,6 +24,7 @@ from vibe_rl.types import AgentState, Clock, Cost, PolicyOutputs, Transition
 
 __all__ = [
     "A2C",
+    "BC",
     "DDPG",
     "DQN",
     "PPO",
@@ -35,6 +37,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "AlgorithmConfig",
+    "BCConfig",
     "Clock",
     "Cost",
     "CrossQ",

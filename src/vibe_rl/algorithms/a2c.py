@@ -91,6 +91,7 @@ class A2C(OnPolicyAgent):
         network, opt_state, loss, metrics = gradient_step(
             self.optimizer(lr), opt_state, self.loss, state.policy.network, batch, key=key
         )
+        network = self.held_back(state.policy.network, network, clock)
         metrics = {"total_loss": loss, **jax.tree.map(jnp.mean, metrics), "lr": lr}
         metrics["explained_variance"] = losses.explained_variance(samples.value, samples.returns)
         return self.next_state(state, network, opt_state, rollout), metrics

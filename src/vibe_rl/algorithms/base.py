@@ -67,6 +67,7 @@ class Task:
     encoder: EncoderSpec | None = None
     optimizer: Any = None  # An Optax optimiser that takes the place of the algorithm's own.
     goals: Goals | None = None  # In training, if the config `needs_goals`.
+    new_critic: bool = False  # Whether a warm start brought a trained actor, but no trained critic.
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
         return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))
@@ -100,6 +101,9 @@ class Agent(eqx.Module):
 
     info_extras: ClassVar[Mapping[str, tuple[int, ...]]] = {}
     """The name and shape of each entry of `info` that rollouts carry, in float32, as `extras`."""
+
+    offline: ClassVar[bool] = False
+    """Whether its rollouts are logged steps, drawn at random and without their outcomes."""
 
     @classmethod
     def accepts(cls, action_space: Any) -> bool:
@@ -161,6 +165,15 @@ class Agent(eqx.Module):
 
         Where one named `updates` is 0, nothing was learned, and the others are left out of means.
         """
+
+    @property
+    def held_out(self) -> float:
+        """For an offline agent, the share of the logged steps that only `validate` sees."""
+        return 0.0
+
+    def validate(self, policy: PyTree, rollout: Transition) -> Metrics:
+        """Single numbers that say how well `policy` does on steps that it never learns from."""
+        return {}
 
     def sample_policy(
         self, policy: PyTree, memory: jax.Array | None, obs: PyTree, key: jax.Array

@@ -115,12 +115,13 @@ class PPO(OnPolicyAgent):
         order = minibatch_indices(key, self.num_units, minibatches, config.n_epochs)
 
         def step(carry: PyTree, index: jax.Array) -> tuple[PyTree, Metrics]:
-            network, opt_state = carry
+            old, opt_state = carry
             chosen = order[index] if minibatches > 1 else None
             batch = self.minibatch(samples, chosen, jax.random.fold_in(key, index), clock)
             network, opt_state, loss, metrics = gradient_step(
-                optimizer, opt_state, self.loss, network, batch, key=batch.key
+                optimizer, opt_state, self.loss, old, batch, key=batch.key
             )
+            network = self.held_back(old, network, clock)
             if config.target_kl is not None and "approx_kl" not in metrics:
                 raise UsageError("algo.target_kl needs the loss to give the metric approx_kl.")
             return (network, opt_state), {"total_loss": loss, **metrics}

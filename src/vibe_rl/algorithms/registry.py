@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.a2c import A2C, A2CConfig
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.bc import BC, BCConfig
 from vibe_rl.algorithms.crossq import CrossQ, CrossQConfig
 from vibe_rl.algorithms.ddpg import DDPG, DDPGConfig
 from vibe_rl.algorithms.dqn import DQN, DQNConfig
@@ -41,6 +42,7 @@ BUILT_IN = (
     Algorithm("crossq", CrossQConfig, CrossQ, "SAC with batch norm, and no target networks"),
     Algorithm("td3", TD3Config, TD3, "Twin delayed DDPG"),
     Algorithm("ddpg", DDPGConfig, DDPG, "Deep deterministic policy gradient"),
+    Algorithm("bc", BCConfig, BC, "Behaviour cloning, from logged steps"),
     Algorithm("q_learning", QLearningConfig, QLearning, "Tabular Q-learning"),
     Algorithm(
         "epsilon_greedy_bandit", EpsilonGreedyBanditConfig, EpsilonGreedyBandit, "Contextual bandit"
@@ -130,7 +132,8 @@ def built_in_parent(agent: type[Agent]) -> Algorithm | None:
 
 def check_pairing(algorithm: Algorithm, action_space: Any) -> None:
     if not algorithm.agent.accepts(action_space):
-        *names, last = (known.name for known in BUILT_IN if known.agent.accepts(action_space))
+        online = (known for known in BUILT_IN if not known.agent.offline)
+        *names, last = (known.name for known in online if known.agent.accepts(action_space))
         raise UsageError(
             f"{algorithm.name} needs {algorithm.agent.actions} actions, but the action space is "
             f"{action_space}. Use {', '.join(names)} or {last}."

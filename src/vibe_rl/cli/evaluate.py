@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from vibe_rl.configs.flags import (
     named_encoder,
     parse_env_kwargs,
 )
+from vibe_rl.datasets.npz import write_npz
+from vibe_rl.datasets.tape import Tape
 from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import NonFiniteError, UsageError
@@ -43,10 +46,15 @@ def main(args: Sequence[str], prog: str) -> None:
     add_env_kwargs_flag(parser)
     add("--stochastic", action="store_true", help="sample actions, as training does")
     add("--video", action="store_true", help="also film one episode")
+    add("--record", metavar="FILE.npz", type=Path, help="write the episodes as a new data set")
     add("--json", action="store_true", help="print the result as JSON")
     add_encoder_flag(parser)
     known = parser.parse_args(args)
 
+    if known.record is not None and known.record.suffix.lower() != ".npz":
+        raise UsageError(f"--record writes an .npz file, but is given {known.record}.")
+    if known.record is not None and os.path.lexists(known.record):
+        raise UsageError(f"--record would replace {known.record}. Delete it, or name another file.")
     path = policy_file(known.source)
     agent, weights, origin = read_policy(path, named_encoder(known.encoder))
     episodes = _number(known.episodes, "--episodes", "eval_episodes", origin.eval_episodes)
@@ -67,6 +75,7 @@ def main(args: Sequence[str], prog: str) -> None:
         recorder = (
             VideoRecorder(env, agent, seed, stochastic=known.stochastic) if known.video else None
         )
+        tape = Tape(agent.task.layout) if known.record else None
         score = Evaluator(
             env,
             agent,
@@ -74,10 +83,14 @@ def main(args: Sequence[str], prog: str) -> None:
             max_steps=max_steps,
             seed=seed,
             stochastic=known.stochastic,
+            tape=tape,
         )(weights)
         if not math.isfinite(score.mean_return):
             raise NonFiniteError(f"A reward from {env_id} was a NaN or an infinity.")
         result = {**score.metrics._asdict(), "episodes": episodes, **score.info}
+        if tape is not None:
+            write_npz(known.record, tape.arrays())
+            result["dataset"] = str(known.record)
         if recorder is not None:
             result["video"] = str(_video_path(path, origin.step))
             recorder.record(weights, Path(result["video"]))
@@ -89,6 +102,8 @@ def main(args: Sequence[str], prog: str) -> None:
     print(f"length: {score.mean_length:.1f}")
     for name, value in score.info.items():
         print(f"{printable(name)}: {shown_number(value, 6)}")
+    if tape is not None:
+        print(f"dataset: {printable(known.record)}")
     if recorder is not None:
         print(f"video:  {printable(result['video'])}")
 

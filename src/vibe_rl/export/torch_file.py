@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten
 
+from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.algorithms.common.continuous import ContinuousAgent
-from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.common.soft import LOG_STD_RANGE, SoftAgent
 from vibe_rl.algorithms.dqn import DQN
 from vibe_rl.algorithms.pqn import PQN
@@ -78,7 +78,7 @@ def state_dict(policy: Policy) -> State:
 
 
 def _obstacle(agent: Any, weights: Any) -> str | None:
-    if not isinstance(agent, OnPolicyAgent | DQN | PQN | ContinuousAgent):
+    if not isinstance(agent, ActorCriticAgent | DQN | PQN | ContinuousAgent):
         return "is a table, or of an algorithm of your own"
     if agent.task.encoder is not None:
         return "has an encoder of your own"

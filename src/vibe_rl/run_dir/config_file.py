@@ -22,7 +22,7 @@ MAX_CONFIG_DEPTH = 32
 def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """A run's config with the settings that its version lacked, at the values it trained with."""
     added: dict[str, Any] = {"runner": {"frame_stack": 1, "init_from": None, "plain_jax": False}}
-    added["runner"] |= {"env_processes": None}
+    added["runner"] |= {"env_processes": None, "dataset": None}
     algorithm = record.get("algorithm")
     if algorithm in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
         added["algo"] = {"optimizer": "adam", "weight_decay": None}
@@ -30,7 +30,7 @@ def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     if algorithm in ("ppo", "a2c", "dqn", "qrdqn"):
         added["algo"] |= {"learn_masks": False}
     if algorithm in ("ppo", "a2c"):
-        added["algo"] |= {"rescale_actions": True, "normalize_gamma": None}
+        added["algo"] |= {"rescale_actions": True, "normalize_gamma": None, "critic_warmup": 0.1}
     if algorithm in ("ppo", "a2c", "sac"):
         added["algo"] |= {"use_sde": False, "sde_sample_freq": None}
     if algorithm in ("dqn", "qrdqn", "sac"):

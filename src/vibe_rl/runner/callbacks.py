@@ -13,7 +13,7 @@ from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.report import Report, Row
 
 # Only a run's first state is made from these.
-_INITIAL = ("init_alpha", "initial_value", "log_std_init")
+_INITIAL = ("init_alpha", "initial_value", "log_std_init", "held_out")
 
 
 @dataclasses.dataclass

@@ -17,6 +17,7 @@ class RunnerConfig(Options):
     total_timesteps: int = option(100_000, "The budget", at_least=1, at_most=2**53)
     seed: int = option(0, "Seed of all the run's randomness", at_least=0)
     init_from: str | None = option(None, "A run or policy file whose weights this run starts from")
+    dataset: str | None = option(None, "Logged steps, in an .npz or Minari, for bc or for replay")
     eval_every: int = option(5_000, "Steps between evaluations; 0 for the end only", at_least=0)
     eval_episodes: int = option(10, "Episodes in an evaluation", at_least=1, at_most=1_000_000)
     eval_max_steps: int | None = option(
@@ -72,6 +73,8 @@ class RunnerConfig(Options):
             raise UsageError("Choose one of runner.subprocess_envs and runner.env_processes.")
         if self.init_from == "":
             raise UsageError("runner.init_from is empty. Name a run or a policy file.")
+        if self.dataset == "":
+            raise UsageError("runner.dataset is empty. Name an .npz file or a Minari data set.")
         self._check_processes()
 
     def _check_processes(self) -> None:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vibe_rl.algorithms.common.neural import NeuralAgent
+from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.errors import StorageError
 from vibe_rl.runner.active_run import ActiveRun, Outcome
 from vibe_rl.runner.callbacks import Callback, changed
 from vibe_rl.runner.compile.profiler import trace_chunks
+from vibe_rl.runner.dataset import with_replay_filled
 from vibe_rl.runner.fast_path import kernel_notice
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.recovery import Position, Snapshot
@@ -75,6 +77,9 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
         state = plan.collector.initial_state()
         if plan.initial:
             state = state._replace(agent=with_arrays(state.agent, plan.initial))
+        if isinstance(plan.agent, OffPolicyAgent) and plan.dataset.steps is not None:
+            filled = with_replay_filled(plan.agent, state.agent, plan.dataset.steps, plan.placement)
+            state = state._replace(agent=filled)
         return Snapshot(state, host_copy(plan.placement.local(state.agent.policy)))
 
     if not plan.runner.resume:  # Otherwise it may yet be refused, or have nothing left to do.
@@ -87,7 +92,7 @@ def _opening(plan: Plan, outputs: Outputs) -> tuple[Snapshot, Position]:
         log.info("%s", kernel_notice(snapshot.run.agent.policy, plan.placement))
     if 0 < position.iteration < plan.iterations:
         log.info("Resuming at step %s.", f"{position.iteration * plan.batch:,}")
-        if snapshot.run.envs is None:
+        if snapshot.run.envs is None and not plan.agent.offline:
             log.info(
                 "Gymnasium environments cannot be saved: they start new episodes, and the "
                 "unfinished ones count as truncated."

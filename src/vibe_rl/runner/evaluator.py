@@ -13,9 +13,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import io_callback
 
 from vibe_rl.accel.kernels.threefry import fused_random_bits
 from vibe_rl.algorithms.base import Agent, choose_actions
+from vibe_rl.datasets.tape import Tape
 from vibe_rl.env.host.global_random import global_generators_kept
 from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
@@ -29,7 +31,7 @@ from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import never_empty
-from vibe_rl.types import PyTree
+from vibe_rl.types import PyTree, Transition
 
 log = logging.getLogger("vibe_rl")
 
@@ -157,6 +159,7 @@ class Evaluator:
         seed: int,
         subprocesses: bool = False,
         stochastic: bool = False,
+        tape: Tape | None = None,
     ) -> None:
         self.compiled, self._episodes, self._warned = isinstance(env, JaxEnv), episodes, False
         self._limit = max_steps or env.time_limit or DEFAULT_MAX_STEPS
@@ -174,10 +177,10 @@ class Evaluator:
                     return decode(action), carried
 
                 carried = [agent.blank_memory(episodes), sampling]
-                return _play_compiled(env, act, carried, episodes, self._limit, key)
+                return _play_compiled(env, act, carried, episodes, self._limit, key, tape)
 
             known_as = env.identity, agent_identity(agent), episodes, self._limit, stochastic
-            compiled = Program(play, *known_as)
+            compiled = Program(play, *known_as, None if tape else "no tape")
             run, prepare = (fused_random_bits()(entry) for entry in (compiled, compiled.prepare))
             self._play = lambda policy: run(agent, policy, key, sampling)
             self._prepare = lambda policy: prepare(agent, policy, key, sampling)
@@ -203,7 +206,7 @@ class Evaluator:
                 return decode(np.asarray(action)), memory
 
             blank = agent.blank_memory(pool.num_envs)
-            return _play_on_host(pool, act, blank, seeds, self._limit, self._progress)
+            return _play_on_host(pool, act, blank, seeds, self._limit, self._progress, tape)
 
         self._play, self._prepare = on_host, lambda policy: None
 
@@ -264,7 +267,13 @@ def info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
 
 
 def _play_compiled(
-    env: JaxEnv, act: Actor, memory: Any, count: int, max_steps: int, key: jax.Array
+    env: JaxEnv,
+    act: Actor,
+    memory: Any,
+    count: int,
+    max_steps: int,
+    key: jax.Array,
+    tape: Tape | None = None,
 ) -> Episodes:
     reset_key, step_key = jax.random.split(key)
 
@@ -273,6 +282,10 @@ def _play_compiled(
         keys = jax.random.split(jax.random.fold_in(step_key, time), count)
         action, memory = act(memory, obs)
         new = jax.vmap(env.step)(keys, state, action.astype(env.action_spec.dtype))
+        if tape:
+            after = new.obs if new.final_obs is None else new.final_obs
+            taken = Transition(obs, action, new.reward, after, new.terminated, new.truncated)
+            io_callback(tape.add, None, jnp.arange(count), ~finished, taken, ordered=True)
         episodes = Episodes(
             returns + jnp.where(finished, 0.0, new.reward),
             lengths + ~finished,
@@ -292,7 +305,13 @@ def _play_compiled(
 
 @global_generators_kept()
 def _play_on_host(
-    pool: Pool, act: Actor, blank: Any, seeds: list[int], max_steps: int, progress: Progress
+    pool: Pool,
+    act: Actor,
+    blank: Any,
+    seeds: list[int],
+    max_steps: int,
+    progress: Progress,
+    tape: Tape | None = None,
 ) -> Episodes:
     """Plays in rounds of one episode for each environment."""
     count, rounds = pool.num_envs, []
@@ -307,6 +326,10 @@ def _play_on_host(
             action, memory = act(memory, obs)
             with interruptible():
                 new = pool.step(action)
+            if tape:
+                taken = Transition(obs, action, new.reward, new.next_obs, *new[3:5])  # type: ignore[arg-type]
+                tape.add(first + np.arange(count), ~finished, taken)
+                tape.check()
             obs = new.obs
             returns += np.where(finished, 0.0, new.reward)
             lengths += ~finished

@@ -30,9 +30,11 @@ from vibe_rl.runner.collect.compiled import CompiledCollector
 from vibe_rl.runner.collect.host import HostCollector
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
+from vibe_rl.runner.collect.offline import OfflineCollector
 from vibe_rl.runner.compile.identity import optimizer_identity
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.counts import environment_count, placement_for, resolved
+from vibe_rl.runner.counts import environment_count, latest_metadata, placement_for, resolved
+from vibe_rl.runner.dataset import Dataset, dataset_for, lasting_name
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.env_processes import env_processes
@@ -67,6 +69,7 @@ class Plan:
     custom_optimizer: str | None  # Tells one that the caller passed from another.
     env: JaxEnv | HostEnv  # The one that it trains on.
     environment: dict[str, Any]  # What the run remembers of it.
+    dataset: Dataset
 
     @property
     def batch(self) -> int:
@@ -83,6 +86,7 @@ class Plan:
         alone: dict[str, Any] = dict.fromkeys(("coordinator", "num_processes", "process_id"))
         if self.runner.init_from not in (None, POLICY_OBJECT):  # The same from any directory.
             alone["init_from"] = str(Path(self.runner.init_from or "").resolve())
+        alone["dataset"] = lasting_name(self.runner.dataset)
         runner = dataclasses.replace(self.runner, resume=False, overwrite=False, **alone)
         return {
             "algorithm": algorithm_of(self.agent.config).name,
@@ -156,15 +160,19 @@ def planned(
         agent = _agent(source, algo, runner, encoder, optimizer, placement)
         iterations = _iterations(agent, runner)
         shapes = check_memory(agent, placement, saving=saving)
-        replay, initial = replay_in(shapes), {}
+        replay, initial = replay_in(shapes), Arrays()
         fingerprint = optimizer and optimizer_identity(
             agent.task.optimizer, split_buffers(shapes.policy.network)[0]
         )
         # A run that has a checkpoint no longer needs its source, which may be long gone.
-        if runner.init_from and not group.on_primary(
-            lambda: bool(runner.resume and checkpoints and list_steps(checkpoints))
-        ):
-            initial = initial_arrays(agent, shapes, init_policy or runner.init_from)
+        place = checkpoints if runner.resume else None
+        saved = group.on_primary(lambda: latest_metadata(place) if place else {})
+        new_critic = saved.get("new_critic", False)
+        if runner.init_from and not group.on_primary(lambda: bool(place and list_steps(place))):
+            initial, new_critic = initial_arrays(agent, shapes, init_policy or runner.init_from)
+        if new_critic:
+            agent = type(agent)(agent.config, dataclasses.replace(agent.task, new_critic=True))
+        dataset = dataset_for(agent, runner.dataset, saved)
         placement, options = tuned(agent, placement, shapes)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_unused(agent)
@@ -186,7 +194,10 @@ def planned(
         collector: Collector
         common: Any = {"seed": runner.seed, "iterations": iterations, "placement": placement}
         common["compiler_options"] = options
-        if isinstance(source, JaxEnv):
+        if agent.offline:
+            assert dataset.steps is not None
+            collector = OfflineCollector(dataset.steps, agent, **common)
+        elif isinstance(source, JaxEnv):
             collector = CompiledCollector(source, agent, **common)
         else:
             own = agent.task.num_envs // group.size
@@ -204,12 +215,13 @@ def planned(
             subprocesses=runner.subprocess_envs and group.is_primary,
         )
         shared = isinstance(source, HostEnv) and source.shares_pool and eval_env in (None, env)
+        shared &= not agent.offline
         if shared and runner.eval_every:
             more = "a separate eval_env" if source.factory else "a factory or a separate eval_env"  # type: ignore[union-attr]
             log.info("Evaluating only at the end. For runner.eval_every, pass %s.", more)
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
-        known = source, describe(source, env_kwargs or {})
+        known = source, describe(source, env_kwargs or {}), dataset
         yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint, *known)
 
 
@@ -234,6 +246,7 @@ def check_agreement(plan: Plan, **more: Any) -> None:
     del record["environment"]  # It has checksums of files that may be one machine's own.
     record["runner"] |= {"checkpoint_dir": plan.runner.checkpoint_dir is not None}
     record["runner"] |= {"init_from": plan.runner.init_from is not None}
+    record["runner"] |= {"dataset": plan.dataset.checksum}
     record["runner"] |= {"resume": plan.runner.resume, "eval_every": plan.eval_every}
     for section in ("algo", "runner"):
         record |= {f"{section}.{name}": value for name, value in record.pop(section).items()}
@@ -304,8 +317,13 @@ def _agent(
             f"optimizer must be an Optax optimiser, such as optax.adamw(3e-4), but is "
             f"{optimizer!r:.60}. To choose one by name, set algo.optimizer."
         )
+    if algorithm.agent.offline and runner.num_envs * placement.devices > 1:
+        raise UsageError(
+            f"{algorithm.name} plays no environment while it trains, and uses one device. Leave "
+            "runner.num_envs and runner.num_devices at 1."
+        )
     given = None
-    if isinstance(source, HostEnv) and source.fixed_count is not None:
+    if isinstance(source, HostEnv) and source.fixed_count and not algorithm.agent.offline:
         if runner.subprocess_envs:
             raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
         given = source.fixed_count * placement.group.size

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.bc import BC
+from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
@@ -61,12 +63,14 @@ def _of_runner(
     agent: Agent, runner: RunnerConfig, envs: Sequence[JaxEnv | HostEnv], saving: bool
 ) -> Iterator[_Unused]:
     keys: tuple[str, ...]
-    if isinstance(agent, OnPolicyAgent | PQN | TabularAgent):
+    if isinstance(agent, ActorCriticAgent | PQN | TabularAgent):
         name = algorithm_of(agent.config).name
         yield _Unused(("runner.buffer_size", "runner.warmup_steps"), f"{name} has no replay")
     if all(isinstance(env, JaxEnv) for env in envs):
         keys = "runner.subprocess_envs", "runner.env_processes"
         yield _Unused(keys, "a JAX environment runs in compiled code")
+    if agent.offline:
+        yield _Unused(("runner.env_processes",), "no environment is played in training")
     if not runner.wandb:
         yield _Unused(("runner.wandb_project",), "runner.wandb is false")
     if not saving:
@@ -81,6 +85,12 @@ def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
     config: Any = agent.config
     if isinstance(agent, NeuralAgent):
         yield from _of_networks(agent)
+    if isinstance(agent, ActorCriticAgent) and not isinstance(agent.task.action_space, Box):
+        yield _Unused(("algo.log_std_init", "algo.min_log_std"), "the actions are not a Box")
+        if config.conventions == "native":  # Other libraries' names imply it for any actions.
+            yield _Unused(("algo.rescale_actions",), "the actions are not a Box")
+    if isinstance(agent, BC):
+        yield _Unused(("algo.gamma", "algo.conventions"), "bc only imitates")
     if isinstance(agent, OnPolicyAgent):
         yield from _of_rollouts(agent)
     has_box = any(isinstance(part.space, Box) for part in agent.task.layout.parts)
@@ -145,9 +155,7 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.sde_sample_freq",), f"a rollout has only {config.n_steps} steps")
     if config.n_steps == 1:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
-    if not isinstance(agent.task.action_space, Box):
-        yield _Unused(("algo.log_std_init",), "the actions are not a Box")
-        if config.conventions == "native":  # Other libraries' names imply it for any actions.
-            yield _Unused(("algo.rescale_actions",), "the actions are not a Box")
+    if not agent.task.new_critic:
+        yield _Unused(("algo.critic_warmup",), "the run does not start from bc")
     if not config.normalize_reward:
         yield _Unused(("algo.normalize_gamma",), "algo.normalize_reward is false")

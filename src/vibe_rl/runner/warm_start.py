@@ -12,7 +12,8 @@ import safetensors.numpy
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.common.action_units import in_own_units
-from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
+from vibe_rl.algorithms.registry import ALGORITHMS, algorithm_of
 from vibe_rl.checkpoint import DamagedCheckpointError, layout
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.training_mode import Setting
@@ -46,10 +47,15 @@ class _Source(NamedTuple):
     settings: dict[str, Any]  # Those of its algorithm, whose name is under `algorithm`.
 
 
-def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Arrays:
-    """The arrays that `agent` takes from `source`. Shapes that disagree are refused by name."""
+def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> tuple[Arrays, bool]:
+    """The arrays that `agent` takes from `source`, and whether their critic is yet to be trained.
+
+    Shapes that disagree are refused by name.
+    """
     label = "the policy" if isinstance(source, Policy) else source
     stored, settings = _read(source)
+    known = ALGORITHMS.get(str(settings["algorithm"]))
+    cloned = known is not None and known.agent.offline
     own, arrays = by_name(shapes), Arrays()
     kept = by_name(eqx.filter(shapes, _is_setting, is_leaf=_is_setting))
     for path, source_path in agent.warm_start_sources.items():
@@ -62,7 +68,10 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
             more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
             flags = _differing(_SHAPING, agent, settings)
             fix = f"It was trained with {flags}." if flags else "The spaces or networks differ."
-            if (theirs := settings["algorithm"]) != algorithm_of(agent.config).name:
+            theirs, ours = settings["algorithm"], algorithm_of(agent.config).name
+            if cloned and not isinstance(agent, ActorCriticAgent):
+                fix = f"Go on from {theirs} with ppo or a2c, or fill replay with runner.dataset."
+            elif theirs != ours and not (flags and cloned):
                 fix = f"It was trained by {theirs!s:.60}, whose networks are not these."
             raise UsageError(f"Cannot start from {label}: {'; '.join(problems[:3])}{more}. {fix}")
         arrays |= {path + rest: array for rest, array in found.items()}
@@ -72,7 +81,7 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> Ar
     for name in _FIRST_VALUES:
         if _differing((name,), agent, settings) and any(_FIRST_VALUES[name] in x for x in arrays):
             log.warning("algo.%s has no effect: that value comes from %s.", name, label)
-    return {name: array for name, array in arrays.items() if name not in kept}
+    return {name: array for name, array in arrays.items() if name not in kept}, cloned
 
 
 def with_arrays(state: AgentState, arrays: Arrays) -> AgentState:

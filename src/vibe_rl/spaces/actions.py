@@ -56,7 +56,7 @@ class ActionDecoder:
     """
 
     def __init__(self, space: Any, *, rescale: bool = True) -> None:
-        self._space = space
+        self.space = space
         self._first = int(space.start) if isinstance(space, Discrete) else 0
         if not isinstance(space, Box):
             self._start = np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
@@ -70,7 +70,7 @@ class ActionDecoder:
         self.radius = (high - low) / 2 + (0.5 if self._whole and rescale else 0.0)
 
     def __call__(self, actions: Any) -> Any:
-        space, dtype = self._space, self._space.dtype
+        space, dtype = self.space, self.space.dtype
         on_host = isinstance(actions, np.ndarray)
         if not on_host:
             import jax
@@ -86,3 +86,12 @@ class ActionDecoder:
         if on_host:
             return scaled.clip(self._low, self._high).astype(dtype)
         return scaled.clip(self._low.astype(float), self._high.astype(float)).astype(dtype)
+
+    def encode(self, members: np.ndarray) -> np.ndarray:
+        """The reverse, in NumPy: a batch of members of the space, on the agent's scale."""
+        if isinstance(self.space, Box):
+            actions = (members - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        else:
+            actions = members.astype(np.int64) - self._start
+        like = blank_action(self.space)
+        return actions.reshape(-1, *like.shape).astype(like.dtype)

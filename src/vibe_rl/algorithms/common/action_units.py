@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
+from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.mlp import MLP
 from vibe_rl.spaces.actions import ActionDecoder
@@ -21,7 +21,7 @@ def in_own_units(
 ) -> dict[str, np.ndarray]:
     """`arrays` of a state, which were trained under the algorithm's `settings`, for `agent`."""
     space, log_std = agent.task.action_space, f"{_NETWORK}.log_std"
-    if not (isinstance(agent, OnPolicyAgent) and isinstance(space, Box)):
+    if not (isinstance(agent, ActorCriticAgent) and isinstance(space, Box)):
         return arrays
     rescaled = bool(settings.get("rescale_actions", True))
     theirs, ours = ActionDecoder(space, rescale=rescaled), agent.action_decoder

@@ -4,6 +4,7 @@ from typing import Any
 
 from vibe_rl.algorithms import (
     A2CConfig,
+    BCConfig,
     CrossQConfig,
     DDPGConfig,
     DQNConfig,
@@ -133,6 +134,13 @@ GENERAL: dict[str, tuple[str, TrainConfig]] = {
     "ddpg": (
         "DDPG for bounded Box actions; give --env-id",
         TrainConfig(algo=DDPGConfig(**_CONTINUOUS), runner=_CONTINUOUS_RUNNER),
+    ),
+    "bc": (
+        "Imitates logged steps; give --env-id and --runner.dataset",
+        TrainConfig(
+            algo=BCConfig(lr=3e-3, lr_schedule="linear", normalize_obs=True),
+            runner=runner_for(5_120_000),
+        ),
     ),
     "q_learning": (
         "A table of values, for few states and Discrete actions; give --env-id",

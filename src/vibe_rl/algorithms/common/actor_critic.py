@@ -1,0 +1,140 @@
+"""What PPO, A2C and behaviour cloning share: their network, and acting with it."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Box, Discrete
+
+from vibe_rl.algorithms.common.hooks import checked_network
+from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
+from vibe_rl.errors import UsageError
+from vibe_rl.nn.actor_critic import ActorCritic
+from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
+from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.gsde import StateDependentActor, state_dependent
+from vibe_rl.nn.layers import Sequential
+from vibe_rl.nn.mlp import Activation
+from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
+from vibe_rl.options import option
+from vibe_rl.spaces.actions import ActionDecoder, action_size
+from vibe_rl.spaces.masks import choices
+from vibe_rl.types import AgentState, PolicyOutputs, PyTree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(NeuralConfig):
+    activation: Activation = option("tanh", "Activation of the hidden layers")
+    shared_backbone: bool = option(False, "Let actor and critic share the hidden layers")
+    max_grad_norm: float | None = option(0.5, "Largest global gradient norm", above=0)
+    learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
+    rescale_actions: bool = option(
+        True, "Let [-1, 1] span a Box's bounds; if not, means and noise are in its own units"
+    )
+    log_std_init: float = option(
+        0.0, "First log deviation of Box actions, before any rescaling", at_least=-20, at_most=5
+    )
+
+
+class OnPolicy(NamedTuple):
+    network: ActorCritic
+    normalizer: RunningMoments | None
+    mask_model: PyTree = None
+
+
+class OnPolicyLearner(NamedTuple):
+    optimizer: PyTree  # Its state. The field's name is part of the checkpoint format.
+    reward_scaler: RewardScaler | None
+    mask_optimizer: PyTree = None
+
+
+class ActorCriticAgent(NeuralAgent):
+    config: ActorCriticConfig
+    gauges: ClassVar[tuple[str, ...]] = ("lr",)
+    actions: ClassVar[str] = "Discrete, MultiDiscrete, MultiBinary or Box"
+
+    @property
+    def num_outputs(self) -> int:
+        """The actor's outputs: a logit for each option, or a mean for each entry of a Box."""
+        return sum(choices(self.task.action_space)) or action_size(self.task.action_space)
+
+    @property
+    def action_decoder(self) -> ActionDecoder:
+        return ActionDecoder(self.task.action_space, rescale=self.config.rescale_actions)
+
+    def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
+        """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
+        if not isinstance(network, ActorCritic):
+            raise UsageError(f"make_network must return an nn.ActorCritic, not {network!r:.40}.")
+        if network.encoder is network.core is None:
+            for head, outputs in (("actor", self.num_outputs), ("critic", 1)):
+                path = Sequential(*(x for x in (network.backbone, getattr(network, head)) if x))
+                inputs = self.encoded_size + self.memory_size
+                checked_network(path, f"The {head} of make_network", inputs, outputs)
+        elif network.encoder is not None and self.task.encoder is not None:
+            raise UsageError("make_network brings its own encoder. Leave out the other one.")
+        key = jax.random.split(key, 3)[0]
+        parts: dict[str, Any] = {"encoder": self.make_encoder(key)}
+        if self.memory_size:
+            core_key = jax.random.fold_in(key, 2**30)
+            parts["core"] = make_gru(self.encoded_size, self.memory_size, key=core_key)
+        if self.holds_noise:
+            actor = state_dependent(
+                network.actor, self._sde_matrix[0], self.config.log_std_init, learns_features=False
+            )
+            network = network._replace(actor=actor)
+        elif isinstance(self.task.action_space, Box):
+            parts["log_std"] = jnp.full(self.num_outputs, self.config.log_std_init, jnp.float32)
+        return network._replace(**{k: x for k, x in parts.items() if getattr(network, k) is None})
+
+    def initial_state(self, network: ActorCritic, opt_state: PyTree) -> AgentState:
+        """A state with no statistics yet."""
+        scaler = RewardScaler.create(self.task.num_envs) if self.scales_rewards else None
+        policy = OnPolicy(network, self.make_normalizer())
+        return AgentState(policy, OnPolicyLearner(opt_state, scaler))
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        draw = jax.random.normal if isinstance(self.task.action_space, Box) else jax.random.gumbel
+        return draw(key, (*shape, self.num_outputs), jnp.float32)
+
+    def act(
+        self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        inputs = self.inputs(policy.normalizer, obs)
+        if self.holds_noise and noise is not None:
+            features, memory = policy.network.features(inputs, memory)
+            return policy.network.actor.from_noise(features, noise), memory
+        out, _, memory = policy.network(inputs, memory)
+        distribution = self._distribution(policy.network, out, self.acting_mask(policy, obs))
+        return distribution.mode() if noise is None else distribution.from_noise(noise), memory
+
+    def policy_outputs(
+        self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree
+    ) -> PolicyOutputs:
+        out, value, _ = policy.network(self.inputs(policy.normalizer, obs), memory)
+        mask = self.acting_mask(policy, obs)
+        return PolicyOutputs(self._distribution(policy.network, out, mask), value)
+
+    @property
+    def warm_start_sources(self) -> dict[str, str]:
+        paths = "policy.network", "policy.normalizer", "learner.reward_scaler.moments"
+        return {path: path for path in paths}
+
+    @property
+    def _sde_matrix(self) -> tuple[int, int]:
+        if not isinstance(space := self.task.action_space, Box):
+            raise UsageError(f"algo.use_sde needs Box actions, but the action space is {space}.")
+        return (self.encoded_size + self.memory_size, *self.config.hidden_sizes)[
+            -1
+        ], self.num_outputs
+
+    def _distribution(self, network: ActorCritic, out: jax.Array, mask: Any) -> Distribution:
+        space = self.task.action_space
+        if isinstance(network.actor, StateDependentActor):
+            return Gaussian(*jnp.split(out, 2, axis=1))
+        if network.log_std is not None:
+            return Gaussian(out, jnp.broadcast_to(network.log_std, out.shape))
+        if isinstance(space, Discrete):
+            return Categorical(masked(out, mask))
+        return MultiCategorical(masked(out, mask), choices(space))

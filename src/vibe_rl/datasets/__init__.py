@@ -1,0 +1,1 @@
+"""Logged steps: their files, and the way between those and an agent's transitions."""
