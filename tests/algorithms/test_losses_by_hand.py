@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from toys import small
-from vibe_rl.accel.selection import lowest
+from vibe_rl.accel.quantiles import lowest
 from vibe_rl.algorithms import Clock, ReplayBatch, Task, Transition, losses
 from vibe_rl.algorithms.common.off_policy import OffPolicy
 from vibe_rl.algorithms.common.updates import alternate

@@ -121,3 +121,22 @@ def test_the_quantile_loss(delta):
     found = losses.quantile_loss(jnp.array([[0.0, 1.0]]), jnp.array([[0.5, 3.0]]), delta)
     sizes = [0.5, 3, 0.5, 2] if delta is None else [0.125, 2.5, 0.125, 1.5]
     assert found.tolist() == [np.dot([0.25, 0.25, 0.25, 0.75], sizes) / 2]
+
+
+@pytest.mark.parametrize("delta", [None, 0.7])
+def test_a_large_quantile_loss_and_both_its_gradients(delta):
+    random = np.random.default_rng(0)
+    quantiles, targets = random.normal(size=(64, 20)), random.normal(size=(64, 30))
+    weights, errors = random.random(64), targets[:, None] - quantiles[:, :, None]
+    tilt = np.abs((np.arange(20)[:, None] + 0.5) / 20 - (errors < 0)) / 30
+    slope = np.sign(errors) if delta is None else np.clip(errors / delta, -1, 1)
+    size = slope * errors - (delta or 0) * slope**2 / 2
+    slope = weights[:, None, None] * tilt * slope
+
+    def total(*sides):
+        return losses.quantile_loss(*sides, delta) @ weights
+
+    found, gradients = jax.value_and_grad(total, (0, 1))(quantiles, targets)
+    assert found == pytest.approx((tilt * size).sum(axis=(1, 2)) @ weights, rel=1e-5)
+    np.testing.assert_allclose(gradients[0], -slope.sum(axis=2), atol=1e-5)
+    np.testing.assert_allclose(gradients[1], slope.sum(axis=1), atol=1e-5)

@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from vibe_rl.accel.loops import running_sums
+from vibe_rl.accel.quantiles import sum_over_pairs
 from vibe_rl.types import Transition
 
 __all__ = [
@@ -112,8 +112,13 @@ def quantile_loss(quantiles: jax.Array, targets: jax.Array, delta: float | None)
     With u = target - estimate and tau = (i + 1/2) / Q, it sums over the estimates the mean of
     |tau - [u < 0]| huber(u) / delta. Without `delta`, |u| takes the place of huber(u) / delta.
     """
-    errors = targets[:, None, :] - quantiles[:, :, None]
     count = quantiles.shape[1]
-    levels = (jnp.arange(count, dtype=jnp.float32)[None, :, None] + 0.5) / count
-    size = jnp.abs(errors) if delta is None else optax.huber_loss(errors, delta=delta) / delta
-    return (jnp.where(errors < 0, 1.0 - levels, levels) * size).mean(axis=2).sum(axis=1)
+    levels = (jnp.arange(count, dtype=jnp.float32) + 0.5) / count
+    return sum_over_pairs(_pinball, quantiles, targets, levels, delta) / targets.shape[1]
+
+
+def _pinball(errors: jax.Array, levels: jax.Array, delta: float | None) -> jax.Array:
+    size = jnp.abs(errors)
+    if delta is not None:
+        size = jnp.where(size < delta, size * size * (0.5 / delta), size - 0.5 * delta)
+    return jnp.where(errors < 0, 1.0 - levels, levels) * size

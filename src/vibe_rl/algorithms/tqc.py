@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from vibe_rl.accel.selection import lowest
+from vibe_rl.accel.quantiles import lowest
 from vibe_rl.algorithms.common.off_policy import ReplayBatch
 from vibe_rl.algorithms.losses import quantile_loss, td_target
 from vibe_rl.algorithms.sac import SAC, SACConfig
