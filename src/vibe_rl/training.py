@@ -97,7 +97,8 @@ def train(
         run_dir: Exactly where to write. The default is `runs/<name>_<timestamp>`.
         progress_bar: Draw a bar if standard error is a terminal.
     """
-    has = {"encoder": encoder is not None, "optimizer": optimizer is not None}
+    has: dict[str, Any] = {"encoder": encoder is not None, "optimizer": optimizer is not None}
+    has |= {"env": env, "init_from": init_from, "network": any(has.values())}
     run = by_episode.run_of(config) if _is_path(config) else None  # type: ignore[arg-type]
     name, config = _configured(config, overrides or {}, env, run_dir, has)
     if isinstance(env, str):
@@ -129,7 +130,7 @@ def _configured(
     overrides: Mapping[str, Any],
     env: Any,
     run_dir: str | os.PathLike[str] | None,
-    has: Mapping[str, bool],
+    has: Mapping[str, Any],
 ) -> tuple[str, TrainConfig]:
     if isinstance(config, TrainConfig):
         # Any other is the caller's last word, and may come from `cli`, with its flags in it.

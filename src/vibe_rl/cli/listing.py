@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vibe_rl.algorithms.registry import ALGORITHMS
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.presets import all_presets
+from vibe_rl.configs.presets import all_presets, summaries
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.text import printable
 
@@ -12,8 +12,10 @@ from vibe_rl.text import printable
 def main(args: Sequence[str], prog: str) -> None:
     Parser(prog=prog, description="Show the presets, algorithms and environments.").parse_args(args)
     print("presets:")
-    for name, (summary, config) in all_presets().items():
-        print(printable(f"  {name:<23}{summary} ({config.runner.total_timesteps:,} steps)"))
+    budgets = {name: config.runner.total_timesteps for name, (_, config) in all_presets().items()}
+    for name, summary in summaries().items():
+        budget = f" ({budgets[name]:,} steps)" if name in budgets else ""
+        print(printable(f"  {name:<23}{summary}{budget}"))
     print("\nalgorithms:")
     for algorithm in ALGORITHMS.values():
         summary = f"{algorithm.summary} ({algorithm.agent.actions} actions)"

@@ -16,7 +16,7 @@ from vibe_rl.arguments import Parser
 from vibe_rl.configs.formats.documents import read_document
 from vibe_rl.configs.layers import Table, guess, plain_name, variables
 from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
-from vibe_rl.configs.presets import all_presets
+from vibe_rl.configs.presets import all_presets, is_auto, summaries
 from vibe_rl.configs.schedules import run_of, stored_schedules
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env.user_modules import import_user_module
@@ -86,20 +86,22 @@ def parse_train(
     known, unknown = parser.parse_known_args(rest)
     if unknown:
         raise _unknown_argument(unknown[0], parser)
-    if known.preset is None and getattr(known, "ray", None) in all_presets():
+    if known.preset is None and getattr(known, "ray", None) in summaries():
         known.preset, known.ray = known.ray, True  # It is no address.
     named = {"algorithm": known.algorithm, "env_id": known.env_id}
     named["runner.init_from"] = known.init_from
     settings |= {key: value for key, value in named.items() if value is not None}
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
-    if known.help and not (known.preset or known.config or known.algorithm):
-        presets = (f"  {name:<23}{summary}" for name, (summary, _) in all_presets().items())
+    unchosen = is_auto(known.preset) and not known.env_id
+    if known.help and (unchosen or not (known.preset or known.config or known.algorithm)):
+        presets = (f"  {name:<23}{summary}" for name, summary in summaries().items())
         _show_help(parser, "presets:\n" + "\n".join(presets))
     flags = Table("flag")
     flags.update(settings)
     sources = [*map(read_document, known.config), variables(), flags]
     encoder = bool(known.encoder or known.print_config)  # Printing needs none.
-    name, config, _ = resolved = resolve(known.preset, sources, known.run_dir, encoder=encoder)
+    has = {"encoder": encoder, "network": bool(known.encoder)}
+    name, config, _ = resolved = resolve(known.preset, sources, known.run_dir, **has)
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))
     if known.print_config:
@@ -149,7 +151,7 @@ def split_settings(
     rest: list[str] = []
     words: dict[str, list[str]] = {}
     current: list[str] | None = None
-    names = set(all_presets() if presets else ())
+    names = set(summaries() if presets else ())
     for word in args:
         if match := _SETTING.fullmatch(word):
             section, negated, field, value = match.groups()

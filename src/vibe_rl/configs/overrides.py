@@ -2,15 +2,16 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.lasting import as_begun
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, check_version, dotted, placed
-from vibe_rl.configs.presets import PRESETS, for_subclass, preset
+from vibe_rl.configs.presets import PRESETS, for_subclass, is_auto, preset
 from vibe_rl.configs.presets.general import runner_for
+from vibe_rl.configs.situation import chosen_config
 from vibe_rl.configs.train_config import TrainConfig, check_option
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
@@ -49,11 +50,12 @@ def resolve(
     *,
     encoder: bool = False,
     optimizer: bool = False,
+    **objects: Any,
 ) -> Resolved:
     """The config from the preset `name` and `sources`. Later ones win.
 
     `encoder` and `optimizer` say whether the caller has one. A source may call for either, but
-    never supplies it.
+    never supplies it. `objects` tell `auto` what else the caller has: see `chosen_config`.
     """
     zoos = [source for source in sources if isinstance(source, Table) and is_zoo(source)]
     if len(zoos) > 1:
@@ -70,7 +72,13 @@ def resolve(
         )
     if zoo and name is None and not {"preset", "algorithm"} & header.keys():
         header.put("algorithm", algorithm_in_name(zoo), zoo.source)
-    name, base, label = _start(name, header)
+
+    def auto() -> TrainConfig:
+        if zoo:
+            raise UsageError(f"{zoo.source} is for one algorithm. Name that in place of auto.")
+        return _resumed_choice(layers, run_dir) or chosen_config(layers, **objects)
+
+    name, base, label = _start(name, header, auto)
     if zoo:
         position = next(at for at, source in enumerate(sources) if source is zoo)
         base, layers = _with_zoo(base, layers, zoo, position)
@@ -162,7 +170,9 @@ def _take_header(layers: Sequence[Table]) -> Table:
     return header
 
 
-def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, str]:
+def _start(
+    name: str | None, header: Table, auto: Callable[[], TrainConfig]
+) -> tuple[str | None, TrainConfig, str]:
     """The preset's name if there is one, the config to lay settings over, and what to call it."""
     requested = None
     if "algorithm" in header:
@@ -171,12 +181,13 @@ def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, st
     if name is None and header.get("preset") is not None:
         name = str(header["preset"]).lower()
         with placed(header.places.get("preset")):
-            preset(name)
+            if not is_auto(name):
+                preset(name)
     elif header.get("preset") is not None and str(header["preset"]).lower() != name:
         place, written = header.origin("preset"), str(header["preset"])
         log.warning("%s: the preset %.60s is left out, as %s is named too.", place, written, name)
     if name is not None:
-        base = preset(name)
+        base = auto() if is_auto(name) else preset(name)
         found = algorithm_of(base.algo)
         if requested is None or requested == found:
             return name, base, f"preset {name}"
@@ -192,6 +203,18 @@ def _start(name: str | None, header: Table) -> tuple[str | None, TrainConfig, st
         # A run's own config.json: fields added since then keep their plain defaults.
         return None, TrainConfig(algo=requested.config()), "default"
     return None, preset(requested.name), f"preset {requested.name}"
+
+
+def _resumed_choice(layers: Sequence[Table], run_dir: RunPath) -> TrainConfig | None:
+    """A run that is resumed keeps what `auto` chose for it, whatever its new budget."""
+    settings = {key: value for layer in layers for key, value in layer.items()}
+    if not convert(settings.get("runner.resume", False), bool, "runner.resume"):
+        return None
+    place = convert(settings.get("runner.checkpoint_dir"), str | None, "runner.checkpoint_dir")
+    if not (record := _stored_config(run_dir, place)):
+        return None
+    begun = resolve(None, [{"library_version": "", **record}], encoder=True, optimizer=True).config
+    return dataclasses.replace(begun, env_kwargs={})
 
 
 def _with_zoo(

@@ -13,7 +13,8 @@ import gymnasium
 import jax
 
 from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
-from vibe_rl.configs.presets import preset
+from vibe_rl.configs.presets import is_auto, preset
+from vibe_rl.configs.situation import chosen_config
 from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.env import make
 from vibe_rl.errors import NonFiniteError, StorageError, UsageError
@@ -69,6 +70,9 @@ class Objects:
 
     def applied(self, config: TrainConfig | str) -> tuple[TrainConfig, "Objects"]:
         """A config or a preset's name with `env` taken into account, and the objects left over."""
+        if is_auto(config):
+            network = self.encoder is not None or self.optimizer is not None
+            config = chosen_config([], env=self.env, network=network)
         config = preset(config) if isinstance(config, str) else config
         if not isinstance(config, TrainConfig):
             raise UsageError(f"config is a TrainConfig or a preset's name, not {config!r:.60}.")

@@ -1,6 +1,7 @@
 """Starts a run from the weights and statistics of an earlier run or policy."""
 
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,6 +83,16 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> tu
         if _differing((name,), agent, settings) and any(_FIRST_VALUES[name] in x for x in arrays):
             log.warning("algo.%s has no effect: that value comes from %s.", name, label)
     return {name: array for name, array in arrays.items() if name not in kept}, cloned
+
+
+def algorithm_to_follow(source: Any) -> str:
+    """The name of the algorithm that best goes on from a run, a policy file or a `Policy`."""
+    if isinstance(source, Policy):
+        name = algorithm_of(parts_of(source).agent.config).name
+    else:
+        name = str(_read(os.fspath(source)).settings["algorithm"])
+    shares_network = name in ALGORITHMS and issubclass(ALGORITHMS[name].agent, ActorCriticAgent)
+    return "ppo" if shares_network else name
 
 
 def with_arrays(state: AgentState, arrays: Arrays) -> AgentState:

@@ -3,6 +3,7 @@
 import dataclasses
 
 from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN, Algorithm, built_in_parent
+from vibe_rl.configs.presets import auto
 from vibe_rl.configs.presets.general import GENERAL, runner_for
 from vibe_rl.configs.presets.optical import OPTICAL
 from vibe_rl.configs.presets.platformer import PLATFORMER
@@ -19,6 +20,16 @@ def all_presets() -> dict[str, tuple[str, TrainConfig]]:
     """`PRESETS`, and a general preset for each algorithm that the user has registered."""
     own = (algorithm for algorithm in ALGORITHMS.values() if algorithm not in BUILT_IN)
     return PRESETS | {algorithm.name: (algorithm.summary, _general(algorithm)) for algorithm in own}
+
+
+def summaries() -> dict[str, str]:
+    """A line for each name that `train` takes."""
+    return {auto.NAME: auto.SUMMARY} | {name: line for name, (line, _) in all_presets().items()}
+
+
+def is_auto(name: object) -> bool:
+    """The first release left this name to users' algorithms, so such a one comes first."""
+    return name == auto.NAME and name not in ALGORITHMS
 
 
 def for_subclass(config: TrainConfig, algorithm: Algorithm) -> TrainConfig:
@@ -38,5 +49,5 @@ def _general(algorithm: Algorithm) -> TrainConfig:
 def preset(name: object) -> TrainConfig:
     known = all_presets()
     if not isinstance(name, str) or name not in known:
-        raise UsageError(f"There is no preset {name!r}. {suggestion(str(name), known)}")
+        raise UsageError(f"There is no preset {name!r}. {suggestion(str(name), summaries())}")
     return known[name][1]

@@ -26,7 +26,7 @@ def runner_for(budget: int, **fields: Any) -> RunnerConfig:
     """A hundred log points, ten evaluations and five checkpoints."""
     return RunnerConfig(
         total_timesteps=budget,
-        log_interval=budget // 100,
+        log_interval=max(budget // 100, 1),
         eval_every=budget // 10,
         checkpoint_interval=budget // 5,
         **fields,

@@ -1,0 +1,83 @@
+"""Finds out what the preset `auto` chooses by: the environment's spaces, and a few settings."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from vibe_rl.algorithms.base import AlgorithmConfig
+from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.configs.layers import Table, placed
+from vibe_rl.configs.presets.auto import Situation, choose
+from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env import make
+from vibe_rl.env.frame_stack import stack_frames
+from vibe_rl.errors import UsageError
+from vibe_rl.options import checked, convert
+from vibe_rl.runner.collect.host_env import HostEnv, open_env
+from vibe_rl.runner.config import RunnerConfig
+from vibe_rl.runner.goals import goals_of
+from vibe_rl.runner.warm_start import algorithm_to_follow
+
+log = logging.getLogger("vibe_rl")
+
+_READ = {
+    "algo.obs_keys": AlgorithmConfig,
+    **{f"runner.{name}": RunnerConfig for name in ("total_timesteps", "frame_stack")},
+    **{f"runner.{name}": RunnerConfig for name in ("dataset", "init_from")},
+}
+
+
+def chosen_config(
+    layers: Sequence[Table], *, env: Any = None, init_from: Any = None, network: bool = False
+) -> TrainConfig:
+    """What `auto` starts from, for the settings in `layers` and the objects that a caller has.
+
+    `network` says that it has an encoder or an optimiser, which a table could not use.
+    """
+    given = _settings(layers)
+    if env is None and not given.get("env_id"):
+        raise UsageError("auto chooses by the environment. Name one: --env-id CartPole-v1.")
+    stack, source = given.get("runner.frame_stack", 1), init_from or given.get("runner.init_from")
+    with contextlib.ExitStack() as opened, contextlib.redirect_stdout(sys.stderr):
+        if env is None or isinstance(env, str):
+            env = make(env or given["env_id"], **given["env_kwargs"])
+        env, params = env if isinstance(env, tuple) else (env, None)
+        env = open_env(stack_frames(env, params, stack), params, given.get("algo.obs_keys", ()))
+        if isinstance(env, HostEnv):
+            opened.callback(env.close)
+        found = Situation(
+            env.layout,
+            env.action_space,
+            compiled=not isinstance(env, HostEnv),
+            goals=_has_goals(env, stack),
+            budget=given.get("runner.total_timesteps"),
+            needs_replay=given.get("runner.dataset") is not None,
+            needs_network=network,
+            family=source and algorithm_to_follow(source),
+        )
+    config, reason = choose(found)
+    log.info("auto chooses %s, because %s.", algorithm_of(config.algo).name, reason)
+    return config
+
+
+def _settings(layers: Sequence[Table]) -> dict[str, Any]:
+    given: dict[str, Any] = {"env_kwargs": {}}
+    for layer in layers:
+        for key, value in layer.items():
+            section, _, field = key.partition(".")
+            with placed(layer.places.get(key)):
+                if key in _READ:
+                    given[key] = checked(_READ[key], field, value, key)
+                elif key == "env_id":
+                    given[key] = convert(value, str, key)
+                elif section == "env_kwargs" and field:
+                    given[section][field] = value
+    return given
+
+
+def _has_goals(env: Any, frame_stack: int) -> bool:
+    with contextlib.suppress(UsageError):
+        return bool(goals_of(env, frame_stack))
+    return False
