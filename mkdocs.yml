@@ -34,11 +34,13 @@ nav:
       - policies.md
       - checkpoints.md
       - warm-starts.md
+      - logged-data.md
       - plotting.md
       - callbacks.md
       - export.md
       - extending.md
   - Algorithms:
+      - which-algorithm.md
       - algorithms.md
       - algorithms/ppo.md
       - algorithms/a2c.md

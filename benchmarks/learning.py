@@ -18,6 +18,7 @@ class Goal(NamedTuple):
     floor_of_each: float | None = None  # For each of ten seeds.
     env_id: str = ""  # For a general preset, as is the budget.
     steps: int | None = None
+    seeds: int = 5
 
 
 _ON_PENDULUM = {"td3": "-152 (20k)", "ddpg": "-152 (20k)", "tqc": "", "crossq": ""}
@@ -42,6 +43,9 @@ GOALS = {
         name: Goal(published, -165, env_id="Pendulum-v1", steps=20_000)
         for name, published in _ON_PENDULUM.items()
     },
+    "auto:HalfCheetah": Goal("", 5_000, env_id="HalfCheetah-v5", steps=50_000),
+    "auto:Hopper": Goal("", 1_000, env_id="Hopper-v5", steps=50_000),
+    "auto:parking": Goal("-6.8 (100k)", -10, None, "highway_env:parking-v0", 100_000, seeds=1),
 }
 
 
@@ -57,9 +61,11 @@ def main() -> int:
     def trial(name: str, seed: int) -> Trial:
         goal = GOALS[name]
         budget = {"runner.total_timesteps": goal.steps} if goal.steps else {}
-        return Trial(name, goal.env_id or PRESETS[name][1].env_id, {"runner.seed": seed, **budget})
+        env_id = goal.env_id or PRESETS[name][1].env_id
+        return Trial(name.partition(":")[0], env_id, {"runner.seed": seed, **budget})
 
-    counts = {name: 10 if GOALS[name].floor_of_each else 5 for name in args.presets or GOALS}
+    goals = {name: GOALS[name] for name in args.presets or GOALS}
+    counts = {name: 10 if goal.floor_of_each else goal.seeds for name, goal in goals.items()}
     results = run_all(
         [
             trial(name, args.first_seed + index)
@@ -75,8 +81,8 @@ def main() -> int:
         goal, mean = GOALS[name], round(statistics.mean(scores[:5]), 4)
         passed &= mean >= goal.floor and min(scores) >= (goal.floor_of_each or min(scores))
         each = ", ".join(f"{value:.4g}" for value in scores)
-        each = f"{scores[0]:.4g} on all {count}" if len(set(scores)) == 1 else each
-        label = f"`{name}` on {goal.env_id}" if goal.env_id else f"`{name}`"
+        each = f"{scores[0]:.4g} on all {count}" if len(set(scores)) == 1 < count else each
+        label = f"`{name.partition(':')[0]}` on {goal.env_id}" if goal.env_id else f"`{name}`"
         print(
             f"| {label} | {steps[0]:,} | {max(seconds):.0f} | {mean:.4g} | {goal.floor} "
             f"| {goal.published} | {each} |",

@@ -17,6 +17,7 @@ class Trial(NamedTuple):
     preset: str
     env_id: str
     overrides: dict[str, Any]
+    run_dir: str | None = None  # With none, the run is not kept.
 
 
 class Result(NamedTuple):
@@ -29,7 +30,7 @@ def run(trial: Trial) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         settings = {"env_id": trial.env_id, **trial.overrides}
-        result = vibe_rl.train(trial.preset, overrides=settings, run_dir=folder)
+        result = vibe_rl.train(trial.preset, overrides=settings, run_dir=trial.run_dir or folder)
         seconds = time.perf_counter() - start
     return Result(score(result.policy, trial.env_id), result.steps, seconds)
 

@@ -20,10 +20,10 @@ def settings(work: Workload) -> dict[str, object]:
     # The peers neither evaluate nor save while they are timed. Logging keeps its default.
     runner = {"total_timesteps": work.steps, "eval_every": 0, "checkpoint_interval": 0}
     runner |= {"log_interval": min(1_000, work.steps // 20), "eval_episodes": 1, "plot": False}
-    if work.algorithm == "ppo":
-        # Rejax always clips values; the others never do.
+    if work.algorithm in ("ppo", "pqn"):
         algo |= {"num_envs": work.envs, "n_steps": work.n_steps, **work.ppo}
-        algo |= {"clip_vf": 0.2 if work.peer == "Rejax" else None}
+        if work.algorithm == "ppo":  # Rejax always clips values; the others never do.
+            algo |= {"clip_vf": 0.2 if work.peer == "Rejax" else None}
     else:
         algo |= {"batch_size": work.batch}
         runner |= {"buffer_size": work.buffer, "warmup_steps": work.warmup}
@@ -71,7 +71,7 @@ def main(work: Workload) -> None:
             rate = work.seeds * work.steps / (time.perf_counter() - start)
 
     state = jax.eval_shape(parts_of(result.policy).agent.init, jax.random.PRNGKey(0))
-    critics = state.learner.training.critics if work.algorithm == "sac" else None
+    critics = getattr(getattr(state.learner, "training", None), "critics", None)
     print(rate, updates, sum(x.size for x in jax.tree.leaves((state.policy.network, critics))))
 
 

@@ -8,17 +8,19 @@ import gymnasium
 EPISODES = 100
 
 
-def score(act: Callable[[Any], Any], env_id: str) -> float:
+def score(act: Callable[[Any], Any], env_id: str, episodes: int = EPISODES) -> float:
     """The mean return of `act` on Gymnasium's own environment, where it has one.
 
-    Where episodes report `is_success`, it is the share that succeed.
+    On BitFlip, it is the share of episodes that succeed.
     """
-    env = gymnasium.make(env_id if env_id in gymnasium.registry else f"vibe_rl/{env_id}")
+    env_id = env_id.removeprefix("gymnasium:")
+    known = ":" in env_id or env_id in gymnasium.registry
+    env = gymnasium.make(env_id if known else f"vibe_rl/{env_id}")
     total, successes = 0.0, []
-    for episode in range(EPISODES):
+    for episode in range(episodes):
         obs, done = env.reset(seed=episode)[0], False
         while not done:
             obs, reward, terminated, truncated, info = env.step(act(obs))
             total, done = total + float(reward), terminated or truncated
-        successes += [float(info["is_success"])] if "is_success" in info else []
-    return round((sum(successes) if successes else total) / EPISODES, 4)
+        successes += [float(info["is_success"])] if "BitFlip" in env_id else []
+    return round((sum(successes) if successes else total) / episodes, 4)

@@ -26,6 +26,15 @@ def create(work: Workload) -> rejax.Algorithm:
             max_grad_norm=PPO["max_grad_norm"],
             ent_coef=PPO["ent_coef"],
         )
+    if work.algorithm == "pqn":
+        return rejax.PQN.create(
+            **common,
+            num_steps=work.n_steps,
+            num_epochs=work.ppo["n_epochs"],
+            num_minibatches=work.ppo["n_minibatches"],
+            learning_rate=work.ppo["lr"],
+            max_grad_norm=work.ppo["max_grad_norm"],
+        )
     common |= {"buffer_size": REJAX_BUFFER, "fill_buffer": work.warmup, "batch_size": work.batch}
     common |= {"agent_kwargs": {"activation": "relu"}}
     if work.algorithm == "sac":
@@ -44,7 +53,7 @@ def main(work: Workload) -> None:
     start = time.perf_counter()
     state, _ = jax.block_until_ready(train(key))
     rate = int(state.global_step.sum()) / (time.perf_counter() - start)
-    trained = [state.q_ts] if work.algorithm == "dqn" else [state.actor_ts, state.critic_ts]
+    trained = [state.q_ts] if hasattr(state, "q_ts") else [state.actor_ts, state.critic_ts]
     weights = jax.tree.leaves([part.params for part in trained])
     print(rate, int(trained[0].step.max()), sum(x.size for x in weights) // work.seeds)
 

@@ -16,8 +16,8 @@ from workloads import PPO, Workload, workload
 
 def create(work: Workload) -> Any:
     batch, envs = work.envs * work.n_steps, make_vec_env(work.env, n_envs=work.envs, seed=0)
-    if work.algorithm == "sac":
-        return sbx.SAC(
+    if work.algorithm != "ppo":
+        return getattr(sbx, work.algorithm.upper())(
             "MlpPolicy",
             envs,
             batch_size=work.batch,
@@ -41,17 +41,15 @@ def create(work: Workload) -> Any:
 
 
 def main(work: Workload) -> None:
-    model, sac = create(work), work.algorithm == "sac"
-    model.learn(work.warmup + 50 if sac else 4 * work.envs * work.n_steps)
+    model, replays = create(work), work.algorithm != "ppo"
+    model.learn(work.warmup + 50 if replays else 4 * work.envs * work.n_steps)
     before, start = model.num_timesteps, time.perf_counter()
     model.learn(work.steps - before, reset_num_timesteps=False)
     rate = (model.num_timesteps - before) / (time.perf_counter() - start)
-    actor, critic = (
-        model.policy.actor_state,
-        getattr(model.policy, "qf_state" if sac else "vf_state"),
-    )
-    weights = jax.tree.leaves((actor.params, critic.params))
-    print(rate, int(actor.step), sum(x.size for x in weights))
+    names = "qf_state", "qf1_state", "qf2_state", "vf_state"
+    critics = [getattr(model.policy, name) for name in names if hasattr(model.policy, name)]
+    weights = jax.tree.leaves([part.params for part in (model.policy.actor_state, *critics)])
+    print(rate, int(critics[0].step), sum(x.size for x in weights))
 
 
 if __name__ == "__main__":

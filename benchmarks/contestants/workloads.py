@@ -6,6 +6,7 @@ PPO = {"n_epochs": 4, "n_minibatches": 4, "lr": 2.5e-4, "max_grad_norm": 0.5, "e
 # RLtools' own settings for Pendulum. It clips no gradient.
 PENDULUM_PPO = {"n_epochs": 2, "n_minibatches": 16, "lr": 1e-3, "max_grad_norm": None}
 PENDULUM_PPO |= {"ent_coef": 0.0, "gamma": 0.9, "normalize_obs": True, "activation": "relu"}
+PQN = {"n_epochs": 4, "n_minibatches": 16, "lr": 2.5e-4, "max_grad_norm": 10.0}
 
 
 class Workload(NamedTuple):
@@ -27,10 +28,12 @@ class Workload(NamedTuple):
 
     def flops_per_step(self, weights: float) -> float:
         """Those of the updates alone. A pass takes two for each weight, and backward takes two."""
-        if self.algorithm == "ppo":
+        if self.algorithm in ("ppo", "pqn"):
             return 2 * weights * 3 * self.ppo["n_epochs"]
-        # Double DQN makes five passes. SAC's three networks make sixteen between them.
-        return 2 * weights * self.batch * (5 if self.algorithm == "dqn" else 16 / 3)
+        # Double DQN makes five passes. SAC's three networks make sixteen between them, and TD3's
+        # make eleven and a half, as its actor learns at every other step.
+        passes = {"dqn": 5, "td3": 11.5 / 3}.get(self.algorithm, 16 / 3)
+        return 2 * weights * self.batch * passes
 
     @property
     def on_gymnasium(self) -> bool:
@@ -55,6 +58,9 @@ WORKLOADS = {
     "ppo-gym-cheetah": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8),
     "ppo-workers": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8, shared=True),
     "sac-gym": Workload("sac", "HalfCheetah-v5", "SBX", 1.5, 1_500, warmup=100, **_LARGE_SAC),
+    "td3-gym": Workload("td3", "HalfCheetah-v5", "SBX", 1.3, 2_000, warmup=100, **_LARGE_SAC),
+    "tqc-gym": Workload("tqc", "HalfCheetah-v5", "SBX", 1.3, 1_500, warmup=100, **_LARGE_SAC),
+    "pqn": Workload("pqn", "CartPole-v1", "Rejax", 1.3, 409_600, envs=32, n_steps=64, ppo=PQN),
 }
 
 
