@@ -26,7 +26,8 @@ from vibe_rl.spaces.layout import packed
 
 STEPS, ENVS, CAPACITY, TRIES = 3, 2, 17, 200
 ZERO, NO = jnp.float32(0), jnp.bool(False)
-# A step's action and the goal that it achieves are its number. Its real goal is -1.
+# A step's action and the goal that it achieves are its number. Its real goal is -1. It earns 7
+# more than the goals explain, and may end for reasons of its own.
 ITEM = Transition(packed([ZERO, ZERO]), ZERO, ZERO, packed([ZERO, ZERO]), NO, NO)
 GOALS = Goals(0, 1, lambda achieved, desired: (achieved - desired, achieved == desired))
 
@@ -34,7 +35,7 @@ GOALS = Goals(0, 1, lambda achieved, desired: (achieved - desired, achieved == d
 @jax.jit
 def add(replay, numbers, terminated, truncated):
     obs, next_obs = (packed([x, -jnp.ones_like(x)]) for x in (numbers - ENVS, numbers))
-    return replay.add(Transition(obs, numbers, 0 * numbers + 7, next_obs, terminated, truncated))
+    return replay.add(Transition(obs, numbers, numbers + 1 + 7, next_obs, terminated, truncated))
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -70,8 +71,8 @@ def test_goals_come_from_the_right_steps_of_the_same_episode(strategy, seed, add
         slot = number % CAPACITY
         goals = steps.obs.parts[1][slot]
         assert set(goals) == set(wanted) and (steps.next_obs.parts[1][slot] == goals).all()
-        assert (steps.reward[slot] == number - goals).all()
-        assert (steps.terminated[slot] == (goals == number)).all()
+        assert (steps.reward[slot] == number - goals + 7).all()
+        assert (steps.terminated[slot] == (goals == number) | terminated.ravel()[number]).all()
 
 
 def test_n_steps_are_all_relabelled_and_stop_at_the_goal_and_the_other_steps_stay_real():
@@ -79,8 +80,8 @@ def test_n_steps_are_all_relabelled_and_stop_at_the_goal_and_the_other_steps_sta
     steps = jax.tree.map(lambda x: x[0], survey(add(empty("future", 0.8), numbers, no, no), 3))
     columns = steps.obs.parts[1], steps.reward, steps.terminated, steps.next_obs.parts[0]
     found = set(zip(*(x.tolist() for x in columns), strict=True))
-    real = -1, 7 * 1.75, False, 4
-    assert found == {real, (0, 0, True, 0), (2, -2, True, 2), (4, -4 - 0.5 * 2, True, 4)}
+    real = -1, 8 + 0.5 * 10 + 0.25 * 12, False, 4
+    assert found == {real, (0, 7, True, 0), (2, 5 + 3.5, True, 2), (4, 3 + 2.5 + 1.75, True, 4)}
     assert (steps.obs.parts[1] == -1).mean() == pytest.approx(0.2, abs=0.08)
 
 

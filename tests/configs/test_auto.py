@@ -39,14 +39,14 @@ def budget(steps):
         (GymToy(Toy(actions=BOX)), budget(10**7), "ppo"),
         (GymToy(Toy(actions=Box(-np.inf, np.inf, (2,)))), {}, "ppo"),
         (GymToy(Toy(actions=MultiBinary(2))), budget(1000), "ppo"),
-        (GymToy(Toy()), {}, "dqn"),
-        (GymToy(Toy()), budget(10**6), "ppo"),
+        (GymToy(Toy()), {}, "ppo"),
+        (GymToy(Toy()), budget(10**4), "dqn"),
         (JaxToy(Toy(actions=BOX)), {}, "ppo"),
         (JaxToy(Toy(actions=BOX)), budget(1000), "crossq"),
         (GymPuzzle(Guess("channels last")), {}, "ppo"),
         (GymPuzzle(Guess("discrete", masks="obs")), {}, "q_learning"),
         (GymPuzzle(Guess("nested")), {"algo.obs_keys": ["a"]}, "q_learning"),
-        (GymPuzzle(Guess("discrete")), {"runner.frame_stack": 20}, "dqn"),
+        (GymPuzzle(Guess("discrete")), {"runner.frame_stack": 20}, "ppo"),
     ],
 )
 def test_it_chooses_what_can_run_and_warns_of_nothing(env, settings, name, caplog):
@@ -61,12 +61,12 @@ def test_it_chooses_what_can_run_and_warns_of_nothing(env, settings, name, caplo
 def test_goals_data_networks_and_first_weights_steer_it():
     assert chosen("BitFlip-v0").algo.replay == "hindsight"
     assert algorithm_of(chosen("CartPole-v1", {"runner.dataset": "a.npz"}).algo).name == "dqn"
-    assert algorithm_of(chosen("FrozenLake-v1", network=True).algo).name == "dqn"
+    assert algorithm_of(chosen("FrozenLake-v1", network=True).algo).name == "ppo"
     config = Objects(env=lambda: GymToy(Toy(actions=BOX))).applied("auto")[0]
     assert algorithm_of(config.algo).name == "crossq"
-    source = train(GymToy(Toy()), small("a2c"))
+    source = train(GymToy(Toy(actions=BOX)), small("a2c"))
     for given in ({"init_from": source.policy}, {"settings": {"runner.init_from": "run"}}):
-        assert algorithm_of(chosen(GymToy(Toy()), **given).algo).name == "ppo"
+        assert algorithm_of(chosen(GymToy(Toy(actions=BOX)), **given).algo).name == "ppo"
 
 
 def test_settings_win_and_a_resume_keeps_the_choice(capsys):

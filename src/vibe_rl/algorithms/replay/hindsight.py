@@ -102,13 +102,21 @@ class HindsightReplay(ReplayWrapper):
             desired = self.goals.desired
             return packed([*parts[:desired], goal, *parts[desired + 1 :]], mask)
 
-        achieved = unpacked(steps.next_obs).parts[self.goals.achieved]
-        reward, terminated = self.goals.outcome(achieved, goal)
+        # One call asks about both goals. What no goal explains, such as a crash, stays.
+        parts = unpacked(steps.next_obs).parts
+        achieved = jnp.concatenate([parts[self.goals.achieved]] * 2)
+        rewards, ends = self.goals.outcome(
+            achieved, jnp.concatenate([goal, parts[self.goals.desired]])
+        )
+        (new, old), terminated = jnp.split(rewards, 2), steps.terminated
+        if ends is not None:
+            ends_now, ended = jnp.split(ends, 2)
+            terminated = ends_now | (terminated & ~ended)
         return steps._replace(
             obs=aimed(steps.obs),
             next_obs=aimed(steps.next_obs),
-            reward=reward,
-            terminated=steps.terminated if terminated is None else terminated,
+            reward=new + (steps.reward - old),
+            terminated=terminated,
         )
 
     def _later(self, episodes: jax.Array, count: jax.Array) -> jax.Array:

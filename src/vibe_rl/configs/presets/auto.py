@@ -60,10 +60,9 @@ def _algorithm(found: Situation) -> tuple[str, str]:
         return "q_learning", f"a table of {entries:,} entries holds every state and action"
     if any(image_axes(part.space) for part in found.layout.parts):
         return "ppo", "it passes each image through its network only a few times"
-    if found.compiled and found.budget is None:
-        return "ppo", "a JAX environment's steps are cheap"
-    if (found.budget or 0) >= (300_000 if found.compiled or discrete else 3_000_000):
-        return "ppo", "the budget is large, and it takes the least time for each step"
+    enough = 100_000 if discrete else 300_000 if found.compiled else 3_000_000
+    if (found.budget is None and (discrete or found.compiled)) or (found.budget or 0) >= enough:
+        return "ppo", "with this many steps it learns as well as any, in the least time"
     return with_replay, "it learns the most from few steps"
 
 
@@ -77,14 +76,16 @@ def _table_entries(found: Situation) -> float:
 def _ppo(found: Situation, budget: int) -> TrainConfig:
     """A smaller budget gets shorter rollouts, so that there are still many of them."""
     n_steps = 2 ** min(max(int(math.log2(budget / 8 / 100)), 4), 8)
+    continuous = isinstance(found.action_space, Box)
     algo = PPOConfig(
         num_envs=8,
         n_steps=n_steps,
         n_minibatches=max(n_steps // 16, 2),
         n_epochs=10,
-        lr=1e-3,
+        lr=2e-3 if n_steps < 256 else 1e-3,
         lr_schedule="linear",
-        gae_lambda=0.9,
+        gamma=0.99 if continuous else 0.995,
+        gae_lambda=0.9 if continuous else 0.95,
         ent_coef=0.003,
         normalize_obs=True,
         normalize_reward=True,
@@ -106,7 +107,6 @@ def _crossq(found: Situation, budget: int) -> TrainConfig:
     algo = CrossQConfig(
         hidden_sizes=(128, 128),
         batch_size=128,
-        n_step=3,
         actor_lr=2e-3,
         critic_lr=2e-3,
         alpha_lr=3e-3,
@@ -145,7 +145,7 @@ def _table(found: Situation, budget: int) -> TrainConfig:
 
 # Each with its budget, for a run that names none.
 _BUILDERS = {
-    "ppo": (_ppo, 1_000_000),
+    "ppo": (_ppo, 500_000),
     "crossq": (_crossq, 100_000),
     "dqn": (_dqn, 100_000),
     "q_learning": (_table, 500_000),
