@@ -104,6 +104,20 @@ def test_a_method_that_takes_no_batches_is_called_for_each_row():
     assert reward.tolist() == pytest.approx([-0.5, -1]) and terminated is None
 
 
+def test_the_statistics_of_the_goal_cover_what_takes_its_place():
+    class Fixed(Reach):
+        def reset(self, *, seed=None, options=None):
+            return {"achieved_goal": np.ones(2), "desired_goal": np.zeros(2)}, {}
+
+        def step(self, action):
+            return self.reset()[0], -1.0, False, True, {}
+
+    algo = small("dqn", replay="hindsight", normalize_obs=True)
+    moments = fit(Fixed, algo, total_timesteps=16)[1].policy.normalizer
+    assert moments.mean == pytest.approx([1, 1, 0.5, 0.5])
+    assert moments.var == pytest.approx([0, 0, 0.25, 0.25])
+
+
 class Unrewarded(Reach):
     compute_reward = property()
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces.layout import Layout
+from vibe_rl.spaces.layout import Layout, packed, unpacked
 
 KEYS = "achieved_goal", "desired_goal"
 
@@ -17,6 +17,11 @@ class Goals(NamedTuple):
     desired: int
     outcome: Callable[[Any, Any], tuple[Any, Any]]
     """From batches of the two to rewards, and to terminations or None."""
+
+    def aimed(self, obs: Any, goal: Any) -> Any:
+        """Packed observations, with `goal` as their `desired_goal`."""
+        parts, mask = unpacked(obs)
+        return packed([*parts[: self.desired], goal, *parts[self.desired + 1 :]], mask)
 
 
 def goal_places(layout: Layout) -> tuple[int, int]:

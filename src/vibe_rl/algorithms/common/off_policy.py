@@ -21,6 +21,7 @@ from vibe_rl.options import option
 from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.features import image_axes
+from vibe_rl.spaces.layout import unpacked
 from vibe_rl.trees import merge_time
 from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
@@ -161,7 +162,10 @@ class OffPolicyAgent(NeuralAgent):
     ) -> tuple[AgentState, jax.Array]:
         """Add the rollout to replay and the statistics, and count the gradient steps now due."""
         config, (policy, learner) = self.config, state
-        normalizer = self.observe(policy.normalizer, merge_time(rollout.obs))
+        normalizer = self.observe(policy.normalizer, obs := merge_time(rollout.obs))
+        if (goals := self.task.goals) is not None:  # Hindsight goals may lie far from real ones.
+            reached = unpacked(obs).parts[goals.achieved]
+            normalizer = self.observe(normalizer, goals.aimed(obs, reached))
         bursts, credit = jnp.divmod(learner.credit + rollout.reward.size, config.train_freq)
         replay = learner.replay.add(rollout._replace(memory=None))
         learner = learner._replace(replay=replay, credit=credit)

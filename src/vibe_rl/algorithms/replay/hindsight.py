@@ -12,9 +12,9 @@ from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.replay.base import ReplayWrapper
 from vibe_rl.algorithms.replay.ring import RingReplay
 from vibe_rl.spaces.goals import Goals
-from vibe_rl.spaces.layout import packed, unpacked
+from vibe_rl.spaces.layout import unpacked
 from vibe_rl.trees import take_rows
-from vibe_rl.types import PyTree, Transition
+from vibe_rl.types import Transition
 
 Strategy = Literal["future", "final", "episode"]
 
@@ -97,11 +97,6 @@ class HindsightReplay(ReplayWrapper):
         return (indices + offset * ring.num_envs) % ring.capacity
 
     def _aimed_at(self, goal: jax.Array, steps: Transition) -> Transition:
-        def aimed(obs: PyTree) -> PyTree:
-            parts, mask = unpacked(obs)
-            desired = self.goals.desired
-            return packed([*parts[:desired], goal, *parts[desired + 1 :]], mask)
-
         # One call asks about both goals. What no goal explains, such as a crash, stays.
         parts = unpacked(steps.next_obs).parts
         achieved = jnp.concatenate([parts[self.goals.achieved]] * 2)
@@ -113,8 +108,8 @@ class HindsightReplay(ReplayWrapper):
             ends_now, ended = jnp.split(ends, 2)
             terminated = ends_now | (terminated & ~ended)
         return steps._replace(
-            obs=aimed(steps.obs),
-            next_obs=aimed(steps.next_obs),
+            obs=self.goals.aimed(steps.obs, goal),
+            next_obs=self.goals.aimed(steps.next_obs, goal),
             reward=new + (steps.reward - old),
             terminated=terminated,
         )

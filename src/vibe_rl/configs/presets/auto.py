@@ -60,7 +60,7 @@ def _algorithm(found: Situation) -> tuple[str, str]:
         return "q_learning", f"a table of {entries:,} entries holds every state and action"
     if any(image_axes(part.space) for part in found.layout.parts):
         return "ppo", "it passes each image through its network only a few times"
-    enough = 100_000 if discrete else 300_000 if found.compiled else 3_000_000
+    enough = 300_000 if discrete or found.compiled else 3_000_000
     if (found.budget is None and (discrete or found.compiled)) or (found.budget or 0) >= enough:
         return "ppo", "with this many steps it learns as well as any, in the least time"
     return with_replay, "it learns the most from few steps"
@@ -126,11 +126,13 @@ def _dqn(found: Situation, budget: int) -> TrainConfig:
         lr_schedule="linear",
         n_step=5,
         huber_delta=None,
+        hidden_sizes=(64, 64),
+        gamma=0.995,
         dueling=True,
         batch_size=128,
         train_freq=4,
         gradient_steps=2,
-        target_update_freq=250,
+        target_update_freq=500,
         epsilon_end=0.05,
         epsilon_decay_steps=budget // 5,
         normalize_obs=True,
