@@ -1,6 +1,6 @@
 """The preset `auto`: our best general choice for an environment's spaces and a budget.
 
-`benchmarks/auto.py` scores it, and docs/which-algorithm.md gives the reasons for each rule.
+`benchmarks/algorithms.py` scores it, and docs/which-algorithm.md gives its rules.
 """
 
 import dataclasses
@@ -96,8 +96,9 @@ def _ppo(found: Situation, budget: int) -> TrainConfig:
 def _from_replay(found: Situation, budget: int, algo: Any) -> TrainConfig:
     thinner = math.ceil(budget * algo.gradient_steps / algo.train_freq / _MAX_UPDATES)
     algo = dataclasses.replace(algo, train_freq=algo.train_freq * min(thinner, 16))
-    if found.goals:  # The steps that follow did not aim at the new goal.
-        algo = dataclasses.replace(algo, replay="hindsight", n_step=1, gamma=0.95)
+    if found.goals:  # One step, as those that follow did not aim at the new goal.
+        larger = {"hidden_sizes": (128, 128, 128), "batch_size": 256}
+        algo = dataclasses.replace(algo, replay="hindsight", n_step=1, gamma=0.95, **larger)
     room = _MAX_BUFFER if found.needs_replay else min(max(budget, 300_000), _MAX_BUFFER)
     runner = runner_for(budget, num_envs=4, buffer_size=room, warmup_steps=min(1_000, budget // 10))
     return TrainConfig(algo=algo, runner=runner)

@@ -139,7 +139,7 @@ GENERAL: dict[str, tuple[str, TrainConfig]] = {
         "Imitates logged steps; give --env-id and --runner.dataset",
         TrainConfig(
             algo=BCConfig(lr=3e-3, lr_schedule="linear", normalize_obs=True),
-            runner=runner_for(5_120_000),
+            runner=runner_for(2_048_000),
         ),
     ),
     "q_learning": (
