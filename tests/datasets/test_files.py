@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puzzles import Guess, GymPuzzle
+from runs import STORED
 from vibe_rl.datasets import npz
 from vibe_rl.datasets.steps import read_steps
 from vibe_rl.errors import UsageError
@@ -216,3 +217,11 @@ def test_minari_builds_no_environment_that_a_file_names(minari_puzzle):
     path.write_text(json.dumps(metadata))
     with pytest.raises(UsageError, match="does not give its spaces"):
         read("puzzles/guess-v0", **minari_puzzle[0])
+
+
+def test_a_recording_of_version_1_still_reads():
+    env = gymnasium.make("CartPole-v1")
+    steps = read(str(STORED / "recording_v1.npz"), env.observation_space, env.action_space)
+    assert steps.truncated.tolist() == [False, False, False, False, True] * 2
+    assert steps.reward.tolist() == [1] * 10
+    np.testing.assert_array_equal(steps.next_obs[:4], steps.obs[1:5])

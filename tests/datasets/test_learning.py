@@ -82,6 +82,7 @@ def test_eval_records_the_episodes_that_it_scores(env_id, capsys):
     assert Path("new/data.npz").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", COLLECTORS)
 def test_a_recording_has_keys_and_masks_and_fills_replay(form, monkeypatch):
     make = PUZZLE_FORMS[form](Guess("nested", Discrete(3, start=4), masks="method"))
@@ -200,12 +201,13 @@ def test_the_held_out_loss_shows_what_was_only_memorised():
     assert column(rows, "loss")[-1] < 0.05 and column(rows, "held_out_loss")[-1] > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "puzzle"),
     [
         ("jax", Guess("nested", MultiDiscrete([3, 2], start=[4, -1]), masks="method")),
         ("gymnasium", Guess(actions=Box(9, 13, (1,)))),
-        pytest.param("jax", Guess("image in a dict", MultiBinary(3)), marks=pytest.mark.slow),
+        ("jax", Guess("image in a dict", MultiBinary(3))),
     ],
 )
 def test_cloning_learns_the_teacher_and_exports(form, puzzle):
@@ -220,7 +222,7 @@ def test_cloning_learns_the_teacher_and_exports(form, puzzle):
         assert policy._weights.network.log_std == pytest.approx([-1.5])
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
+@pytest.mark.parametrize("algorithm", ["ppo", pytest.param("a2c", marks=pytest.mark.slow)])
 def test_after_cloning_the_critic_learns_first_even_across_a_resume(algorithm):
     teach(puzzle := Guess(masks="method"))
     env = PUZZLE_FORMS["jax"](puzzle)

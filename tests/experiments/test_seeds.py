@@ -6,11 +6,12 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import vibe_rl
-from runs import contents, runner, timeless_rows
-from toys import GymToy, JaxToy, Toy
+from runs import contents, runner, timeless_rows, train
+from toys import GymToy, JaxToy, Toy, small
 from vibe_rl.algorithms import QLearningConfig
 from vibe_rl.cli import main
 from vibe_rl.configs import TrainConfig
@@ -229,3 +230,27 @@ def test_a_cluster_that_does_not_answer_is_refused_at_once():
 def test_one_gymnasium_instance_cannot_serve_many_runs():
     with pytest.raises(UsageError, match="Pass a factory"):
         train_seeds("ppo", 2, env=GymToy(Toy()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env_id", "algo"),
+    [
+        ("CartPole-v1", small("pqn")),
+        ("CartPole-v1", small("bc", hidden_sizes=(8,), batch_size=16)),
+        ("BitFlip-v0", small("dqn", replay="hindsight")),
+        ("Pendulum-v1", small("tqc")),
+        ("Pendulum-v1", small("crossq")),
+        ("Pendulum-v1", small("td3", replay="prioritized")),
+        ("Pendulum-v1", small("ddpg")),
+    ],
+    ids=["pqn", "bc", "hindsight", "tqc", "crossq", "prioritized td3", "ddpg"],
+)
+def test_a_seed_among_others_is_the_run_that_it_is_alone(env_id, algo):
+    np.savez("data.npz", observations=np.eye(4), actions=[0, 1, 1, 0])
+    fields = {"dataset": "data.npz"} if hasattr(algo, "held_out") else {}
+    seeds = train_seeds(TrainConfig(env_id, algo, runner(**fields)), 2, run_dir="seeds")
+    first, second = (timeless_rows(seed.run_dir.log_path()) for seed in seeds)
+    assert (
+        first != second == timeless_rows(train(env_id, algo, seed=1, **fields).run_dir.log_path())
+    )

@@ -19,6 +19,8 @@ CASES = {
     "qrdqn": (VECTOR, FOUR, {"dueling": True, "hidden_sizes": (8, 6)}),
     "sac": (MIXED, Box(-3, 7, (2,)), {}),
     "tqc": (VECTOR, Box(-3, 7, (2,)), {}),
+    "crossq": (VECTOR, Box(-3, 7, (2,)), {"hidden_sizes": (8, 6)}),
+    "bc": (VECTOR, FOUR, {}),
     "ddpg": (VECTOR, Box(-3, 7, (2,)), {}),
 }
 
@@ -66,6 +68,7 @@ def test_the_manuals_torch_code_gives_the_policys_actions(policy):
         ("q_learning", VECTOR, {}, "is a table.*onnx"),
         ("dqn", Box(0, 255, (8, 8), np.uint8), {}, "has a CNN.*onnx"),
         ("ppo", VECTOR, {"recurrent": True}, "has memory.*onnx"),
+        ("pqn", VECTOR, {}, "such as layer norm.*onnx"),
         ("dqn", VECTOR, {}, r"pip install '.\[torch\]'"),
     ],
 )

@@ -22,6 +22,7 @@ from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.dueling import Dueling
 from vibe_rl.nn.mlp import MLP
 from vibe_rl.nn.normalizers import CLIP
+from vibe_rl.nn.norms import without_renorm
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.features import flat_size, pixel_max
@@ -90,7 +91,7 @@ def _obstacle(agent: Any, weights: Any) -> str | None:
         isinstance(x, MLP) and x.activation == agent.config.activation
         for x in _chain(weights.network)
     )
-    return None if all(usual) else "has other layers, such as norms, gSDE or your own"
+    return None if all(usual) else "has other layers, such as layer norm, gSDE or your own"
 
 
 def _chain(network: Any) -> list[Any]:
@@ -98,7 +99,9 @@ def _chain(network: Any) -> list[Any]:
     if isinstance(network, ActorCritic):
         return [part for part in (network.backbone, network.actor) if part is not None]
     # A dueling head's value stream adds the same to every action.
-    return [network.trunk, network.advantage] if isinstance(network, Dueling) else [network]
+    if isinstance(network, Dueling):
+        return [network.trunk, network.advantage]
+    return [without_renorm(network)]
 
 
 def _sampling(policy: Policy) -> State:
@@ -109,7 +112,7 @@ def _sampling(policy: Policy) -> State:
     if isinstance(agent, DQN):
         return {"epsilon": weights.epsilon}
     if isinstance(agent, SoftAgent):
-        last = weights.network.layers[-1]
+        last = _chain(weights.network)[-1].layers[-1]
         weight, bias = (np.split(x, 2, axis=-1)[1] for x in (last.weight, last.bias))
         limits = np.array(LOG_STD_RANGE, np.float32)
         return {"log_std.weight": weight.T, "log_std.bias": bias, "log_std_range": limits}

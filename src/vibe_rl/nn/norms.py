@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.nn.layers import Sequential
-from vibe_rl.nn.mlp import ACTIVATIONS, MLP, Activation, uniform_mlp
+from vibe_rl.nn.mlp import ACTIVATIONS, MLP, Activation, Dense, uniform_mlp
 from vibe_rl.nn.training_mode import Buffer, Setting, training_key
 from vibe_rl.types import PyTree
 
@@ -95,3 +95,22 @@ def batch_renorm_mlp(
         norm = BatchRenorm(len(dense.weight), momentum=momentum, warmup=warmup)
         layers += [norm, MLP((dense,), activation, activate_output=dense is not found[-1])]
     return Sequential(*layers)
+
+
+def without_renorm(network: PyTree) -> PyTree:
+    """What `batch_renorm_mlp` built, as one `MLP` that acts alike. Any other network as it is."""
+    parts = network.layers if type(network) is Sequential else ()
+    norms, mlps = parts[::2], parts[1::2]
+    kinds = [type(part) for part in parts]
+    if not parts or kinds != [BatchRenorm, MLP] * len(norms):
+        return network
+    forms = [(len(x.layers), x.activation, x.activate_output) for x in mlps]
+    if forms != [(1, mlps[0].activation, x is not mlps[-1]) for x in mlps]:
+        return network
+    layers = []
+    for norm, (dense,) in zip(norms, (mlp.layers for mlp in mlps), strict=True):
+        gain = norm.scale * (norm.var.value + norm.eps) ** -0.5
+        shift = norm.bias - norm.mean.value * gain
+        bias = dense.bias + (shift[:, None] * dense.weight).sum(axis=0)
+        layers.append(Dense(gain[:, None] * dense.weight, bias))
+    return MLP(tuple(layers), mlps[0].activation)
