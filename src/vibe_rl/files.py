@@ -49,6 +49,17 @@ def writing(path: Path) -> Iterator[None]:
         raise StorageError(f"Could not write {path}: {error.strerror or error}.") from error
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a file's place before the work that would fill it."""
+    try:
+        path.is_dir()  # This raises for a name that is too long.
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {folder} is not a directory that you can write to.")
+
+
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace `path` with `data`, making its folder if needed. A failure leaves the old file."""
     path = Path(path)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,33 @@ def test_goals_data_networks_and_first_weights_steer_it():
     assert algorithm_of(chosen("FrozenLake-v1", network=True).algo).name == "ppo"
     config = Objects(env=lambda: GymToy(Toy(actions=BOX))).applied("auto")[0]
     assert algorithm_of(config.algo).name == "crossq"
-    source = train(GymToy(Toy(actions=BOX)), small("a2c"))
+    source = train(GymToy(Toy(actions=BOX)), small("a2c", activation="relu"))
     for given in ({"init_from": source.policy}, {"settings": {"runner.init_from": "run"}}):
-        assert algorithm_of(chosen(GymToy(Toy(actions=BOX)), **given).algo).name == "ppo"
+        config = chosen(GymToy(Toy(actions=BOX)), **given)
+        assert (algorithm_of(config.algo).name, config.algo.activation) == ("ppo", "relu")
+    with planned(GymToy(Toy(actions=BOX)), config.algo, config.runner, saving=False) as plan:
+        assert plan.initial
+    record = Path("run/artifacts/policy.safetensors")
+    record.with_name("other").write_bytes(record.read_bytes().replace(b"a2c", b"sac"))
+    with pytest.raises(vibe_rl.errors.UsageError, match="auto never chooses sac"):
+        chosen("Pendulum-v1", init_from=record.with_name("other"))
+
+
+def test_replay_of_images_fits_in_memory():
+    config = chosen("PixelGridWorld-v0", {"runner.dataset": "a.npz", "runner.frame_stack": 16})
+    assert 1_000 < config.runner.buffer_size < 300_000
+
+
+def test_showing_a_file_imports_nothing_and_an_exit_is_no_success(capsys, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    Path("leaves_at_once.py").write_text("open('ran', 'w').close()\nraise SystemExit(0)")
+    Path("a.yaml").write_text("preset: auto\nenv_id: leaves_at_once:Maze-v0")
+    for flag in ("--print-config", "--help"):
+        assert main(["train", "--config", "a.yaml", flag]) == 2
+        assert "a.yaml:2: auto has to import" in capsys.readouterr().err
+    assert not Path("ran").exists()
+    assert main(["train", "--config", "a.yaml"]) == 1
+    assert "called sys.exit(0)" in capsys.readouterr().err
 
 
 def test_settings_win_and_a_resume_keeps_the_choice(capsys):

@@ -24,8 +24,9 @@ from vibe_rl.errors import UsageError
 from vibe_rl.export import export_policy
 from vibe_rl.runner.collect.host_env import open_env
 from vibe_rl.runner.collect.offline import held_out_rows
-from vibe_rl.runner.dataset import as_rollouts
+from vibe_rl.runner.dataset import as_rollouts, with_replay_filled
 from vibe_rl.runner.evaluator import Evaluator
+from vibe_rl.runner.plan import planned
 from vibe_rl.spaces.layout import Layout
 from vibe_rl.types import Transition
 
@@ -80,6 +81,8 @@ def test_eval_records_the_episodes_that_it_scores(env_id, capsys):
     assert main([*words, "--record", "new/data.npz"]) == main([*words, "--record", "a.csv"]) == 2
     assert "would replace" in capsys.readouterr().err
     assert Path("new/data.npz").read_bytes() == before
+    assert main([*words, "--record", "new/data.npz/a.npz"]) == 2
+    assert "not a directory that you can write to" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -131,6 +134,23 @@ def test_replay_starts_with_the_data_and_its_statistics(replay):
     assert steps.obs.ravel().tolist() == [0, 20, 18, 39]
     assert steps.reward.tolist() == [0 + 1 + 2, 20 + 21 + 22, 18 + 19, 39]
     assert np.asarray(replay.draw(jax.random.key(0), 200) < 40).mean() > 0.5
+
+
+def test_the_buffer_that_is_asked_for_holds_every_image():
+    puzzle = Guess("channels last")
+    images = np.arange(12, dtype=np.uint8)[:, None, None, None] + np.zeros(puzzle.space.shape, "u1")
+    flags = {"terminations": np.zeros(12, bool), "truncations": np.arange(12) % 2 == 1}
+    arrays = {"actions": np.full(12, puzzle.actions.start), "rewards": np.arange(12), **flags}
+    np.savez("data.npz", observations=images, next_observations=images + 1, **arrays)
+    algo = small("dqn", train_freq=1, cnn_channels=(4,), cnn_features=8)
+    fields = {"dataset": "data.npz", "num_envs": 1}
+    with pytest.raises(UsageError, match="Raise it to 17 or more"):
+        train(GymPuzzle(puzzle), algo, buffer_size=16, **fields)
+    with planned(GymPuzzle(puzzle), algo, runner(buffer_size=17, **fields), saving=False) as plan:
+        state = plan.agent.init(jax.random.key(0))
+        state = with_replay_filled(plan.agent, state, plan.dataset.steps, plan.placement)
+    replay = jax.device_get(state.learner.replay)
+    assert replay.data.reward[replay.is_step].tolist() == list(range(12))
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "bc"])
@@ -241,9 +261,15 @@ def test_after_cloning_the_critic_learns_first_even_across_a_resume(algorithm):
 
     run(32)
     assert run(None, resume=True).evaluation.mean_return == puzzle.length
+    run(272, resume=True, total_timesteps=2560)
     first = clone.policy._weights.network
     moved = [step for step, x in networks.items() if leaf_bytes(x.actor) != leaf_bytes(first.actor)]
-    assert moved == list(range(96, 257, 16))
+    assert moved == list(range(96, 273, 16))
+    assert leaf_bytes(networks[272].actor) != leaf_bytes(networks[256].actor)
     assert leaf_bytes(networks[16].critic) != leaf_bytes(first.critic)
     with pytest.raises(UsageError, match="Go on from bc with ppo or a2c"):
         train(env, small("dqn"), "other", init_from="clone")
+    with pytest.raises(UsageError, match=r"Leave out algo\.recurrent"):
+        train(env, small("ppo", recurrent=True), "other", init_from="clone")
+    assert not main(["plot", "clone"])
+    assert Path("clone/artifacts/eval_return_curve.png").exists()

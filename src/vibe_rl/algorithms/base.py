@@ -67,7 +67,7 @@ class Task:
     encoder: EncoderSpec | None = None
     optimizer: Any = None  # An Optax optimiser that takes the place of the algorithm's own.
     goals: Goals | None = None  # In training, if the config `needs_goals`.
-    new_critic: bool = False  # Whether a warm start brought a trained actor, but no trained critic.
+    warmup_budget: int = 0  # The run's first budget, if it began with a trained actor alone.
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.
         return hash((self.action_space.shape, self.num_envs, self.masked, self.obs_keys))

@@ -8,8 +8,8 @@ from vibe_rl.configs.flags import add_env_kwargs_flag, parse_env_kwargs
 from vibe_rl.env import make
 from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
 from vibe_rl.env.check.report import counted
+from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import UsageError
-from vibe_rl.launch.program import users_code
 from vibe_rl.text import printable
 
 

@@ -19,8 +19,9 @@ from vibe_rl.datasets.npz import write_npz
 from vibe_rl.datasets.tape import Tape
 from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
+from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import NonFiniteError, UsageError
-from vibe_rl.launch.program import users_code
+from vibe_rl.files import check_writable
 from vibe_rl.policy.file import policy_file, read_policy
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
@@ -51,10 +52,8 @@ def main(args: Sequence[str], prog: str) -> None:
     add_encoder_flag(parser)
     known = parser.parse_args(args)
 
-    if known.record is not None and known.record.suffix.lower() != ".npz":
-        raise UsageError(f"--record writes an .npz file, but is given {known.record}.")
-    if known.record is not None and os.path.lexists(known.record):
-        raise UsageError(f"--record would replace {known.record}. Delete it, or name another file.")
+    if known.record is not None:
+        _check_recording(known.record)
     path = policy_file(known.source)
     agent, weights, origin = read_policy(path, named_encoder(known.encoder))
     episodes = _number(known.episodes, "--episodes", "eval_episodes", origin.eval_episodes)
@@ -106,6 +105,14 @@ def main(args: Sequence[str], prog: str) -> None:
         print(f"dataset: {printable(known.record)}")
     if recorder is not None:
         print(f"video:  {printable(result['video'])}")
+
+
+def _check_recording(path: Path) -> None:
+    if path.suffix.lower() != ".npz":
+        raise UsageError(f"--record writes an .npz file, but is given {path}.")
+    if os.path.lexists(path):
+        raise UsageError(f"--record would replace {path}. Delete it, or name another file.")
+    check_writable(path)
 
 
 def _number(text: str | None, flag: str, field: str, default: Any) -> Any:

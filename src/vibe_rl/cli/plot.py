@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("what to draw").add_argument
     add("--x-key", default="step", metavar="KEY", help="the x axis (default: step)")
-    add("--y-key", default="episode_return", metavar="KEY", help="(default: episode_return)")
+    add("--y-key", metavar="KEY", help="(default: episode_return, or without that eval_return)")
     add("--smooth-radius", type=integer, metavar="N", help="0 for no smoothing (default: 10)")
     add("--smooth-mode", choices=("window", "ema"), help="the moving average (default: window)")
     add("--shaded", choices=BANDS, help="the band on a mean (default: std)")
@@ -97,10 +97,11 @@ def run(args: argparse.Namespace) -> None:
     if not paths:
         raise UsageError("Name a run to plot, or find runs with --experiment-name or --compare.")
 
-    name = f"{_default_name(args.x_key, args.y_key)}.{config.save_format}"
+    y_key = _usual_key(paths) if args.y_key is None else args.y_key
+    name = f"{_default_name(args.x_key, y_key)}.{config.save_format}"
     output = output_path(args.output or default_folder(paths) / name, config)
     plot_reward_curve(
-        paths, args.x_key, args.y_key, group_by=args.group_by, config=config, save_path=output
+        paths, args.x_key, y_key, group_by=args.group_by, config=config, save_path=output
     )
     if args.group_by == "auto":
         _point_out_mixtures(paths)
@@ -113,6 +114,18 @@ def integer(text: str) -> int:
     if not number.is_integer():
         raise ValueError(text)
     return int(number)
+
+
+def _usual_key(paths: list[Path]) -> str:
+    """Runs such as those of `bc` play no episodes but their evaluations."""
+    from vibe_rl.plotting.runs import locate_runs
+    from vibe_rl.plotting.series import row_blocks
+
+    logs = [run.log for run in locate_runs(paths)]
+    for key in ("episode_return", "eval_return"):
+        if any(key in row for log in logs for rows in row_blocks(log) for row in rows):
+            return key
+    return "episode_return"
 
 
 def _inches(words: list[str]) -> tuple[float, ...]:

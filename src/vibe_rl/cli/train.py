@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.records import check_place
 from vibe_rl.launch.jax_settings import share_accelerator
-from vibe_rl.launch.program import users_code
 from vibe_rl.plotting.painter import painter_standing_by
 from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.text import printable, printable_lines, shown_number

@@ -8,11 +8,11 @@ from typing import Any
 
 from vibe_rl.configs.flags import add_worker_flags, named_encoder, parse_train
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.env.user_modules import users_code
 from vibe_rl.experiments.reports import number_layout
 from vibe_rl.experiments.tuning.search import SearchResult, tune
 from vibe_rl.experiments.tuning.space import read_space
 from vibe_rl.launch.jax_settings import share_accelerator
-from vibe_rl.launch.program import users_code
 from vibe_rl.options import shown_value
 from vibe_rl.text import printable, printable_lines, shell_word
 

@@ -101,6 +101,7 @@ def parse_train(
     sources = [*map(read_document, known.config), variables(), flags]
     encoder = bool(known.encoder or known.print_config)  # Printing needs none.
     has = {"encoder": encoder, "network": bool(known.encoder)}
+    has["only_shows"] = known.help or known.print_config
     name, config, _ = resolved = resolve(known.preset, sources, known.run_dir, **has)
     if known.help:
         _show_help(parser, "\n\n".join(map(describe, (config.algo, config.runner))))

@@ -23,7 +23,7 @@ def check_size(size: int, what: str) -> None:
 
 def write_npz(path: Path, arrays: Arrays) -> None:
     data = io.BytesIO()
-    np.savez_compressed(data, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+    np.savez_compressed(data, format_version=FORMAT_VERSION, **arrays)  # type: ignore[arg-type]
     write_atomically(path, data.getvalue())
 
 

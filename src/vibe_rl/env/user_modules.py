@@ -1,15 +1,30 @@
 """Imports a module that the user names, as in `module:Id` or `--import module`."""
 
+import contextlib
 import importlib
 import importlib.machinery
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from vibe_rl.errors import UsageError
+from vibe_rl.errors import ProcessError, UsageError
 
 foreign_modules: set[str] = set()
 """Those that have been asked for, apart from Gymnasium's and ours."""
+
+
+@contextlib.contextmanager
+def users_code() -> Iterator[None]:
+    """What it prints must not mix with the result, and its `sys.exit(0)` is no success."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except SystemExit as stop:
+        error = ProcessError(f"The environment or another module called sys.exit({stop.code!r}).")
+        for note in getattr(stop, "__notes__", ()):
+            error.add_note(note)
+        raise error from stop
 
 
 def search_in(directory: str) -> None:

@@ -1,12 +1,11 @@
 """Logging, `--import`, the standard streams, and the exit status for each error."""
 
-import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from vibe_rl.env.user_modules import import_user_module
+from vibe_rl.env.user_modules import import_user_module, users_code
 from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageError, UsageError
 from vibe_rl.launch.jax_settings import apply_jax_settings
 from vibe_rl.metrics import setup_logging
@@ -23,19 +22,6 @@ def prepare(modules: Sequence[str], *, computes: bool = True) -> None:
     with users_code():
         for module in modules:
             import_user_module(module, f"--import {module}")
-
-
-@contextlib.contextmanager
-def users_code() -> Iterator[None]:
-    """What it prints must not mix with the result, and its `sys.exit(0)` is no success."""
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    except SystemExit as stop:
-        error = ProcessError(f"The environment or another module called sys.exit({stop.code!r}).")
-        for note in getattr(stop, "__notes__", ()):
-            error.add_note(note)
-        raise error from stop
 
 
 def status_of(

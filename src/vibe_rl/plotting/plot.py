@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vibe_rl.errors import UsageError
-from vibe_rl.files import write_atomically
+from vibe_rl.files import check_writable, write_atomically
 from vibe_rl.options import closest, whole_number
 from vibe_rl.plotting.config import FORMATS, PlotConfig, check_choice
 from vibe_rl.plotting.groups import group_by_config
@@ -101,14 +101,9 @@ def output_path(save_path: str | os.PathLike[str], config: PlotConfig) -> Path:
     if not isinstance(save_path, str | os.PathLike):
         raise UsageError(f"save_path must be a path, not {save_path!r}.")
     path = Path(save_path)
-    try:
-        if path.is_dir() or os.fspath(save_path).endswith(("/", os.sep)):
-            raise UsageError(f"{path} is a directory. Name a file, such as {path / 'curve.png'}.")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {path}: {folder} is not a directory that you can write to.")
+    check_writable(path)
+    if path.is_dir() or os.fspath(save_path).endswith(("/", os.sep)):
+        raise UsageError(f"{path} is a directory. Name a file, such as {path / 'curve.png'}.")
     if not path.suffix:
         return path.with_name(f"{path.name}.{config.save_format}")
     check_choice(f"The suffix of {path}", path.suffix[1:].lower(), FORMATS)

@@ -39,8 +39,8 @@ def dataset_for(agent: Agent, source: str | None, saved: Mapping[str, Any]) -> D
         raise UsageError(f"{name} learns from logged steps. Name them with runner.dataset.")
     if source is not None and not (agent.offline or isinstance(agent, OffPolicyAgent)):
         raise UsageError(
-            f"{name} has no replay for runner.dataset to fill. Train bc on the data set, and "
-            "start from that run with runner.init_from."
+            f"{name} has no replay for runner.dataset to fill. Train bc on the data set. Then "
+            "start from that run with runner.init_from, and leave out runner.dataset."
         )
     if (
         before
@@ -65,8 +65,7 @@ def _read(agent: Agent, source: str) -> Dataset:
     steps = read_steps(
         source, task.layout, agent.action_decoder, masked=task.masked, outcomes=not agent.offline
     )
-    rows, batch = len(steps.action), agent.rollout_steps * task.num_envs
-    if not agent.offline and (needed := rows + -rows % batch) > task.buffer_size:
+    if isinstance(agent, OffPolicyAgent) and (needed := _room(agent, steps)) > task.buffer_size:
         raise UsageError(
             f"runner.buffer_size is {task.buffer_size:,}, which cannot hold the data set {source}. "
             f"Raise it to {needed} or more."
@@ -75,6 +74,13 @@ def _read(agent: Agent, source: str) -> Dataset:
     for array in jax.tree.leaves(steps):
         checksum.update(np.ascontiguousarray(array).data)
     return Dataset(steps, checksum.hexdigest())
+
+
+def _room(agent: OffPolicyAgent, steps: Transition) -> int:
+    """The size of the smallest buffer that loses none of `steps`."""
+    rows, truncated = _lanes(steps, agent.rollout_steps, agent.task.num_envs)
+    last_frames = (truncated & ~steps.terminated[rows])[:-1].sum(axis=0).max()
+    return rows.size + agent.stores_frames * int(last_frames) * agent.task.num_envs
 
 
 def with_replay_filled(
@@ -101,14 +107,19 @@ def as_rollouts(steps: Transition, length: int, num_envs: int) -> Transition:
     The first rows come again to complete the last rollout. Where a row does not lead to the one
     after it, it becomes truncated, so that no return of several steps crosses the gap.
     """
+    rows, truncated = _lanes(steps, length, num_envs)
+    played = jax.tree.map(lambda x: x[rows], steps)._replace(truncated=truncated)
+    return jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), played)
+
+
+def _lanes(steps: Transition, length: int, num_envs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row [T, num_envs] that each environment plays at each time, and if it is truncated."""
     count = len(steps.action)
     follows = np.ones(count, bool)
     for obs, after in zip(unpacked(steps.obs).parts, unpacked(steps.next_obs).parts, strict=True):
         follows[:-1] &= (obs[1:] == after[:-1]).all(axis=tuple(range(1, obs.ndim)))
     follows[-1] = False
     rows = np.arange(count + -count % (length * num_envs)).reshape(num_envs, -1).T % count
-    played = jax.tree.map(lambda x: x[rows], steps)
     cut = ~follows[rows]
     cut[-1] = True
-    played = played._replace(truncated=played.truncated | (cut & ~played.terminated))
-    return jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), played)
+    return rows, np.asarray(steps.truncated[rows] | (cut & ~steps.terminated[rows]))

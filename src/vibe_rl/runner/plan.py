@@ -167,11 +167,13 @@ def planned(
         # A run that has a checkpoint no longer needs its source, which may be long gone.
         place = checkpoints if runner.resume else None
         saved = group.on_primary(lambda: latest_metadata(place) if place else {})
-        new_critic = saved.get("new_critic", False)
+        warmup_budget = saved.get("warmup_budget", 0)
         if runner.init_from and not group.on_primary(lambda: bool(place and list_steps(place))):
-            initial, new_critic = initial_arrays(agent, shapes, init_policy or runner.init_from)
-        if new_critic:
-            agent = type(agent)(agent.config, dataclasses.replace(agent.task, new_critic=True))
+            initial, cloned = initial_arrays(agent, shapes, init_policy or runner.init_from)
+            warmup_budget = runner.total_timesteps if cloned else 0
+        if warmup_budget:
+            task = dataclasses.replace(agent.task, warmup_budget=warmup_budget)
+            agent = type(agent)(agent.config, task)
         dataset = dataset_for(agent, runner.dataset, saved)
         placement, options = tuned(agent, placement, shapes)
         explain_reading(agent)  # After the refusals, which should stand alone.

@@ -155,7 +155,7 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.sde_sample_freq",), f"a rollout has only {config.n_steps} steps")
     if config.n_steps == 1:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
-    if not agent.task.new_critic:
+    if not agent.task.warmup_budget:
         yield _Unused(("algo.critic_warmup",), "the run does not start from bc")
     if not config.normalize_reward:
         yield _Unused(("algo.normalize_gamma",), "algo.normalize_reward is false")

@@ -72,6 +72,8 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> tu
             theirs, ours = settings["algorithm"], algorithm_of(agent.config).name
             if cloned and not isinstance(agent, ActorCriticAgent):
                 fix = f"Go on from {theirs} with ppo or a2c, or fill replay with runner.dataset."
+            elif cloned and (later := _switched_on(agent, "recurrent", "use_sde")):
+                fix = f"{theirs} trains no such network. Leave out {later}."
             elif theirs != ours and not (flags and cloned):
                 fix = f"It was trained by {theirs!s:.60}, whose networks are not these."
             raise UsageError(f"Cannot start from {label}: {'; '.join(problems[:3])}{more}. {fix}")
@@ -85,14 +87,13 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> tu
     return {name: array for name, array in arrays.items() if name not in kept}, cloned
 
 
-def algorithm_to_follow(source: Any) -> str:
-    """The name of the algorithm that best goes on from a run, a policy file or a `Policy`."""
-    if isinstance(source, Policy):
-        name = algorithm_of(parts_of(source).agent.config).name
-    else:
-        name = str(_read(os.fspath(source)).settings["algorithm"])
+def to_follow(source: Any) -> tuple[str, dict[str, Any]]:
+    """The algorithm that best goes on from a run, a file or a `Policy`, and what it must keep."""
+    settings = _read(source if isinstance(source, Policy) else os.fspath(source)).settings
+    name = str(settings["algorithm"])
+    kept = {key: settings[key] for key in (*_SHAPING, *_MEANING) if key in settings}
     shares_network = name in ALGORITHMS and issubclass(ALGORITHMS[name].agent, ActorCriticAgent)
-    return "ppo" if shares_network else name
+    return "ppo" if shares_network else name, kept
 
 
 def with_arrays(state: AgentState, arrays: Arrays) -> AgentState:
@@ -186,6 +187,10 @@ def _problems(path: str, expected: dict[str, Any], found: Arrays) -> list[str]:
         elif not np.isfinite(found[rest]).all():
             problems.append(f"{name:.80} holds a NaN or an infinity")
     return problems
+
+
+def _switched_on(agent: Agent, *names: str) -> str:
+    return " and ".join(f"algo.{name}" for name in names if getattr(agent.config, name, False))
 
 
 def _differing(names: tuple[str, ...], agent: Agent, settings: dict[str, Any]) -> str:

@@ -132,6 +132,12 @@ class OffPolicyAgent(NeuralAgent):
             return redrawn_uniformly(encoder, jax.random.fold_in(key, 2**31 + 1))
         return encoder
 
+    @property
+    def stores_frames(self) -> bool:
+        """Whether replay is a `FrameReplay`. That drops the terminal `next_obs` of hindsight."""
+        has_image = any(image_axes(part.space) for part in self.task.layout.parts)
+        return has_image and not self.config.needs_goals
+
     def make_replay(self) -> Replay:
         """An empty buffer of the kind that `algo.replay` names."""
         config, task = self.config, self.task
@@ -140,8 +146,7 @@ class OffPolicyAgent(NeuralAgent):
         extras = {name: jnp.zeros(x, jnp.float32) for name, x in self.info_extras.items()}
         item = Transition(obs, action, reward, obs, flag, flag, extras=extras or None)
         replay: Replay
-        # Hindsight reads a terminal `next_obs`, which `FrameReplay` does not keep.
-        if any(image_axes(part.space) for part in task.layout.parts) and not config.needs_goals:
+        if self.stores_frames:
             replay = FrameReplay.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
         else:
             replay = RingReplay.create(item, task.buffer_size, task.num_envs)

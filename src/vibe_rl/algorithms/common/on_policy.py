@@ -171,10 +171,12 @@ class OnPolicyAgent(ActorCriticAgent):
 
         Then all but the critic stands still during `critic_warmup`, and gathers pace for as long.
         """
-        if not self.task.new_critic:
+        if not self.task.warmup_budget:
             return new
-        warmup = self.config.critic_warmup
-        pace = jnp.where(warmup > 0, jnp.clip(clock.progress / warmup - 1.0, 0.0, 1.0), 1.0)
+        # In steps, so that a run which is given a larger budget does not warm up again.
+        warmup = self.config.critic_warmup * float(self.task.warmup_budget)
+        before = clock.step - float(self.rollout_steps * self.task.num_envs)
+        pace = jnp.where(warmup > 0, jnp.clip(before / warmup - 1.0, 0.0, 1.0), 1.0)
         return optax.incremental_update(new, old, pace)._replace(critic=new.critic)
 
     def next_state(

@@ -7,11 +7,14 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from vibe_rl.algorithms import CrossQ, CrossQConfig, DQNConfig, PPOConfig, QLearningConfig
 from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.train_config import TrainConfig
+from vibe_rl.datasets.npz import MAX_BYTES
+from vibe_rl.errors import UsageError
 from vibe_rl.spaces.features import image_axes
 from vibe_rl.spaces.layout import Layout
 from vibe_rl.spaces.masks import MASK_KEY, choices
@@ -47,7 +50,12 @@ def choose(found: Situation) -> tuple[TrainConfig, str]:
 def _algorithm(found: Situation) -> tuple[str, str]:
     discrete = isinstance(found.action_space, Discrete)
     with_replay = "dqn" if discrete else "crossq" if CrossQ.accepts(found.action_space) else None
-    if found.family in _BUILDERS:
+    if found.family is not None:
+        if found.family not in _BUILDERS:
+            raise UsageError(
+                f"auto never chooses {found.family:.60}, which trained the first weights. "
+                "Name that algorithm in place of auto."
+            )
         return found.family, "the weights that the run starts from are of that kind"
     if with_replay is None:
         return "ppo", "no algorithm with replay takes these actions"
@@ -100,6 +108,9 @@ def _from_replay(found: Situation, budget: int, algo: Any) -> TrainConfig:
         larger = {"hidden_sizes": (128, 128, 128), "batch_size": 256}
         algo = dataclasses.replace(algo, replay="hindsight", n_step=1, gamma=0.95, **larger)
     room = _MAX_BUFFER if found.needs_replay else min(max(budget, 300_000), _MAX_BUFFER)
+    pairs = zip(found.layout.parts, found.layout.dtypes, strict=True)
+    obs_bytes = sum(math.prod(part.space.shape) * np.dtype(x).itemsize for part, x in pairs)
+    room = min(room, MAX_BYTES // max(2 * obs_bytes, 1))  # As many as the largest data set has.
     runner = runner_for(budget, num_envs=4, buffer_size=room, warmup_steps=min(1_000, budget // 10))
     return TrainConfig(algo=algo, runner=runner)
 

@@ -71,7 +71,7 @@ def metadata(plan: Plan, position: Position) -> dict[str, Any]:
         "batch": plan.batch,
         "num_envs": plan.agent.task.num_envs,
         "asked_num_envs": plan.asked_num_envs,
-        "new_critic": plan.agent.task.new_critic,
+        "warmup_budget": plan.agent.task.warmup_budget,
         "dataset": plan.dataset.checksum,
         "position": fields,
     }
