@@ -189,7 +189,7 @@ def deep(levels):
         (lambda: Layout(Tuple([Discrete(2)] * 1025)), "the most is 1,024"),
         (lambda: Layout(Discrete(3, start=2**40)), "32 bits"),
         (lambda: Layout(Dict(a=Discrete(2))).pick({"b": 0}), "lacks 'a'"),
-        (lambda: check_action_space(Dict(a=Discrete(2))), "action space is a Dict"),
+        (lambda: check_action_space(Dict(a=Text(2))), "part .a. is a Text"),
         (lambda: as_mask([1, 0], Discrete(3)), "has 2 flags.*needs 3"),
         (lambda: as_mask([1, 0], MultiBinary(2)), "needs 4, one for each option"),
         (lambda: as_mask([0, -np.inf], Discrete(2)), "true or 1 to allow"),

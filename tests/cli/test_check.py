@@ -179,7 +179,7 @@ def test_all_of_the_old_gym_api_is_reported_at_once(check):
         (variant(reset=lambda self, **_: None), "reset returns None"),
         (lambda: gymnasium.Wrapper(Unseedable()), "Unseedable.reset does not take seed"),
         (variant(observation_space=None), "observation_space is None"),
-        (variant(action_space=NESTED), "The action space is a Dict"),
+        (variant(action_space=spaces.Text(3)), "The action space is a Text"),
         (object, "not a gymnasium.Env"),
     ],
 )

@@ -92,7 +92,7 @@ def test_a_recording_has_keys_and_masks_and_fills_replay(form, monkeypatch):
     agent, state, _ = fit(make, small("dqn"))
 
     def record():
-        reel, env = Tape(agent.task.layout), open_env(make, None, ())
+        reel, env = Tape(agent.task.layout, agent.task.action_space), open_env(make, None, ())
         Evaluator(env, agent, episodes=6, max_steps=None, seed=0, tape=reel)(state.policy)
         return reel.arrays()
 

@@ -18,6 +18,7 @@ from vibe_rl.spaces.features import flat_size
 from vibe_rl.spaces.goals import Goals
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
+from vibe_rl.spaces.nested_actions import decoder_for, flat_space
 from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
 
@@ -76,6 +77,11 @@ class Task:
     def layout(self) -> Layout:
         return Layout(self.observation_space, self.obs_keys)
 
+    @functools.cached_property
+    def flat_action_space(self) -> Any:
+        """What the agent acts in. It differs from `action_space` only for a Dict or a Tuple."""
+        return flat_space(self.action_space)
+
     @property
     def observation_spec(self) -> PyTree:
         """The shapes and dtypes of one observation, as a rollout holds it."""
@@ -107,7 +113,7 @@ class Agent(eqx.Module):
 
     @classmethod
     def accepts(cls, action_space: Any) -> bool:
-        """Whether the algorithm can act in this space. If not, a run is refused."""
+        """Whether the algorithm can act in this `flat_action_space`. If not, it is refused."""
         return True
 
     @property
@@ -190,7 +196,7 @@ class Agent(eqx.Module):
     @property
     def action_decoder(self) -> ActionDecoder:
         """The way from the actions of `act` to members of the action space."""
-        return ActionDecoder(self.task.action_space)
+        return decoder_for(self.task.action_space)
 
     @property
     def scales_rewards(self) -> bool:

@@ -11,11 +11,11 @@ from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent, ActorCritic
 from vibe_rl.algorithms.common.mask_model import fit_masks
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
-from vibe_rl.nn.distributions import Gaussian
 from vibe_rl.nn.encoders import Inputs
 from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
+from vibe_rl.spaces.masks import choices
 from vibe_rl.trees import merge_time
 from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
 
@@ -80,10 +80,11 @@ class BC(ActorCriticAgent):
         """The mean of -log pi(a | s), and how near the greedy action is to the logged one."""
         distribution = self._distribution(network, network(inputs)[0], mask)
         error = (distribution.mode() - action).reshape(len(action), -1)
-        if isinstance(distribution, Gaussian):
-            metrics = {"squared_error": jnp.square(error).mean()}
-        else:
-            metrics = {"accuracy": (error == 0).all(axis=1).mean()}
+        count, metrics = len(choices(self.task.action_space)), {}
+        if count:
+            metrics["accuracy"] = (error[:, :count] == 0).all(axis=1).mean()
+        if count < error.shape[1]:
+            metrics["squared_error"] = jnp.square(error[:, count:]).mean()
         return -distribution.log_prob(action).mean(), metrics
 
     def update(

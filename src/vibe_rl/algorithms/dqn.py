@@ -81,7 +81,7 @@ class DQN(OffPolicyAgent):
 
     def make_network(self, key: jax.Array) -> PyTree:
         """From [B, encoded_size] to [B, actions * atoms]. `init` puts any encoder in front."""
-        config, outputs = self.config, int(self.task.action_space.n) * self.atoms
+        config, outputs = self.config, int(self.task.flat_action_space.n) * self.atoms
         sizes = [self.encoded_size, *config.hidden_sizes]
         if config.dueling:
             return make_dueling(sizes, outputs, self.atoms, config.activation, key=key)
@@ -99,7 +99,7 @@ class DQN(OffPolicyAgent):
         )
 
     def init(self, key: jax.Array) -> AgentState:
-        outputs = int(self.task.action_space.n) * self.atoms
+        outputs = int(self.task.flat_action_space.n) * self.atoms
         head = checked_network(self.make_network(key), "make_network", self.encoded_size, outputs)
         network = with_encoder(self.make_encoder(key), head)
         opt_state = init_optimizer(self.optimizer(self.config.lr), network)

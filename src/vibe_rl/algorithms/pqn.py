@@ -65,7 +65,7 @@ class PQN(NeuralAgent):
 
     def make_network(self, key: jax.Array) -> PyTree:
         """From [B, encoded_size] to [B, actions]. `init` puts any encoder in front."""
-        sizes = [self.encoded_size, *self.config.hidden_sizes, int(self.task.action_space.n)]
+        sizes = [self.encoded_size, *self.config.hidden_sizes, int(self.task.flat_action_space.n)]
         return layer_norm_mlp(sizes, self.config.activation, key=key)
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
@@ -80,7 +80,7 @@ class PQN(NeuralAgent):
         )
 
     def init(self, key: jax.Array) -> AgentState:
-        outputs = int(self.task.action_space.n)
+        outputs = int(self.task.flat_action_space.n)
         head = checked_network(self.make_network(key), "make_network", self.encoded_size, outputs)
         network = with_encoder(self.make_encoder(key), head)
         policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))

@@ -22,6 +22,7 @@ from vibe_rl.algorithms.tqc import TQC, TQCConfig
 from vibe_rl.algorithms.ucb_bandit import UCBBandit, UCBBanditConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import check_field_types, suggestion
+from vibe_rl.spaces.nested_actions import flat_space
 
 
 class Algorithm(NamedTuple):
@@ -131,9 +132,10 @@ def built_in_parent(agent: type[Agent]) -> Algorithm | None:
 
 
 def check_pairing(algorithm: Algorithm, action_space: Any) -> None:
-    if not algorithm.agent.accepts(action_space):
+    flat = flat_space(action_space)
+    if not algorithm.agent.accepts(flat):
         online = (known for known in BUILT_IN if not known.agent.offline)
-        *names, last = (known.name for known in online if known.agent.accepts(action_space))
+        *names, last = (known.name for known in online if known.agent.accepts(flat))
         raise UsageError(
             f"{algorithm.name} needs {algorithm.agent.actions} actions, but the action space is "
             f"{action_space}. Use {', '.join(names)} or {last}."

@@ -74,7 +74,7 @@ def main(args: Sequence[str], prog: str) -> None:
         recorder = (
             VideoRecorder(env, agent, seed, stochastic=known.stochastic) if known.video else None
         )
-        tape = Tape(agent.task.layout) if known.record else None
+        tape = Tape(agent.task.layout, agent.task.action_space) if known.record else None
         score = Evaluator(
             env,
             agent,

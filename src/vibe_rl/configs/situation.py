@@ -20,6 +20,7 @@ from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.runner.goals import goals_of
 from vibe_rl.runner.warm_start import to_follow
+from vibe_rl.spaces.nested_actions import flat_space
 
 log = logging.getLogger("vibe_rl")
 
@@ -63,7 +64,7 @@ def chosen_config(
             opened.callback(env.close)
         found = Situation(
             env.layout,
-            env.action_space,
+            flat_space(env.action_space),
             compiled=not isinstance(env, HostEnv),
             goals=_has_goals(env, stack),
             budget=given.get("runner.total_timesteps"),

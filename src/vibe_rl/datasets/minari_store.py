@@ -45,7 +45,7 @@ def _columns(episode: Any) -> Iterator[tuple[str, np.ndarray]]:
     """An episode has one more observation than it has steps."""
     seen = dict(_named("observations", episode.observations))
     if MASK_KEY in (episode.infos or {}):
-        seen["action_masks"] = np.asarray(episode.infos[MASK_KEY])
+        seen |= _named("action_masks", episode.infos[MASK_KEY])
     for name, values in seen.items():
         yield name, values[:-1]
         yield f"next_{name}", values[1:]

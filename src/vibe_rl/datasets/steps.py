@@ -1,5 +1,6 @@
 """Checks a data set's arrays against the spaces, and turns them into an agent's transitions."""
 
+import itertools
 import logging
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ from vibe_rl.datasets.minari_store import read_minari
 from vibe_rl.datasets.npz import Arrays, read_npz
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.actions import ActionDecoder
-from vibe_rl.spaces.layout import Layout, Part, packed
+from vibe_rl.spaces.layout import Layout, Part, is_nested, leaves, nested_like, packed
 from vibe_rl.spaces.masks import MASK_KEY, choices, never_empty
 from vibe_rl.types import PyTree, Transition
 
@@ -56,19 +57,16 @@ class _Reader:
         self, arrays: Arrays, layout: Layout, decoder: ActionDecoder, masked: bool
     ) -> None:
         self._arrays, self._layout, self._decoder, self._masked = arrays, layout, decoder, masked
-        self._rows = len(np.atleast_1d(self._named("actions")))
+        self._actions = {array_name("actions", x): x.space for x in leaves(decoder.space)}
+        self._rows = len(np.atleast_1d(self._named(next(iter(self._actions)))))
         if not self._rows:
             raise UsageError("actions has no rows.")
 
     def steps(self, outcomes: bool) -> Transition:
-        mask, action = self._mask(""), self._action()
+        mask, action = self._mask(""), self._decoder.encode(self._members())
         obs = self._observation("", mask)
         if mask is not None:
-            counts = np.array(choices(self._decoder.space))
-            options = action.reshape(self._rows, -1) + counts.cumsum() - counts
-            allowed = never_empty(mask, self._decoder.space, np)
-            forbidden = ~np.take_along_axis(allowed, options, axis=1)
-            _refuse("actions", forbidden, self._arrays["actions"], "which its mask forbids")
+            self._refuse_forbidden(action, mask)
         flags = [
             self._column(name, _FLAG) != 0
             if outcomes or name in self._arrays
@@ -79,15 +77,28 @@ class _Reader:
         after = self._observation("next_", self._mask("next_")) if outcomes else None
         return Transition(obs, action, reward, after, *flags)  # type: ignore[arg-type]
 
-    def _action(self) -> np.ndarray:
-        space = self._decoder.space
-        values = self._column("actions", space)
+    def _refuse_forbidden(self, action: np.ndarray, mask: np.ndarray) -> None:
+        counts = np.array(choices(self._decoder.space))
+        indices = action.reshape(self._rows, -1)[:, : len(counts)].astype(int)
+        allowed = never_empty(mask, self._decoder.space, np)
+        forbidden = ~np.take_along_axis(allowed, indices + counts.cumsum() - counts, axis=1)
+        for name, space in self._actions.items():
+            own, forbidden = np.split(forbidden, [len(choices(space))], axis=1)
+            _refuse(name, own, self._arrays[name], "which its mask forbids")
+
+    def _members(self) -> Any:
+        return nested_like(
+            self._decoder.space, itertools.starmap(self._action, self._actions.items())
+        )
+
+    def _action(self, name: str, space: Any) -> np.ndarray:
+        values = self._column(name, space)
         if isinstance(space, spaces.Box):
             low, high = (bound.astype(np.float64)[None] for bound in (space.low, space.high))
             slack = _ROUNDING * np.nan_to_num(high - low, posinf=0.0).clip(max=1e6)
             outside = (values < low - slack) | (values > high + slack)
-            _refuse("actions", outside, values, f"which is outside the action space {space}")
-        return self._decoder.encode(values)
+            _refuse(name, outside, values, f"which is outside the action space {space}")
+        return values
 
     def _observation(self, prefix: str, mask: np.ndarray | None) -> PyTree:
         parts = [
@@ -108,8 +119,21 @@ class _Reader:
         if observed in self._arrays:  # Of a stack of frames, the newest counts.
             values = self._column(observed, self._layout.space[MASK_KEY])
             return values.reshape(self._rows, -1)[:, -size:] > 0
+        if is_nested(self._decoder.space) and (parts := self._part_masks(own, observed)):
+            return np.concatenate(parts, axis=1)
         log.warning("The data set has no %s, so every action counts as allowed there.", own)
         return np.ones((self._rows, size), bool)
+
+    def _part_masks(self, *heads: str) -> list[np.ndarray]:
+        """Masks that are nested like the action, or none if no part has one."""
+        masks, found = [], False
+        for part in leaves(self._decoder.space):
+            size = sum(choices(part.space))
+            names = [name for head in heads if (name := array_name(head, part)) in self._arrays]
+            found |= bool(names)
+            flags = self._column(names[0], spaces.MultiBinary(size)) if names and size else 1
+            masks.append(np.broadcast_to(flags != 0, (self._rows, size)))
+        return masks if found else []
 
     def _named(self, name: str) -> np.ndarray:
         if name not in self._arrays:

@@ -1,17 +1,19 @@
 """Gathers the steps of episodes that are played side by side, for a data set."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
 from vibe_rl.datasets.npz import MAX_BYTES, Arrays, check_size
 from vibe_rl.datasets.steps import array_name
-from vibe_rl.spaces.layout import Layout, unpacked
+from vibe_rl.spaces.layout import Layout, at_path, leaves, unpacked
 from vibe_rl.types import Transition
 
 
 class Tape:
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._bytes = layout, 0
+    def __init__(self, layout: Layout, action_space: Any) -> None:
+        self._layout, self._actions, self._bytes = layout, leaves(action_space), 0
         self._steps: list[Transition] = []
         self._episodes: list[np.ndarray] = []
 
@@ -35,7 +37,8 @@ class Tape:
         order = np.argsort(episodes, kind="stable")
         steps = jax.tree.map(lambda *x: np.concatenate(x)[order], *self._steps)
         last = np.diff(episodes[order], append=-1) != 0
-        arrays = {"actions": steps.action, "rewards": steps.reward}
+        arrays = {array_name("actions", x): at_path(steps.action, x.path) for x in self._actions}
+        arrays["rewards"] = steps.reward
         arrays["terminations"] = steps.terminated
         arrays["truncations"] = steps.truncated | (last & ~steps.terminated)
         for prefix, obs in (("", steps.obs), ("next_", steps.next_obs)):

@@ -7,7 +7,15 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
-from vibe_rl.spaces.layout import ARRAY_SPACES, Part, leaves, packed, plain_key
+from vibe_rl.spaces.layout import (
+    ARRAY_SPACES,
+    Part,
+    is_nested,
+    leaves,
+    nested_like,
+    packed,
+    plain_key,
+)
 from vibe_rl.spaces.masks import MASK_KEY, as_mask, choices, holds_mask, mask_in
 from vibe_rl.text import encodable
 from vibe_rl.types import PyTree
@@ -31,7 +39,7 @@ class Inputs:
         seen = {part.path for part in task.layout.parts}
         parts = [*task.layout.parts, *(part for part in masks if part.path not in seen)]
 
-        others, outputs = [], [ACTION, *more_outputs]
+        others, outputs = [], [*action_names(task.action_space), *more_outputs]
         if task.masked and not masks:
             others.append(Input(MASK_KEY, Box(0, 1, (self._flags,), np.bool_)))  # type: ignore[arg-type]
         self.masks = list(others)
@@ -58,8 +66,8 @@ class Inputs:
             found = [row[x.name] for x in self.masks]
             if self.masks[0].path == (MASK_KEY,):
                 found = [mask_in({MASK_KEY: found[0]}, task.observation_space, self._flags)]
-            flat = jnp.concatenate([x.ravel() for x in found])
-            mask = as_mask(flat, task.action_space, self._flags, jnp)[None]
+            given = self._nested(found) or jnp.concatenate([x.ravel() for x in found])
+            mask = as_mask(given, task.action_space, self._flags, jnp)[None]
         parts = [row[x.name][None] for x in self.seen]
         return self.memory and row[MEMORY][None], packed(parts, mask)
 
@@ -73,8 +81,21 @@ class Inputs:
         elif masks and self.masks[0].path == (MASK_KEY,):
             obs[MASK_KEY] = masks[0]
         elif masks:
-            arguments["action_mask"] = np.concatenate([x.reshape(len(x), -1) for x in masks], 1)
+            flat = np.concatenate([x.reshape(len(x), -1) for x in masks], 1)
+            arguments["action_mask"] = self._nested(masks) or flat
         return arguments
+
+    def _nested(self, masks: list[Any]) -> Any:
+        """The masks as the observation nests them, if the action is nested too."""
+        task, path = self._task, self.masks[0].path
+        if not (is_nested(task.action_space) and path and path[1:]):
+            return None
+        return nested_like(task.observation_space[MASK_KEY], masks)
+
+
+def action_names(space: Any) -> list[str]:
+    """The output for each part of an action."""
+    return [f"{ACTION}.{encodable(x.name)}" if x.path else ACTION for x in leaves(space)]
 
 
 def _mask_parts(space: Any) -> list[Part]:

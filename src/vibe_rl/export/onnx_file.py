@@ -1,5 +1,6 @@
 """Any policy as an ONNX model, from raw observations to actions in the environment's space."""
 
+import functools
 import importlib.util
 import json
 import os
@@ -12,15 +13,16 @@ import onnx
 from onnx import helper
 
 from vibe_rl.accel.switch import plain_jax
+from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.export.graph import Graph, Tensor
-from vibe_rl.export.inputs import ACTION, NEXT_MEMORY, Inputs
+from vibe_rl.export.inputs import NEXT_MEMORY, Inputs, action_names
 from vibe_rl.export.operators import UnsupportedError
 from vibe_rl.export.parameters import distribution_kind, parameter_names, parameters
 from vibe_rl.export.translate import translate
 from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.policy.policy import Policy, parts_of
-from vibe_rl.spaces.layout import device_dtype
+from vibe_rl.spaces.layout import Part, at_path, device_dtype, leaves
 from vibe_rl.spaces.records import layout_to_json, space_to_json
 from vibe_rl.types import PyTree
 
@@ -74,13 +76,19 @@ def _graph(policy: Policy, inputs: Inputs, names: tuple[str, ...]) -> onnx.Graph
     with plain_jax():
         action, memory, found = translate(graph, act, jax.tree.map(np.asarray, weights), row)
     # A policy scales its actions in 64 bits. Not every runtime has them, and float32 needs none.
-    with jax.enable_x64(space.dtype != np.float32):
-        action = translate(graph, agent.action_decoder, action)
-    outputs = {ACTION: graph.reshape(action, space.shape)}
+    outputs = {}
+    for name, part in zip(action_names(space), leaves(space), strict=True):
+        with jax.enable_x64(part.space.dtype != np.float32):
+            members = translate(graph, functools.partial(_decoded, agent, part), action)
+        outputs[name] = graph.reshape(members, part.space.shape)
     if inputs.memory:
         outputs[NEXT_MEMORY] = graph.reshape(memory, inputs.memory.space.shape)
     outputs |= {name: graph.reshape(x, x.shape[1:]) for name, x in zip(names, found, strict=True)}
     return graph.finish(outputs)
+
+
+def _decoded(agent: Agent, part: Part, action: jax.Array) -> jax.Array:
+    return at_path(agent.action_decoder(action), part.path)
 
 
 def _runner(data: bytes) -> Callable[[Batch], Sequence[np.ndarray]]:

@@ -7,7 +7,13 @@ import numpy as np
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
-from vibe_rl.nn.distributions import Categorical, Gaussian, MultiCategorical, SquashedGaussian
+from vibe_rl.nn.distributions import (
+    Categorical,
+    Gaussian,
+    Hybrid,
+    MultiCategorical,
+    SquashedGaussian,
+)
 from vibe_rl.types import PyTree
 
 _KINDS = {
@@ -15,7 +21,9 @@ _KINDS = {
     MultiCategorical: "categorical",
     Gaussian: "gaussian",
     SquashedGaussian: "squashed_gaussian",
+    Hybrid: "hybrid",
 }
+_NAMES = {None: (), "categorical": ("logits",), "hybrid": ("logits", "mean", "log_std")}
 
 
 def distribution_kind(agent: Agent, weights: PyTree) -> str:
@@ -36,20 +44,22 @@ def distribution_kind(agent: Agent, weights: PyTree) -> str:
 
 
 def parameter_names(kind: str | None) -> tuple[str, ...]:
-    return () if kind is None else ("logits",) if kind == "categorical" else ("mean", "log_std")
+    return _NAMES.get(kind, ("mean", "log_std"))
 
 
 def parameters(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> list[jax.Array]:
     """In the order of `parameter_names`. A Gaussian's are in the action space's own units."""
-    distribution, space = (
-        agent.policy_outputs(weights, memory, obs).distribution,
-        agent.task.action_space,
-    )
+    return _parameters_of(agent.policy_outputs(weights, memory, obs).distribution, agent)
+
+
+def _parameters_of(distribution: Any, agent: Agent) -> list[jax.Array]:
+    if isinstance(distribution, Hybrid):
+        return [x for part in distribution for x in _parameters_of(part, agent)]
     if isinstance(distribution, Categorical | MultiCategorical):
         return [distribution.logits]
-    mean, log_std = (x.reshape(-1, *space.shape) for x in distribution)
+    decoder = agent.action_decoder
+    mean, log_std = (x.reshape(-1, *decoder.radius.shape[1:]) for x in distribution)
     if isinstance(distribution, SquashedGaussian):
         return [mean, log_std]
-    decoder = agent.action_decoder
     radius = np.maximum(decoder.radius, 1e-30).astype(np.float32)  # An entry may be a constant.
     return [mean * radius + decoder.centre.astype(np.float32), log_std + np.log(radius)]

@@ -26,7 +26,7 @@ from vibe_rl.nn.norms import without_renorm
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.features import flat_size, pixel_max
-from vibe_rl.spaces.layout import unpacked
+from vibe_rl.spaces.layout import is_nested, unpacked
 from vibe_rl.spaces.masks import choices, never_empty
 
 log = logging.getLogger("vibe_rl")
@@ -56,6 +56,8 @@ def torch_file(policy: Policy, stochastic: bool = False) -> bytes:
 
 def state_dict(policy: Policy) -> State:
     agent: Any = parts_of(policy).agent
+    if is_nested(policy.action_space):
+        raise UsageError(f"The format torch takes no Dict or Tuple actions. {_ADVICE}")
     if obstacle := _obstacle(agent, parts_of(policy).weights):
         raise UsageError(f"The format torch is for MLPs, but this policy {obstacle}. {_ADVICE}")
     weights = jax.tree.map(np.asarray, parts_of(policy).weights)

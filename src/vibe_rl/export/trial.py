@@ -13,6 +13,7 @@ from vibe_rl.export.parameters import parameters
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.spaces.actions import bounded
 from vibe_rl.spaces.features import flat_size
+from vibe_rl.spaces.layout import at_path, leaves
 
 Batch = dict[str, np.ndarray]
 
@@ -39,10 +40,11 @@ def check_export(
     with jax.default_matmul_precision("highest"):
         action, memory = policy.step(**inputs.for_policy(batch))
         expected = _parameters(policy, inputs, batch) if stochastic else ()
-    found = run(batch)
-    same = _agree(found[0], action, policy.action_space)
+    found, parts, same = run(batch), leaves(policy.action_space), np.ones(count, bool)
+    for part, members in zip(parts, found, strict=False):
+        same &= _agree(members, at_path(action, part.path), part.space)
     if inputs.memory:
-        same &= _agree(found[1], memory, inputs.memory.space)
+        same &= _agree(found[len(parts)], memory, inputs.memory.space)
     for theirs, ours in zip(found[::-1], expected[::-1], strict=False):
         close = np.isclose(theirs, ours[:, 0], rtol=_TOLERANCE, atol=_TOLERANCE)
         same &= close.reshape(count, -1).all(axis=1)

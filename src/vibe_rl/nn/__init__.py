@@ -2,7 +2,13 @@
 
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
 from vibe_rl.nn.cnn import CNN, make_cnn
-from vibe_rl.nn.distributions import Categorical, Gaussian, MultiCategorical, SquashedGaussian
+from vibe_rl.nn.distributions import (
+    Categorical,
+    Gaussian,
+    Hybrid,
+    MultiCategorical,
+    SquashedGaussian,
+)
 from vibe_rl.nn.dueling import Dueling, make_dueling
 from vibe_rl.nn.gru import GRU, make_gru
 from vibe_rl.nn.layers import Batched, BatchNorm, Dropout, Sequential
@@ -26,6 +32,7 @@ __all__ = [
     "Dropout",
     "Dueling",
     "Gaussian",
+    "Hybrid",
     "LayerNorm",
     "MultiCategorical",
     "RunningMoments",

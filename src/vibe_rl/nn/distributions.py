@@ -168,4 +168,39 @@ class SquashedGaussian(NamedTuple):
         return jnp.tanh(u), (log_density - log_slope).sum(axis=1)
 
 
-Distribution = Categorical | MultiCategorical | Gaussian
+class Hybrid(NamedTuple):
+    """Choices beside amounts, all independent. An action [B, K + D] has the K indices first."""
+
+    choices: MultiCategorical
+    amounts: Gaussian
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        keys = jax.random.split(key)
+        return self._joined(self.choices.sample(keys[0]), self.amounts.sample(keys[1]))
+
+    def from_noise(self, noise: jax.Array) -> jax.Array:
+        """The sample from Gumbel noise for each logit, and then normal noise for each amount."""
+        options = self.choices.logits.shape[1]
+        gumbel, normal = noise[:, :options], noise[:, options:]
+        return self._joined(self.choices.from_noise(gumbel), self.amounts.from_noise(normal))
+
+    def mode(self) -> jax.Array:
+        return self._joined(self.choices.mode(), self.amounts.mode())
+
+    def probabilities(self) -> jax.Array:
+        """Those of the choices."""
+        return self.choices.probabilities()
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        count = len(self.choices.counts)
+        chosen = self.choices.log_prob(action[:, :count].astype(jnp.int32))
+        return chosen + self.amounts.log_prob(action[:, count:])
+
+    def entropy(self) -> jax.Array:
+        return self.choices.entropy() + self.amounts.entropy()
+
+    def _joined(self, indices: jax.Array, amounts: jax.Array) -> jax.Array:
+        return jnp.concatenate([indices.astype(amounts.dtype), amounts], axis=1)
+
+
+Distribution = Categorical | MultiCategorical | Gaussian | Hybrid

@@ -1,5 +1,6 @@
 """Checks what a caller gives a policy, and packs it as a batch."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from vibe_rl.algorithms.base import Agent, Task
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces.actions import blank_action
-from vibe_rl.spaces.layout import Part, packed
+from vibe_rl.spaces.layout import Part, at_path, is_nested, leaves, nested_like, packed
 from vibe_rl.spaces.masks import as_mask, choices, mask_in
+from vibe_rl.spaces.nested_actions import each_part, rows_of
 from vibe_rl.types import PyTree
 
 
@@ -57,7 +58,17 @@ def checked_key(key: Any, deterministic: bool, *, traced: bool) -> Any:
 
 def checked_actions(agent: Agent, action: Any, count: int | None, xp: Any) -> Any:
     """Members of the action space, `count` or a single one, as a batch on the agent's scale."""
-    space = agent.task.action_space
+    space, parts = agent.task.action_space, []
+    for part in leaves(space):
+        try:
+            value = at_path(action, part.path)
+        except (KeyError, IndexError, TypeError):
+            raise UsageError(f"action lacks {part.name!r}, which {space} has.") from None
+        parts.append(_members(value, part.space, count, xp))
+    return agent.action_decoder.encode(nested_like(space, parts))
+
+
+def _members(action: Any, space: Any, count: int | None, xp: Any) -> Any:
     shape = (() if count is None else (count,)) + space.shape
     try:
         array = xp.asarray(action, float)
@@ -67,17 +78,14 @@ def checked_actions(agent: Agent, action: Any, count: int | None, xp: Any) -> An
         raise UsageError(f"action must be numbers of shape {shape}, but is {action!r:.80}.")
     array = array.reshape(-1, *space.shape)
     if isinstance(space, Box):
-        decoder = agent.action_decoder
-        scaled = (array - decoder.centre) / np.where(decoder.radius > 0, decoder.radius, 1)
         sound = xp is not np or np.isfinite(array).all()
     else:
-        scaled = array - np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
+        index = array - np.broadcast_to(getattr(space, "start", 0), space.shape)[None]
         options = np.reshape(choices(space), (1, *space.shape))
-        sound = xp is not np or ((scaled >= 0) & (scaled < options) & (scaled % 1 == 0)).all()
+        sound = xp is not np or ((index >= 0) & (index < options) & (index % 1 == 0)).all()
     if not sound:
         raise UsageError(f"The action {action!s:.80} is not in {space}.")
-    blank = blank_action(space)
-    return scaled.reshape(-1, *blank.shape).astype(blank.dtype)
+    return array
 
 
 def _array(part: Part, value: Any, dtype: np.dtype, xp: Any) -> Any:
@@ -106,7 +114,13 @@ def _check_values(part: Part, array: np.ndarray) -> None:
 def _masks(mask: Any, space: Any, size: int, leading: tuple[int, ...], xp: Any) -> Any:
     """[B, size], from a mask for each observation or one for all."""
     count = leading[0] if leading else 1
-    if leading and isinstance(mask, tuple) and len(mask) and np.ndim(mask[0]) == 2:
+    if leading and is_nested(space) and isinstance(mask, Mapping | tuple):
+        with contextlib.suppress(UsageError, IndexError, TypeError):  # Or it is one for all.
+            if {len(x) for x in jax.tree.leaves(each_part(xp.asarray, mask))} == {count}:
+                return xp.stack(
+                    [as_mask(rows_of(mask, at), space, size, xp) for at in range(count)]
+                )
+    elif leading and isinstance(mask, tuple) and len(mask) and np.ndim(mask[0]) == 2:
         mask = xp.concatenate([xp.asarray(entry) for entry in mask], axis=1)  # A batched Tuple.
     try:
         return xp.broadcast_to(as_mask(mask, space, size, xp)[None], (count, size))

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import FORBIDDEN, SquashedGaussian
+from vibe_rl.spaces.masks import choices
+from vibe_rl.spaces.nested_actions import amount_size
 from vibe_rl.types import PolicyOutputs, PyTree
 
 
@@ -21,8 +22,10 @@ def log_prob(agent: Agent, weights: PyTree, memory: Any, obs: PyTree, action: An
     """`action` is on the agent's scale."""
     distribution = outputs_with("log_prob", agent, weights, memory, obs).distribution
     found, space = distribution.log_prob(action), agent.task.action_space
-    if not isinstance(space, Box):
-        return jnp.where(found < FORBIDDEN / 2, -jnp.inf, found)
+    if choices(space):
+        found = jnp.where(found < FORBIDDEN / 2, -jnp.inf, found)
+    if not amount_size(space):
+        return found
     if isinstance(distribution, SquashedGaussian):
         found = jnp.where((jnp.abs(action) > 1.0 + 1e-5).any(axis=1), -jnp.inf, found)
     radius = agent.action_decoder.radius

@@ -17,7 +17,8 @@ from vibe_rl.options import whole_number
 from vibe_rl.policy import inspection
 from vibe_rl.policy.arguments import checked_actions, checked_batch, checked_key
 from vibe_rl.policy.file import Origin, Parts, policy_file, read_policy, write_policy
-from vibe_rl.spaces.layout import unpacked
+from vibe_rl.spaces.layout import is_nested, unpacked
+from vibe_rl.spaces.nested_actions import member
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
@@ -105,6 +106,8 @@ class Policy:
             return actions, memory
         whole = isinstance(self.action_space, Discrete) and not traced
         memory = None if memory is None else memory.reshape(-1)
+        if is_nested(self.action_space):
+            return member(actions, 0), memory
         return int(actions[0]) if whole else actions[0, ...], memory
 
     def seed(self, seed: int) -> None:
@@ -166,9 +169,12 @@ class Policy:
 
     def _checked(self, obs: Any, memory: Any, mask: Any, other: Any = None) -> _Call:
         task = self._agent.task
+        values = [*task.layout.pick(obs), memory, mask, other]
+        if is_nested(task.action_space):
+            values += jax.tree.leaves((mask, other))
         traced = any(
             isinstance(leaf, jax.core.Tracer)
-            for value in (*task.layout.pick(obs), memory, mask, other)
+            for value in values
             for leaf in (value if isinstance(value, list | tuple) else (value,))
         )
         xp = jnp if traced else np

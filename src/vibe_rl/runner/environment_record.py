@@ -24,6 +24,7 @@ from vibe_rl.policy.file import Origin
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.compile.identity import Computation
+from vibe_rl.spaces.layout import is_nested, keys_of
 from vibe_rl.spaces.records import space_to_json
 from vibe_rl.version import __version__
 
@@ -123,6 +124,9 @@ def _shown(value: Any) -> str:
 
 
 def _space_text(space: Any) -> str:
+    if is_nested(space):
+        inner = (f"{key}: {_space_text(space[key])}" for key in keys_of(space))
+        return f"{type(space).__name__}({', '.join(inner)})"
     fields = space_to_json(space)
     kind = fields.pop("type")
     for side in {"low", "high"} & fields.keys():  # Each in its shortest form, and -0.0 as 0.0.

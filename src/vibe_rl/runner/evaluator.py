@@ -29,7 +29,7 @@ from vibe_rl.runner.heartbeat import heartbeat
 from vibe_rl.runner.report import short
 from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
-from vibe_rl.spaces.layout import each_array, unpacked
+from vibe_rl.spaces.layout import at_path, each_array, leaves, nested_like, unpacked
 from vibe_rl.spaces.masks import never_empty
 from vibe_rl.types import PyTree, Transition
 
@@ -126,7 +126,12 @@ def evaluate(
     def act_each(_: None, batch: PyTree) -> tuple[np.ndarray, None]:
         count = len(unpacked(batch).parts[0])
         rows = (each_array(operator.itemgetter(index), batch) for index in range(count))
-        return np.array([act_once(obs) for obs in rows], opened.action_space.dtype), None
+        actions, space = list(map(act_once, rows)), opened.action_space
+        parts = (
+            np.array([at_path(action, part.path) for action in actions], part.space.dtype)
+            for part in leaves(space)
+        )
+        return nested_like(space, parts), None
 
     with contextlib.closing(opened):
         seeds = jax.random.randint(rng, (n_episodes,), 0, 2**31 - 1).tolist()
@@ -192,7 +197,7 @@ class Evaluator:
         self._act: Callable[..., Any] | None = None
 
         def on_host(policy: PyTree) -> Episodes:
-            leaves, tree = jax.tree.flatten(jax.device_put((agent, policy)))
+            arrays, tree = jax.tree.flatten(jax.device_put((agent, policy)))
             compiled = self._act = self._act or shared(
                 ("act", agent_identity(agent)), lambda: _flat_act(tree)
             )
@@ -201,7 +206,7 @@ class Evaluator:
             def act(memory: Any, obs: PyTree) -> tuple[np.ndarray, Any]:
                 nonlocal key
                 action, memory, key = compiled(
-                    leaves, memory, key, agent.task.layout.for_device(obs)
+                    arrays, memory, key, agent.task.layout.for_device(obs)
                 )
                 return decode(np.asarray(action)), memory
 
@@ -281,7 +286,8 @@ def _play_compiled(
         time, obs, state, (returns, lengths, finished, info), memory = carry
         keys = jax.random.split(jax.random.fold_in(step_key, time), count)
         action, memory = act(memory, obs)
-        new = jax.vmap(env.step)(keys, state, action.astype(env.action_spec.dtype))
+        action = jax.tree.map(lambda like, x: x.astype(like.dtype), env.action_spec, action)
+        new = jax.vmap(env.step)(keys, state, action)
         if tape:
             after = new.obs if new.final_obs is None else new.final_obs
             taken = Transition(obs, action, new.reward, after, new.terminated, new.truncated)

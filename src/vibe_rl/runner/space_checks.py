@@ -80,9 +80,10 @@ def explain_reading(agent: Agent) -> None:
 
 def _explain_bounds(agent: Agent) -> None:
     space = agent.task.action_space
-    if not (isinstance(space, Box) and np.issubdtype(space.dtype, np.floating)):
+    if not (boxes := [part.space for part in leaves(space) if isinstance(part.space, Box)]):
         return
-    radius = agent.action_decoder.radius[0][bounded(space)].max(initial=0)
+    floats = [(bounded(box) & np.issubdtype(box.dtype, np.floating)).ravel() for box in boxes]
+    radius = agent.action_decoder.radius.ravel()[np.concatenate(floats)].max(initial=0)
     if 2 * radius >= _WIDE_BOUNDS:
         has_choice = hasattr(agent.config, "rescale_actions")
         log.warning(

@@ -21,6 +21,7 @@ from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.spaces.features import image_axes
 from vibe_rl.spaces.masks import MASK_KEY
+from vibe_rl.spaces.nested_actions import amount_size
 
 log = logging.getLogger("vibe_rl")
 
@@ -85,7 +86,7 @@ def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
     config: Any = agent.config
     if isinstance(agent, NeuralAgent):
         yield from _of_networks(agent)
-    if isinstance(agent, ActorCriticAgent) and not isinstance(agent.task.action_space, Box):
+    if isinstance(agent, ActorCriticAgent) and not amount_size(agent.task.action_space):
         yield _Unused(("algo.log_std_init", "algo.min_log_std"), "the actions are not a Box")
         if config.conventions == "native":  # Other libraries' names imply it for any actions.
             yield _Unused(("algo.rescale_actions",), "the actions are not a Box")

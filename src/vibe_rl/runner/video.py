@@ -27,6 +27,7 @@ from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.evaluator import act_and_carry
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.layout import each_array
+from vibe_rl.spaces.nested_actions import member
 from vibe_rl.types import PyTree
 
 MAX_FRAMES = 2_000
@@ -114,7 +115,7 @@ class VideoRecorder:
     def _action(self, policy: PyTree, memory: Any, batch: PyTree) -> tuple[Any, Any]:
         obs = self._agent.task.layout.for_device(batch)
         actions, memory, self._key = self._act(policy, memory, self._key, obs)
-        return self._decode(np.asarray(actions))[0], memory
+        return member(self._decode(np.asarray(actions)), 0), memory
 
 
 def _try_drawing(source: HostEnv) -> None:

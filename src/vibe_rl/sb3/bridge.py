@@ -12,6 +12,7 @@ from vibe_rl.sb3.common.vec_env.batches import row
 from vibe_rl.sb3.shield import Shield
 from vibe_rl.sb3.watch import Watch
 from vibe_rl.spaces.masks import MASK_KEY
+from vibe_rl.spaces.nested_actions import members
 
 log = logging.getLogger("vibe_rl")
 
@@ -69,7 +70,7 @@ class Bridge(VectorEnv):
         return result
 
     def step(self, actions: Any) -> Any:
-        obs, rewards, dones, infos = self.around(actions)
+        obs, rewards, dones, infos = self.around(members(actions, self.num_envs))
         if moved := self.moved:
             self._catch_up()
         elif obs is not self._latest[0]:  # A callback has replaced it.

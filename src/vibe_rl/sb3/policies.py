@@ -11,6 +11,8 @@ from vibe_rl.options import suggestion
 from vibe_rl.policy.file import Origin, read_policy
 from vibe_rl.policy.policy import Policy
 from vibe_rl.sb3.archive import existing
+from vibe_rl.spaces.layout import at_path, is_nested, leaves
+from vibe_rl.spaces.nested_actions import members
 from vibe_rl.types import PyTree
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
@@ -43,9 +45,17 @@ class BasePolicy(Policy):
         episode_start: Any = None,
         deterministic: bool = False,
         action_masks: Any = None,
-    ) -> tuple[np.ndarray, Any]:
-        """The action for an observation, or for a batch, and `state` as it was."""
-        return np.asarray(self(observation, action_masks, deterministic=deterministic)), state
+    ) -> tuple[Any, Any]:
+        """The action for an observation, or for a batch, and `state` as it was.
+
+        A batch of Dict or Tuple actions is an array of them, which is what a VecEnv takes.
+        """
+        action = self(observation, action_masks, deterministic=deterministic)
+        if not is_nested(self.action_space):
+            return np.asarray(action), state
+        part = leaves(self.action_space)[0]
+        batched = np.ndim(first := at_path(action, part.path)) > len(part.space.shape)
+        return members(action, len(first)) if batched else action, state
 
 
 class MlpPolicy(BasePolicy):

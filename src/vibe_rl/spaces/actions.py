@@ -4,37 +4,49 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces.layout import ARRAY_SPACES, fits_int32
+from vibe_rl.spaces.layout import ARRAY_SPACES, MAX_PARTS, at_path, fits_int32, leaves
 
 # Environments often write "no bound" as the largest float.
 _UNBOUNDED = 1e30
 
 
 def check_action_space(space: Any) -> None:
-    if not isinstance(space, ARRAY_SPACES):
-        raise UsageError(
-            f"The action space is a {type(space).__name__}. Supported are Box, Discrete, "
-            "MultiDiscrete and MultiBinary from gymnasium.spaces. Wrap the environment to "
-            "convert it."
-        )
-    if action_size(space) == 0:
+    parts = leaves(space, "action")
+    if not parts:
         raise UsageError(f"The action space {space} is empty.")
-    if not isinstance(space, Box) and not fits_int32(space):
-        raise UsageError(f"The action space {space} does not fit in 32 bits.")
+    if len(parts) > MAX_PARTS:
+        raise UsageError(f"An action has {len(parts):,} arrays; the most is {MAX_PARTS:,}.")
+    for part in parts:
+        name = f"The action's part {part.name!r}" if part.path else "The action space"
+        if not isinstance(part.space, ARRAY_SPACES):
+            raise UsageError(
+                f"{name} is a {type(part.space).__name__}. Supported are Box, Discrete, "
+                "MultiDiscrete, MultiBinary, Dict and Tuple from gymnasium.spaces. Wrap the "
+                "environment to convert it."
+            )
+        if action_size(part.space) == 0:
+            raise UsageError(f"{name} {part.space} is empty.")
+        if not isinstance(part.space, Box) and not fits_int32(part.space):
+            raise UsageError(f"{name} {part.space} does not fit in 32 bits.")
+        for depth, key in enumerate(part.path):
+            if not isinstance(key, str) and isinstance(at_path(space, part.path[:depth]), Dict):
+                raise UsageError(f"The keys of a Dict of actions must be text, unlike {key!r}.")
+    if len({part.name for part in parts}) < len(parts):
+        raise UsageError(f"Two parts of the action space {space} have the same dotted name.")
 
 
 def action_size(space: Any) -> int:
     """The entries of one action."""
-    return math.prod(space.shape)
+    return sum(math.prod(part.space.shape) for part in leaves(space))
 
 
 def blank_action(space: Any) -> np.ndarray:
-    """Zeros in the shape and dtype of one action on the agent's scale."""
+    """Zeros in the shape and dtype of one action on the agent's scale, for a `flat_space`."""
     shape = () if isinstance(space, Discrete) else (action_size(space),)
-    return np.zeros(shape, np.float32 if isinstance(space, Box) else np.int32)
+    return np.zeros(shape, np.float32 if isinstance(space, Box | Tuple) else np.int32)
 
 
 def bounded(space: Box) -> np.ndarray:
@@ -87,11 +99,11 @@ class ActionDecoder:
             return scaled.clip(self._low, self._high).astype(dtype)
         return scaled.clip(self._low.astype(float), self._high.astype(float)).astype(dtype)
 
-    def encode(self, members: np.ndarray) -> np.ndarray:
-        """The reverse, in NumPy: a batch of members of the space, on the agent's scale."""
+    def encode(self, members: Any) -> Any:
+        """The reverse: a batch of members of the space, on the agent's scale."""
         if isinstance(self.space, Box):
             actions = (members - self.centre) / np.where(self.radius > 0, self.radius, 1)
         else:
-            actions = members.astype(np.int64) - self._start
+            actions = members.astype(int) - self._start
         like = blank_action(self.space)
         return actions.reshape(-1, *like.shape).astype(like.dtype)

@@ -1,8 +1,10 @@
 """Any observation, however it is nested, as a flat row of arrays and an action mask."""
 
+import functools
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,22 +66,46 @@ def _name(key: Any) -> str:
     return str(key if plain_key(key) is None else plain_key(key))
 
 
-def leaves(space: Any) -> list[Part]:
-    """The spaces that `space` nests. Keys are sorted, so the order of a Dict never matters."""
+def is_nested(space: Any) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def keys_of(space: Any) -> Sequence[Any]:
+    """Those of a Dict, sorted so that its order never matters, or a Tuple's numbers."""
+    return sorted(space, key=_name) if isinstance(space, spaces.Dict) else range(len(space))
+
+
+def leaves(space: Any, role: str = "observation") -> list[Part]:
+    """The spaces that `space` nests, or `space` itself."""
 
     def walk(space: Any, path: tuple[Any, ...]) -> Iterator[Part]:
         if len(path) > MAX_DEPTH:
-            raise UsageError(f"The observation space nests more than {MAX_DEPTH} levels deep.")
-        if not isinstance(space, spaces.Dict | spaces.Tuple):
+            raise UsageError(f"The {role} space nests more than {MAX_DEPTH} levels deep.")
+        if not is_nested(space):
             yield Part(".".join(map(_name, path)), path, space)
             return
-        inner: Any = space.spaces
-        for key in (
-            sorted(inner, key=_name) if isinstance(space, spaces.Dict) else range(len(inner))
-        ):
-            yield from walk(inner[key], (*path, key))
+        for key in keys_of(space):
+            yield from walk(space[key], (*path, key))
 
     return list(walk(space, ()))
+
+
+def at_path(value: Any, path: Sequence[Any]) -> Any:
+    return functools.reduce(operator.getitem, path, value)
+
+
+def nested_like(space: Any, values: Iterable[Any]) -> Any:
+    """One value for each of the `leaves` of `space`, in dicts and tuples as its members are."""
+    by_path = dict(zip((part.path for part in leaves(space)), values, strict=True))
+
+    def build(space: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: build(inner, (*path, key)) for key, inner in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(build(inner, (*path, at)) for at, inner in enumerate(space))
+        return by_path[path]
+
+    return build(space, ())
 
 
 class Layout:

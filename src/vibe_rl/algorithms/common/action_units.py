@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.mlp import MLP
-from vibe_rl.spaces.actions import ActionDecoder
+from vibe_rl.spaces.masks import choices
+from vibe_rl.spaces.nested_actions import amount_size, decoder_for
 from vibe_rl.types import AgentState
 
 _NETWORK = "policy.network"
@@ -21,10 +21,10 @@ def in_own_units(
 ) -> dict[str, np.ndarray]:
     """`arrays` of a state, which were trained under the algorithm's `settings`, for `agent`."""
     space, log_std = agent.task.action_space, f"{_NETWORK}.log_std"
-    if not (isinstance(agent, ActorCriticAgent) and isinstance(space, Box)):
+    if not (isinstance(agent, ActorCriticAgent) and amount_size(space)):
         return arrays
     rescaled = bool(settings.get("rescale_actions", True))
-    theirs, ours = ActionDecoder(space, rescale=rescaled), agent.action_decoder
+    theirs, ours = decoder_for(space, rescale=rescaled), agent.action_decoder
     free = (theirs.radius > 0) & (ours.radius > 0)  # Any other entry is a constant.
     radius = np.where(free, ours.radius, 1)
     scale = np.where(free, theirs.radius / radius, 1).ravel()
@@ -38,9 +38,11 @@ def in_own_units(
             f"can be converted. Set --algo.rescale_actions {str(rescaled).lower()}."
         )
     last = f"{_NETWORK}.actor.layers.{len(actor.layers) - 1}"
+    logits = sum(choices(space)), 0  # Any come first, and stay as they are.
+    factor = np.pad(scale, logits, constant_values=1)
     converted = {
-        f"{last}.weight": arrays[f"{last}.weight"] * scale,
-        f"{last}.bias": arrays[f"{last}.bias"] * scale + shift,
+        f"{last}.weight": arrays[f"{last}.weight"] * factor,
+        f"{last}.bias": arrays[f"{last}.bias"] * factor + np.pad(shift, logits),
         log_std: arrays[log_std] + np.log(scale),
     }
     return arrays | {name: x.astype(np.float32) for name, x in converted.items()}

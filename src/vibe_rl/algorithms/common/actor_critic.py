@@ -5,21 +5,29 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic
-from vibe_rl.nn.distributions import Categorical, Distribution, Gaussian, MultiCategorical, masked
+from vibe_rl.nn.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    Hybrid,
+    MultiCategorical,
+    masked,
+)
 from vibe_rl.nn.gru import make_gru
 from vibe_rl.nn.gsde import StateDependentActor, state_dependent
 from vibe_rl.nn.layers import Sequential
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
 from vibe_rl.options import option
-from vibe_rl.spaces.actions import ActionDecoder, action_size
+from vibe_rl.spaces.actions import ActionDecoder
 from vibe_rl.spaces.masks import choices
+from vibe_rl.spaces.nested_actions import amount_size, decoder_for
 from vibe_rl.types import AgentState, PolicyOutputs, PyTree
 
 
@@ -56,12 +64,12 @@ class ActorCriticAgent(NeuralAgent):
 
     @property
     def num_outputs(self) -> int:
-        """The actor's outputs: a logit for each option, or a mean for each entry of a Box."""
-        return sum(choices(self.task.action_space)) or action_size(self.task.action_space)
+        """The actor's outputs: a logit for each option, then a mean for each entry of a Box."""
+        return sum(choices(self.task.action_space)) + amount_size(self.task.action_space)
 
     @property
     def action_decoder(self) -> ActionDecoder:
-        return ActionDecoder(self.task.action_space, rescale=self.config.rescale_actions)
+        return decoder_for(self.task.action_space, rescale=self.config.rescale_actions)
 
     def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
         """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
@@ -84,8 +92,8 @@ class ActorCriticAgent(NeuralAgent):
                 network.actor, self._sde_matrix[0], self.config.log_std_init, learns_features=False
             )
             network = network._replace(actor=actor)
-        elif isinstance(self.task.action_space, Box):
-            parts["log_std"] = jnp.full(self.num_outputs, self.config.log_std_init, jnp.float32)
+        elif amounts := amount_size(self.task.action_space):
+            parts["log_std"] = jnp.full(amounts, self.config.log_std_init, jnp.float32)
         return network._replace(**{k: x for k, x in parts.items() if getattr(network, k) is None})
 
     def initial_state(self, network: ActorCritic, opt_state: PyTree) -> AgentState:
@@ -95,8 +103,15 @@ class ActorCriticAgent(NeuralAgent):
         return AgentState(policy, OnPolicyLearner(opt_state, scaler))
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        draw = jax.random.normal if isinstance(self.task.action_space, Box) else jax.random.gumbel
-        return draw(key, (*shape, self.num_outputs), jnp.float32)
+        space = self.task.action_space
+        options, amounts = (*shape, sum(choices(space))), (*shape, amount_size(space))
+        if not amounts[-1]:
+            return jax.random.gumbel(key, options, jnp.float32)
+        normal = jax.random.normal(key, amounts, jnp.float32)
+        if not options[-1]:
+            return normal
+        gumbel = jax.random.gumbel(jax.random.fold_in(key, 1), options, jnp.float32)
+        return jnp.concatenate([gumbel, normal], axis=-1)
 
     def act(
         self, policy: OnPolicy, memory: jax.Array | None, obs: PyTree, noise: jax.Array | None
@@ -123,18 +138,23 @@ class ActorCriticAgent(NeuralAgent):
 
     @property
     def _sde_matrix(self) -> tuple[int, int]:
-        if not isinstance(space := self.task.action_space, Box):
+        if choices(space := self.task.action_space):
             raise UsageError(f"algo.use_sde needs Box actions, but the action space is {space}.")
         return (self.encoded_size + self.memory_size, *self.config.hidden_sizes)[
             -1
         ], self.num_outputs
 
     def _distribution(self, network: ActorCritic, out: jax.Array, mask: Any) -> Distribution:
-        space = self.task.action_space
+        space = self.task.flat_action_space
         if isinstance(network.actor, StateDependentActor):
             return Gaussian(*jnp.split(out, 2, axis=1))
         if network.log_std is not None:
-            return Gaussian(out, jnp.broadcast_to(network.log_std, out.shape))
+            counts = choices(space)
+            logits, mean = out[:, : sum(counts)], out[:, sum(counts) :]
+            amounts = Gaussian(mean, jnp.broadcast_to(network.log_std, mean.shape))
+            if not counts:
+                return amounts
+            return Hybrid(MultiCategorical(masked(logits, mask), counts), amounts)
         if isinstance(space, Discrete):
             return Categorical(masked(out, mask))
         return MultiCategorical(masked(out, mask), choices(space))

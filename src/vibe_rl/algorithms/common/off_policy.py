@@ -142,7 +142,7 @@ class OffPolicyAgent(NeuralAgent):
         """An empty buffer of the kind that `algo.replay` names."""
         config, task = self.config, self.task
         reward, flag = jnp.float32(0), jnp.bool(False)
-        obs, action = task.observation_spec, jnp.asarray(blank_action(task.action_space))
+        obs, action = task.observation_spec, jnp.asarray(blank_action(task.flat_action_space))
         extras = {name: jnp.zeros(x, jnp.float32) for name, x in self.info_extras.items()}
         item = Transition(obs, action, reward, obs, flag, flag, extras=extras or None)
         replay: Replay

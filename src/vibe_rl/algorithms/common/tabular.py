@@ -79,13 +79,13 @@ class TabularAgent(Agent):
             task.layout.parts,
             use_mask=bool(config.obs_keys),  # Then the user has named it, if it is among them.
             bins=config.bins,
-            actions=int(task.action_space.n),
+            actions=int(task.flat_action_space.n),
             limit=config.max_table_size,
         )
 
     @property
     def update_cost(self) -> Cost:
-        sizes = self.num_features, int(self.task.action_space.n)
+        sizes = self.num_features, int(self.task.flat_action_space.n)
         return Cost(self.min_budget, sizes[0] * sizes[1], max(sizes))
 
     @property
@@ -96,7 +96,7 @@ class TabularAgent(Agent):
         _ = self.index
 
     def init(self, key: jax.Array) -> AgentState:
-        shape = self.index.rows, int(self.task.action_space.n)
+        shape = self.index.rows, int(self.task.flat_action_space.n)
         values = jnp.full(shape, self.initial_value, jnp.float32)
         table = Table(values, jnp.zeros(shape, jnp.int32), self._epsilon(jnp.float32(0)))
         return AgentState(table, None)

@@ -122,7 +122,7 @@ class _Play:
         if action is None:
             return self._subject.reset(None if self.moments else SEED)
         try:
-            return self._subject.step(copy.copy(action))  # It may change the action in place.
+            return self._subject.step(copy.deepcopy(action))  # It may change the action in place.
         except Exception as error:
             error.add_note(f"This was at {self._report.place}, with the action {shown(action)}.")
             raise

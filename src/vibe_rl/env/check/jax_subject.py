@@ -55,7 +55,8 @@ class JaxSubject:
         return Outcome(_on_host(obs), {})
 
     def step(self, action: Any) -> Outcome:
-        outcome, self._state = self._step(self._key(), self._state, np.asarray(action)[None])
+        batch = jax.tree.map(lambda x: np.asarray(x)[None], action)
+        outcome, self._state = self._step(self._key(), self._state, batch)
         return _on_host(outcome)
 
     def action_masks(self) -> Any:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from vibe_rl.env.check.report import Report
 from vibe_rl.env.check.subject import Outcome, Subject
 from vibe_rl.errors import UsageError
-from vibe_rl.spaces.actions import ActionDecoder, action_size
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, mask_in
+from vibe_rl.spaces.nested_actions import amount_size, decoder_for, member
 
 _OBS, _INFO, _METHOD = f"obs[{MASK_KEY!r}]", f"info[{MASK_KEY!r}]", f"{MASK_METHOD}()"
 
@@ -67,21 +66,20 @@ class RandomActions:
 
     def __init__(self, space: Any) -> None:
         self._space = space
-        self._decode = ActionDecoder(space)
+        self._decode = decoder_for(space)
         self._choices = np.array(choices(space), int)
         self._rng = np.random.default_rng(0)
 
     def __call__(self, mask: np.ndarray | None) -> Any:
-        action: np.ndarray
-        if isinstance(self._space, spaces.Box):
-            # `space.sample` would overflow where the largest float stands for "no bound".
-            action = self._rng.uniform(-1, 1, action_size(self._space))
-        elif mask is None:
+        if mask is None:
             action = self._rng.integers(self._choices)
         else:
             entries = np.split(mask, np.cumsum(self._choices)[:-1])
             action = np.array([self._pick(allowed) for allowed in entries])
-        return self._decode(action[None])[0]
+        if amounts := amount_size(self._space):
+            # `space.sample` would overflow where the largest float stands for "no bound".
+            action = np.concatenate([action, self._rng.uniform(-1, 1, amounts)])
+        return member(self._decode(action[None]), 0)
 
     def _pick(self, allowed: np.ndarray) -> int:
         return int(self._rng.choice(np.flatnonzero(allowed) if allowed.any() else len(allowed)))

@@ -57,7 +57,7 @@ def _replay(subject: Subject, moments: Sequence[Moment], seed: int, report: Repo
         if is_reset:
             outcome = subject.reset(seed if index == 0 else None)
         else:
-            outcome = subject.step(copy.copy(moment.action))
+            outcome = subject.step(copy.deepcopy(moment.action))
         ended = any(check_flags(report, outcome))
         mask = None if ended else masks.read(outcome, after_reset=is_reset)
         if difference := _difference(moment.values, snapshot(outcome, mask)):

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from vibe_rl.errors import UsageError
+from vibe_rl.spaces.nested_actions import members
 
 _LAST = "terminal_observation"
 
@@ -36,7 +37,7 @@ class ListedVector(VectorEnv):
         return obs, self._merged(infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        obs, reward, terminated, truncated, infos = self._envs.step(actions)
+        obs, reward, terminated, truncated, infos = self._envs.step(members(actions, self.num_envs))
         infos = list(infos)
         for index in np.flatnonzero(np.logical_or(terminated, truncated)):
             own = dict(infos[index])

@@ -13,6 +13,7 @@ from vibe_rl.env.host.reader import Reader, checked_reset
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import each_array
+from vibe_rl.spaces.nested_actions import member
 
 
 class PoolStep(NamedTuple):
@@ -33,7 +34,7 @@ class Pool(Protocol):
 
     def reset(self, seeds: list[int]) -> Any: ...
 
-    def step(self, actions: np.ndarray) -> PoolStep: ...
+    def step(self, actions: Any) -> PoolStep: ...
 
     def close(self) -> None: ...
 
@@ -54,7 +55,7 @@ class LocalPool:
             self.reader.write(batch, index, obs, info, env)
         return batch
 
-    def step(self, actions: np.ndarray) -> PoolStep:
+    def step(self, actions: Any) -> PoolStep:
         count, write, plain = self.num_envs, self.reader.write, self.reader.plain
         obs = next_obs = self.reader.blank(count)
         reward = np.empty(count)
@@ -62,7 +63,10 @@ class LocalPool:
         endings, starts = {}, {}
         extras: Any = [] if self.extras else None
         discrete = type(self.reader.action_space) is gymnasium.spaces.Discrete
-        members = actions.tolist() if discrete else [actions[i, ...] for i in range(count)]
+        if type(actions) is not np.ndarray:
+            members = [member(actions, index) for index in range(count)]
+        else:
+            members = actions.tolist() if discrete else [actions[i, ...] for i in range(count)]
         for index, env in enumerate(self._envs):
             result = env.step(members[index])
             if len(result) != 5:

@@ -12,6 +12,7 @@ from vibe_rl.env.host.reader import Reader, asked_mask, checked_reset
 from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD
+from vibe_rl.spaces.nested_actions import rows_of
 
 log = logging.getLogger("vibe_rl")
 
@@ -42,7 +43,7 @@ class VectorPool:
         self._resetting = None
         return self._read(obs, info, range(self.num_envs))
 
-    def step(self, actions: np.ndarray) -> PoolStep:
+    def step(self, actions: Any) -> PoolStep:
         result, reward, terminated, truncated, info = self._envs.step(actions)
         each = (self.num_envs,)  # Some give each environment's number an axis of its own.
         terminated, truncated = (np.array(x, bool).reshape(each) for x in (terminated, truncated))
@@ -130,7 +131,10 @@ def _entry(batched: Any, name: str, index: int) -> Any:
     if name not in batched or (f"_{name}" in batched and not batched[f"_{name}"][index]):
         return None
     values = batched[name]
-    return [part[index] for part in values] if isinstance(values, tuple) else values[index]
+    if isinstance(values, dict):
+        keys = (key for key in values if not (str(key)[:1] == "_" and key[1:] in values))
+        return {key: _entry(values, key, index) for key in keys}
+    return rows_of(values, index)
 
 
 def _info_of(info: dict[str, Any], index: int) -> dict[str, float]:

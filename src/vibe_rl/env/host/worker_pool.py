@@ -20,6 +20,7 @@ from vibe_rl.env.host.reader import Reader
 from vibe_rl.errors import ProcessError, UsageError
 from vibe_rl.spaces.extras import Shapes
 from vibe_rl.spaces.layout import each_array
+from vibe_rl.spaces.nested_actions import rows_of
 from vibe_rl.types import PyTree
 from vibe_rl.workers import become_worker, end_workers, how_it_ended
 
@@ -72,8 +73,8 @@ class WorkerPool:
     def reset(self, seeds: list[int]) -> Any:
         return _joined(self._ask("reset", [(seeds[envs],) for envs in self._shares]))
 
-    def step(self, actions: np.ndarray) -> PoolStep:
-        steps = self._ask("step", [(actions[envs],) for envs in self._shares])
+    def step(self, actions: Any) -> PoolStep:
+        steps = self._ask("step", [(rows_of(actions, envs),) for envs in self._shares])
         obs, next_obs, reward, terminated, truncated, endings, _, extras = zip(*steps, strict=True)
         pairs = zip(self._shares, endings, strict=True)
         ended = {envs.start + index: info for envs, own in pairs for index, info in own.items()}

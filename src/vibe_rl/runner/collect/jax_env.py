@@ -15,7 +15,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.runner.compile.identity import computation_identity
 from vibe_rl.spaces.actions import check_action_space
 from vibe_rl.spaces.extras import Shapes, extras_in
-from vibe_rl.spaces.layout import Layout, packed
+from vibe_rl.spaces.layout import Layout, leaves, nested_like, packed
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 from vibe_rl.types import PyTree
 
@@ -52,8 +52,11 @@ class JaxEnv:
         self.action_space = env.action_space(known)
         self.layout = Layout(self.observation_space, keys)
         check_action_space(self.action_space)
-        dtype = jax.dtypes.canonicalize_dtype(self.action_space.dtype)
-        self.action_spec = jax.ShapeDtypeStruct(self.action_space.shape, dtype)
+        specs = (
+            jax.ShapeDtypeStruct(part.space.shape, jax.dtypes.canonicalize_dtype(part.space.dtype))
+            for part in leaves(self.action_space)
+        )
+        self.action_spec = nested_like(self.action_space, specs)
         own_limit = callable(getattr(env, "time_limit", None))
         limit = env.time_limit(known) if own_limit else getattr(known, "max_steps", None)
         self.time_limit = None if limit is None else int(limit)
@@ -131,7 +134,7 @@ class JaxEnv:
         state = self._settled(start[1])
         return self._obs(start[0], self._asked(state)), state
 
-    def step(self, key: jax.Array, state: PyTree, action: jax.Array) -> EnvStep:
+    def step(self, key: jax.Array, state: PyTree, action: PyTree) -> EnvStep:
         result = self.env.step(key, state, action, self.params)
         if len(result) != 6:
             raise UsageError(
@@ -171,7 +174,7 @@ class JaxEnv:
 
         def begin(key: jax.Array) -> list[jax.Array]:
             first, state = self.env.reset(key, self.params)
-            action = jnp.zeros(self.action_spec.shape, self.action_spec.dtype)
+            action = jax.tree.map(jnp.zeros_like, self.action_spec)
             second = self.env.step(key, self._settled(state), action, self.params)[0]
             pairs = zip(self.layout.pick(first), self.layout.pick(second), strict=True)
             return [jnp.array(pair) for pair in pairs]
@@ -197,7 +200,9 @@ class JaxEnv:
             return jnp.ones(self._mask_size, bool)
         # Compiled code cannot refuse a value, so a mask of 0 and -inf has to be ruled out here.
         declared = self.observation_space[MASK_KEY] if self._mask_in_obs else None
-        unsigned = declared is not None and np.all(getattr(declared, "low", 0) >= 0)
+        unsigned = declared is not None and all(
+            np.all(getattr(part.space, "low", 0) >= 0) for part in leaves(declared)
+        )
         if not unsigned and any(jnp.result_type(x).kind == "f" for x in jax.tree.leaves(mask)):
             raise UsageError(
                 "A JAX environment's action mask must be booleans or integers, or else be in the "
