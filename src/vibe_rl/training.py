@@ -12,11 +12,17 @@ from typing import Any
 
 from vibe_rl.configs import schedules as by_episode
 from vibe_rl.configs.formats.documents import SUFFIXES, read_document
-from vibe_rl.configs.layers import variables
+from vibe_rl.configs.layers import dotted, variables
 from vibe_rl.configs.overrides import override, resolve, run_name
 from vibe_rl.configs.presets import PRESETS
-from vibe_rl.configs.train_config import TrainConfig, continued, holding_files
-from vibe_rl.env import make
+from vibe_rl.configs.train_config import (
+    TrainConfig,
+    check_objects,
+    continued,
+    environments,
+    holding_files,
+)
+from vibe_rl.env.recipe import import_wrappers
 from vibe_rl.errors import UsageError
 from vibe_rl.files import exclusive
 from vibe_rl.metrics import read_metrics
@@ -101,12 +107,13 @@ def train(
     has |= {"env": env, "init_from": init_from, "network": any(has.values())}
     run = by_episode.run_of(config) if _is_path(config) else None  # type: ignore[arg-type]
     name, config = _configured(config, overrides or {}, env, run_dir, has)
+    check_objects(config, env, eval_env)
+    for key in {"env_wrappers", "eval_env_wrappers"} & dotted(overrides or {}).keys():
+        import_wrappers(getattr(config, key) or ())
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_id=env), None
         name = run_name(config)
     elif env is not None:
-        if config.env_kwargs:
-            raise UsageError("env_kwargs need an environment's id, but env is an object.")
         config = dataclasses.replace(config, env_id="")
         name = run_name(config)
     objects = {"env": env, "eval_env": eval_env, "encoder": encoder, "optimizer": optimizer}
@@ -194,16 +201,13 @@ def run_training(
     with (
         connected(runner) as group,
         planned(
-            make(config.env_id, **config.env_kwargs) if env is None else env,
-            config.algo,
-            runner,
+            algo=config.algo,
+            runner=runner,
             saving=True,
-            eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+            **environments(config, env, eval_env),
             encoder=encoder,
             optimizer=optimizer,
             init_policy=init_policy,
-            env_id=config.env_id,
-            env_kwargs=config.env_kwargs,
             group=group,
             checkpoints=Path(given) if given else None,
         ) as plan,
@@ -215,7 +219,7 @@ def run_training(
         check_agreement(plan, **{"the use of callbacks": bool(callbacks), "--profile": profile})
         checkpoints = Path(runner.checkpoint_dir or run.checkpoints)
         record = {"library_version": __version__, **plan.record()}
-        record["eval_env"] = eval_env is not None
+        record["eval_env"] = eval_env is not None and plan.eval_recipe is None
         if runner.checkpoint_dir:
             record["runner"]["checkpoint_dir"] = portable_place(checkpoints, run)
         with contextlib.ExitStack() as stack:

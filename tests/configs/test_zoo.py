@@ -40,7 +40,7 @@ Run-v2:
   frame_stack: 3
 
 atari:
-  env_wrapper:
+  vec_env_wrapper:
     - planted.Wrapper: {skip: 2}
   policy: CnnLstmPolicy
 """
@@ -104,7 +104,7 @@ def test_in_python_the_environment_chooses_the_section(monkeypatch):
 def test_all_that_is_unsupported_is_named_and_nothing_is_imported(monkeypatch):
     Path("planted.py").write_text("")
     monkeypatch.syspath_prepend(".")
-    message = r"yml:25: env_wrapper .*planted.Wrapper.*\nppo.yml:27: policy is CnnLstmPolicy"
+    message = r"yml:25: vec_env_wrapper .*planted.Wrapper.*\nppo.yml:27: policy is CnnLstmPolicy"
     with pytest.raises(UsageError, match=message):
         settings("--env-id ALE/Pong-v5")
     assert "planted" not in sys.modules

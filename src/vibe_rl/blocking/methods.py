@@ -72,6 +72,8 @@ def open_methods(
             methods.append(_baseline(name, env, params))
             continue
         origin = runs[name].origin
+        if origin.env_wrappers:
+            log.warning("%s was trained with wrappers, which a measurement leaves out.", name)
         own = {key: value for key, value in common.items() if key not in _POLICY_OPTIONS}
         own |= {key: value for key, value in origin.env_kwargs.items() if key in _POLICY_OPTIONS}
         seen, seen_params = _optical(env_id, {**own, **options})

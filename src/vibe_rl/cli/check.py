@@ -4,10 +4,15 @@ import contextlib
 from collections.abc import Sequence
 
 from vibe_rl.arguments import Parser
-from vibe_rl.configs.flags import add_env_kwargs_flag, parse_env_kwargs
-from vibe_rl.env import make
+from vibe_rl.configs.flags import (
+    add_env_kwargs_flag,
+    add_wrappers_flag,
+    named_wrappers,
+    parse_env_kwargs,
+)
 from vibe_rl.env.check import DEFAULT_SECONDS, DEFAULT_STEPS, Report, check_env
 from vibe_rl.env.check.report import counted
+from vibe_rl.env.recipe import Recipe
 from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import UsageError
 from vibe_rl.text import printable
@@ -22,15 +27,17 @@ def main(args: Sequence[str], prog: str) -> int:
     add = parser.add_argument
     add("env_id", metavar="ENV_ID", help="any id that train takes, such as my_env:Mine-v0")
     add_env_kwargs_flag(parser)
+    add_wrappers_flag(parser)
     add("--steps", metavar="N", help=f"how many to play; by default {DEFAULT_STEPS}, "
         f"or as many as take {DEFAULT_SECONDS} seconds")  # fmt: skip
     known = parser.parse_args(args)
     steps, options = _steps(known.steps), parse_env_kwargs(known.env_kwargs)
 
+    recipe = Recipe(known.env_id, options, named_wrappers(known.env_wrappers) or ())
     report = Report()
     try:
         with users_code():
-            check_env(*make(known.env_id, **options), report, steps)
+            check_env(*recipe.make(), report, steps)
     finally:  # If the environment raised, what was found before may be the cause.
         for name, fact in report.facts.items():
             print(f"{name + ':':<14}{printable(fact)}")

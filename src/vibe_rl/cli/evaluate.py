@@ -12,12 +12,13 @@ from vibe_rl.arguments import Parser
 from vibe_rl.configs.flags import (
     add_encoder_flag,
     add_env_kwargs_flag,
+    add_wrappers_flag,
     named_encoder,
+    named_wrappers,
     parse_env_kwargs,
 )
 from vibe_rl.datasets.npz import write_npz
 from vibe_rl.datasets.tape import Tape
-from vibe_rl.env import make
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import NonFiniteError, UsageError
@@ -45,6 +46,7 @@ def main(args: Sequence[str], prog: str) -> None:
     add("--max-steps", metavar="N", help="where to cut an episode")
     add("--env-id", metavar="ID", help="play on another environment with the same spaces")
     add_env_kwargs_flag(parser)
+    add_wrappers_flag(parser)
     add("--stochastic", action="store_true", help="sample actions, as training does")
     add("--video", action="store_true", help="also film one episode")
     add("--record", metavar="FILE.npz", type=Path, help="write the episodes as a new data set")
@@ -59,18 +61,21 @@ def main(args: Sequence[str], prog: str) -> None:
     episodes = _number(known.episodes, "--episodes", "eval_episodes", origin.eval_episodes)
     seed = _number(known.seed, "--seed", "seed", origin.seed)
     max_steps = _number(known.max_steps, "--max-steps", "eval_max_steps", origin.eval_max_steps)
-    env_id = known.env_id or origin.env_id
-    if not env_id:
+    own = origin.eval_env or origin.env
+    own = origin.env if own.id != known.env_id == origin.env_id else own
+    wrappers = named_wrappers(known.env_wrappers)
+    recipe = own.changed(known.env_id, parse_env_kwargs(known.env_kwargs), wrappers)
+    if not (env_id := recipe.id):
         raise UsageError(f"{path} was trained on an environment object. Name one with --env-id.")
-    options = origin.env_kwargs if env_id == origin.env_id else {}
 
     with users_code(), contextlib.ExitStack() as stack:
-        made, params = make(env_id, **options | parse_env_kwargs(known.env_kwargs))
+        made, params = recipe.make()
         env = open_env(stack_frames(made, params, origin.frame_stack), params, agent.task.obs_keys)
         if isinstance(env, HostEnv):
             stack.callback(env.close)
         check_same_spaces(agent.task, env, env_id, "the policy")
-        check_trained_on(origin, agent.task, env, own=not (known.env_id or known.env_kwargs))
+        named = known.env_id or known.env_kwargs or known.env_wrappers or origin.eval_env
+        check_trained_on(origin, agent.task, env, own=not named)
         recorder = (
             VideoRecorder(env, agent, seed, stochastic=known.stochastic) if known.video else None
         )

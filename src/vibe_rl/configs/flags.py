@@ -19,7 +19,9 @@ from vibe_rl.configs.overrides import Resolved, field_kinds, flattened, resolve
 from vibe_rl.configs.presets import all_presets, is_auto, summaries
 from vibe_rl.configs.schedules import run_of, stored_schedules
 from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.env.user_modules import import_user_module
+from vibe_rl.env.recipe import import_wrappers
+from vibe_rl.env.user_modules import import_user_module, users_code
+from vibe_rl.env.wrapper_text import wrapper_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.options import Options, field_types, shown_value
 from vibe_rl.text import printable, printable_lines
@@ -73,6 +75,10 @@ def parse_train(
     add("--algorithm", metavar="NAME", help="train a subclass of the preset's algorithm")
     add("--env-id", metavar="ID", help="a built-in or Gymnasium id, or module:Id")
     add_env_kwargs_flag(parser)
+    add_wrappers_flag(parser)
+    add("--eval-env-id", metavar="ID", help="evaluate on another environment with the same spaces")
+    add_env_kwargs_flag(parser, "--eval-env-kwargs", "evaluation's environment")
+    add_wrappers_flag(parser, "--eval-env-wrappers", "evaluation's environment")
     add("--config", action="append", default=[], metavar="FILE",
         help="YAML, INI, JSON, a run's config.json or a Zoo file; may be repeated")  # fmt: skip
     add("--print-config", action="store_true",
@@ -89,9 +95,12 @@ def parse_train(
     if known.preset is None and getattr(known, "ray", None) in summaries():
         known.preset, known.ray = known.ray, True  # It is no address.
     named = {"algorithm": known.algorithm, "env_id": known.env_id}
-    named["runner.init_from"] = known.init_from
+    named |= {"runner.init_from": known.init_from, "eval_env_id": known.eval_env_id}
+    named["env_wrappers"] = named_wrappers(known.env_wrappers)
+    named["eval_env_wrappers"] = named_wrappers(known.eval_env_wrappers, "--eval-env-wrappers")
     settings |= {key: value for key, value in named.items() if value is not None}
     settings["env_kwargs"] = parse_env_kwargs(known.env_kwargs)
+    settings["eval_env_kwargs"] = parse_env_kwargs(known.eval_env_kwargs, "--eval-env-kwargs")
     unchosen = is_auto(known.preset) and not known.env_id
     if known.help and (unchosen or not (known.preset or known.config or known.algorithm)):
         presets = (f"  {name:<23}{summary}" for name, summary in summaries().items())
@@ -112,9 +121,28 @@ def parse_train(
     return TrainRequest(name, config, known.run_dir, known.encoder, known)
 
 
-def add_env_kwargs_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env-kwargs", nargs="+", action="extend", default=[], metavar="KEY=VALUE",
-        help="options for the environment")  # fmt: skip
+def add_env_kwargs_flag(
+    parser: argparse.ArgumentParser, flag: str = "--env-kwargs", of: str = "the environment"
+) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="KEY=VALUE",
+        help=f"options for {of}")  # fmt: skip
+
+
+def add_wrappers_flag(
+    parser: argparse.ArgumentParser, flag: str = "--env-wrappers", of: str = "the environment"
+) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", metavar="WRAPPER",
+        help=f"wrap {of}: module.Class, 'module.Class(key=value)', or none")  # fmt: skip
+
+
+def named_wrappers(words: list[str] | None, flag: str = "--env-wrappers") -> tuple[str, ...] | None:
+    """The wrappers of a flag, whose modules it imports. None if the flag is absent."""
+    if words is None:
+        return None
+    texts = wrapper_texts(" ".join(words), flag)
+    with users_code():
+        import_wrappers(texts)
+    return texts
 
 
 def add_encoder_flag(parser: argparse.ArgumentParser) -> None:
@@ -169,14 +197,14 @@ def split_settings(
     return rest, {key: " ".join(values or ["true"]) for key, values in words.items()}
 
 
-def parse_env_kwargs(pairs: Sequence[str]) -> dict[str, Any]:
+def parse_env_kwargs(pairs: Sequence[str], flag: str = "--env-kwargs") -> dict[str, Any]:
     """`key=value` words. A value is a number, true, false, none, JSON, or else text."""
     options = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not (name and equals):
-            raise UsageError(f"--env-kwargs takes key=value, as in size=7, but got {pair!r}.")
-        options[name] = guess(text, f"--env-kwargs {name}")
+            raise UsageError(f"{flag} takes key=value, as in size=7, but got {pair!r}.")
+        options[name] = guess(text, f"{flag} {name}")
     return options
 
 

@@ -15,7 +15,9 @@ from vibe_rl.strict_json import deeper_than
 
 log = logging.getLogger("vibe_rl")
 
-SECTIONS = ("algo", "runner", "env_kwargs")
+OPTION_SECTIONS = ("env_kwargs", "eval_env_kwargs")
+SECTIONS = ("algo", "runner", *OPTION_SECTIONS)
+ENV_SETTINGS = ("env_id", "env_wrappers", "eval_env_id", "eval_env_wrappers")
 # Keys that describe a file, or choose what its settings are laid over.
 HEADER = (
     *("format_version", "library_version", "eval_env", "encoder", "custom_optimizer"),
@@ -82,7 +84,7 @@ def dotted(source: Mapping[str, Any]) -> Table:
             with placed(place):
                 raise UsageError(f"{section} must hold settings by name, but is {value!r:.60}.")
         for name, item, where in entries:
-            name = str(name) if section == "env_kwargs" else plain_name(name)
+            name = str(name) if section in OPTION_SECTIONS else plain_name(name)
             flat.put(section + dot + name, without_places(item) if where else item, where)
     return flat
 
@@ -105,11 +107,11 @@ def variables() -> Table:
             continue
         section, dot, field = name[len(_PREFIX) :].partition("__")
         section, text = section.lower(), text.strip()
-        if not dot and section != "env_id":
+        if not dot and section not in ENV_SETTINGS:
             ignored.append(name)
-        elif section == "env_kwargs":
+        elif section in OPTION_SECTIONS:
             field = field.lower() if field.isupper() else field
-            found.put(f"env_kwargs.{field}", guess(text, name), name)
+            found.put(f"{section}.{field}", guess(text, name), name)
         else:
             found.put(f"{section}.{field.lower()}" if dot else section, unquoted(text), name)
     if ignored:  # No error, as the user's own scripts may have variables with our prefix.

@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 
 from vibe_rl.algorithms.registry import algorithm_named, algorithm_of
 from vibe_rl.configs.lasting import as_begun
-from vibe_rl.configs.layers import HEADER, SECTIONS, Table, check_version, dotted, placed
+from vibe_rl.configs.layers import (
+    ENV_SETTINGS,
+    HEADER,
+    OPTION_SECTIONS,
+    SECTIONS,
+    Table,
+    check_version,
+    dotted,
+    placed,
+)
 from vibe_rl.configs.presets import PRESETS, for_subclass, is_auto, preset
 from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.situation import chosen_config
-from vibe_rl.configs.train_config import TrainConfig, check_option
+from vibe_rl.configs.train_config import TrainConfig, check_option, env_setting, stated_env_settings
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.configs.zoo.section import THEIR_DEFAULT
@@ -118,8 +127,9 @@ def resumed(
 
 def flattened(config: TrainConfig) -> dict[str, Any]:
     """Every setting of `config` under its dotted key."""
-    values = {"env_id": config.env_id}
-    values |= {f"env_kwargs.{name}": value for name, value in config.env_kwargs.items()}
+    values = {"env_id": config.env_id, **stated_env_settings(config)}
+    for section in OPTION_SECTIONS:
+        values |= {f"{section}.{name}": x for name, x in getattr(config, section).items()}
     for part in (config.algo, config.runner):
         values |= {
             f"{part.section}.{name}": getattr(part, name) for name in field_types(type(part))
@@ -129,7 +139,7 @@ def flattened(config: TrainConfig) -> dict[str, Any]:
 
 def field_kinds(config: TrainConfig) -> dict[str, Any]:
     """The type of every dotted key that `config` takes, apart from the environment's options."""
-    return {"env_id": str} | {
+    return dict.fromkeys(ENV_SETTINGS, str) | {
         f"{part.section}.{name}": kind
         for part in (config.algo, config.runner)
         for name, kind in field_types(type(part)).items()
@@ -157,7 +167,7 @@ def _take_header(layers: Sequence[Table]) -> Table:
             if layer.pop(key, None) and key in layer.places:
                 log.warning("%s: %s is left out, as %s.", layer.places[key], key, reason)
         if "env_files" in layer:  # These stand in for the paths of this source, and of no other.
-            options = {key: value for key, value in layer.items() if key.startswith("env_kwargs.")}
+            options = {key: x for key, x in layer.items() if key.startswith(OPTION_SECTIONS)}
             with placed(layer.places.get("env_files")):
                 layer.update(with_texts(options, layer.pop("env_files")))
             layer.pop("environment", None)  # A description, which is only ever compared.
@@ -214,7 +224,7 @@ def _resumed_choice(layers: Sequence[Table], run_dir: RunPath) -> TrainConfig | 
     if not (record := _stored_config(run_dir, place)):
         return None
     begun = resolve(None, [{"library_version": "", **record}], encoder=True, optimizer=True).config
-    return dataclasses.replace(begun, env_kwargs={})
+    return TrainConfig(begun.env_id, begun.algo, begun.runner)
 
 
 def _with_zoo(
@@ -277,10 +287,10 @@ def _lay(
                 settings[key], origins[key] = value, "the run being resumed"
 
     config = TrainConfig(
-        settings.get("env_id", base.env_id),
-        dataclasses.replace(base.algo, **part("algo")),
-        dataclasses.replace(base.runner, **part("runner")),
-        base.env_kwargs | part("env_kwargs"),
+        algo=dataclasses.replace(base.algo, **part("algo")),
+        runner=dataclasses.replace(base.runner, **part("runner")),
+        **{name: settings.get(name, getattr(base, name)) for name in ENV_SETTINGS},
+        **{section: getattr(base, section) | part(section) for section in OPTION_SECTIONS},
     )
     return config, origins
 
@@ -295,15 +305,15 @@ def _stored_config(run_dir: RunPath, checkpoints: str | None) -> Mapping[str, An
 def _typed(base: TrainConfig, known: Mapping[str, Any], key: str, value: Any) -> Any:
     """One value, checked while it is still known where it was written."""
     section, dot, field = key.partition(".")
-    if section == "env_kwargs" and dot:
-        check_option(field, value)
+    if section in OPTION_SECTIONS and dot:
+        check_option(key, value)
         return value
     if key not in known:
         nearest = _nearest(key, list(known))
         hint = f"Did you mean {nearest}?" if nearest else "See train --help."
         raise UsageError(f"{algorithm_of(base.algo).name} has no setting {key:.60}. {hint}")
-    if key == "env_id":
-        return convert(value, str, key)
+    if key in ENV_SETTINGS:
+        return env_setting(key, value)
     return checked(type(getattr(base, section)), field, value, key)
 
 

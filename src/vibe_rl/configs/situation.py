@@ -10,9 +10,9 @@ from vibe_rl.algorithms.base import AlgorithmConfig
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.layers import Table, placed
 from vibe_rl.configs.presets.auto import Situation, choose
-from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.env import make
+from vibe_rl.configs.train_config import TrainConfig, env_setting
 from vibe_rl.env.frame_stack import stack_frames
+from vibe_rl.env.recipe import Recipe
 from vibe_rl.env.user_modules import users_code
 from vibe_rl.errors import UsageError
 from vibe_rl.options import checked, convert, field_types
@@ -57,7 +57,8 @@ def chosen_config(
     given.setdefault("algo.obs_keys", _fitting(AlgorithmConfig, inherited).get("obs_keys", ()))
     with contextlib.ExitStack() as opened, users_code():
         if env is None or isinstance(env, str):
-            env = make(env or given["env_id"], **given["env_kwargs"])
+            wrappers = given.get("env_wrappers", ())
+            env = Recipe(env or given["env_id"], given["env_kwargs"], wrappers).make()
         env, params = env if isinstance(env, tuple) else (env, None)
         env = open_env(stack_frames(env, params, stack), params, given["algo.obs_keys"])
         if isinstance(env, HostEnv):
@@ -94,6 +95,8 @@ def _settings(layers: Sequence[Table]) -> dict[str, Any]:
                     given[key] = checked(_READ[key], field, value, key)
                 elif key == "env_id":
                     given[key], given["env_place"] = convert(value, str, key), layer.places.get(key)
+                elif key == "env_wrappers":
+                    given[key] = env_setting(key, value)
                 elif section == "env_kwargs" and field:
                     given[section][field] = value
     return given

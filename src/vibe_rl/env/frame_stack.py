@@ -4,7 +4,7 @@ Each array gains a first axis, oldest first, and an episode starts with its firs
 repeated. That is what `gymnasium.wrappers.FrameStackObservation` gives, so it can feed the policy.
 """
 
-import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ def stack_frames(env: Any, params: Any, count: int) -> Any:
     if isinstance(env, VectorEnv):
         raise UsageError("runner.frame_stack needs an id, an environment or a factory of one.")
     if isinstance(env, GymnasiumFactory):
-        return _StackedById(env.id, env.kwargs, env.spec, count)
+        return env.inside(functools.partial(_StackedEnv, count=count))
     return _StackedFactory(env, params, count) if callable(env) else env
 
 
@@ -113,19 +113,6 @@ class _StackedEnv(gymnasium.Wrapper):
         obs, *rest = self.env.step(action)
         self._frames = self._stack.push(obs, self._frames, np)
         return self._frames, *rest
-
-
-@dataclasses.dataclass(frozen=True)
-class _StackedById(GymnasiumFactory):
-    """Still a `GymnasiumFactory`, so that video can ask it for a render mode."""
-
-    count: int = 1
-
-    def __call__(self, **extra: Any) -> gymnasium.Env[Any, Any]:
-        return _StackedEnv(super().__call__(**extra), self.count)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return stack_frames, (GymnasiumFactory(self.id, self.kwargs, self.spec), None, self.count)
 
 
 class _StackedFactory:

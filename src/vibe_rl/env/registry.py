@@ -14,6 +14,7 @@ from vibe_rl.env.host.factory import find_factory
 from vibe_rl.env.options import Constructor, param_changes, replace_params
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
+from vibe_rl.gymnasium_ids import register_with_gymnasium
 
 # Module and class, by name, so that listing the ids does not import JAX.
 _BUILT_IN = {
@@ -88,6 +89,14 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
     if env_id in _BUILT_IN:
         return make_built_in(env_id, **kwargs)
     return find_factory(env_id, kwargs, jax_ids=registered_ids()), None
+
+
+def gymnasium_twin(env_id: str) -> str | None:
+    """The id under which Gymnasium has a built-in environment, with the same options."""
+    if env_id in _REGISTERED or env_id not in _BUILT_IN:
+        return None
+    register_with_gymnasium()
+    return f"vibe_rl/{env_id}"
 
 
 def make_built_in(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:

@@ -15,8 +15,13 @@ import jax
 from vibe_rl.algorithms.registry import ALGORITHMS, Algorithm, algorithm_of
 from vibe_rl.configs.presets import is_auto, preset
 from vibe_rl.configs.situation import chosen_config
-from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.env import make
+from vibe_rl.configs.train_config import (
+    TrainConfig,
+    check_objects,
+    environments,
+    evaluation_env,
+    training_env,
+)
 from vibe_rl.errors import NonFiniteError, StorageError, UsageError
 from vibe_rl.metrics.jsonl import last_row
 from vibe_rl.run_dir import RunDir
@@ -76,12 +81,11 @@ class Objects:
         config = preset(config) if isinstance(config, str) else config
         if not isinstance(config, TrainConfig):
             raise UsageError(f"config is a TrainConfig or a preset's name, not {config!r:.60}.")
+        check_objects(config, self.env, self.eval_env)
         if isinstance(self.env, str):
             return dataclasses.replace(config, env_id=self.env), dataclasses.replace(self, env=None)
         if self.env is None and not config.env_id:
             raise UsageError("Name an environment: --env-id CartPole-v1, or env=... in Python.")
-        if self.env is not None and config.env_kwargs:
-            raise UsageError("env_kwargs need an environment's id, but env is an object.")
         return config if self.env is None else dataclasses.replace(config, env_id=""), self
 
 
@@ -98,10 +102,12 @@ class Job:
     def portable(self) -> "Job":
         """With all that this process has registered and another would lack."""
         objects = self.objects
-        if objects.env is None:
-            made = make(self.config.env_id, **self.config.env_kwargs)
-            if not type(made[0]).__module__.startswith("vibe_rl.") or callable(made[0]):
-                objects = dataclasses.replace(objects, env=made)
+        recipes = {"env": training_env(self.config), "eval_env": evaluation_env(self.config)}
+        for name, recipe in recipes.items():
+            if recipe and getattr(objects, name) is None:
+                made = recipe.make()
+                if not type(made[0]).__module__.startswith("vibe_rl.") or callable(made[0]):
+                    objects = dataclasses.replace(objects, **{name: made})
         return dataclasses.replace(self, objects=objects, algorithm=algorithm_of(self.config.algo))
 
     @property
@@ -138,18 +144,16 @@ def check(config: TrainConfig, objects: Objects, checkpoints: Path | None = None
         raise UsageError("The processes of jax.distributed train one run. For many runs, use Ray.")
     eval_env = objects.eval_env
     with planned(
-        make(config.env_id, **config.env_kwargs) if objects.env is None else objects.env,
-        config.algo,
-        dataclasses.replace(config.runner, resume=True, overwrite=False),
+        algo=config.algo,
+        runner=dataclasses.replace(config.runner, resume=True, overwrite=False),
         saving=True,
-        eval_env=make(eval_env) if isinstance(eval_env, str) else eval_env,
+        **environments(config, objects.env, eval_env),
         encoder=objects.encoder,
         optimizer=objects.optimizer,
-        env_id=config.env_id,
-        env_kwargs=config.env_kwargs,
         checkpoints=checkpoints if config.runner.resume else None,
     ) as plan:
-        record = {"library_version": __version__, **plan.record(), "eval_env": eval_env is not None}
+        record = {"library_version": __version__, **plan.record()}
+        record["eval_env"] = eval_env is not None and plan.eval_recipe is None
         # Python environments hold the interpreter's lock, and wandb has one run for a process.
         in_threads = not (isinstance(plan.collector, HostCollector) or config.runner.wandb)
         steps, devices = plan.iterations * plan.batch, plan.placement.devices

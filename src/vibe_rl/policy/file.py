@@ -21,6 +21,8 @@ from vibe_rl.algorithms.base import Agent, Task, state_shapes
 from vibe_rl.algorithms.registry import algorithm_named, check_pairing, name_of
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.file_options import held_texts, with_texts
+from vibe_rl.env.recipe import Recipe
+from vibe_rl.env.wrapper_text import wrapper_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
 from vibe_rl.nn.encoders import HOW_TO_PASS, EncoderSpec
@@ -52,6 +54,12 @@ class Origin:
     frame_stack: int = 1  # The policy's observation space is already the stacked one.
     # What training knew of the environment. Empty in older files.
     environment: dict[str, Any] = dataclasses.field(default_factory=dict)
+    env_wrappers: tuple[str, ...] = ()
+    eval_env: Recipe | None = None  # If the run's config gave evaluation one of its own.
+
+    @property
+    def env(self) -> Recipe:
+        return Recipe(self.env_id, self.env_kwargs, self.env_wrappers)
 
 
 class Parts(NamedTuple):
@@ -63,6 +71,7 @@ class Parts(NamedTuple):
 def write_policy(
     path: str | os.PathLike[str], agent: Agent, weights: PyTree, origin: Origin
 ) -> None:
+    options = [*origin.env_kwargs.values(), *(origin.eval_env or origin.env).kwargs.values()]
     record = {
         "algorithm": name_of(agent.config),
         "algo": dataclasses.asdict(agent.config),
@@ -70,8 +79,7 @@ def write_policy(
         "action_space": space_to_json(agent.task.action_space),
         "masked": agent.task.masked,
         "encoder": getattr(agent.task.encoder, "name", None),
-        "origin": dataclasses.asdict(origin)
-        | {"env_files": held_texts(origin.env_kwargs.values())},
+        "origin": dataclasses.asdict(origin) | {"env_files": held_texts(options)},
     }
     tensors = {name: np.array(leaf, order="C") for name, leaf in by_name(weights).items()}
     header = {"format_version": str(FORMAT_VERSION), _RECORD: json.dumps(record)}
@@ -204,7 +212,13 @@ def _origin(record: dict[str, Any]) -> Origin:
     tables: dict[str, Any] = {
         "env_kwargs": with_texts(dict(record["env_kwargs"]), record["env_files"]),
         "environment": dict(record["environment"]),
+        "env_wrappers": wrapper_texts(record.get("env_wrappers"), "env_wrappers"),
+        "eval_env": None,
     }
+    if own := record.get("eval_env"):
+        options = with_texts(dict(own["kwargs"]), record["env_files"])
+        wrappers = wrapper_texts(own["wrappers"], "eval_env_wrappers")
+        tables["eval_env"] = Recipe(convert(own["id"], str, "eval_env_id"), options, wrappers)
     kinds = field_types(Origin)
     plain = {name: convert(record[name], kinds[name], name) for name in kinds.keys() - tables}
     return Origin(**tables, **plain)

@@ -19,6 +19,7 @@ from vibe_rl.algorithms.replay.base import Replay, replay_in
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.file_options import held_texts
 from vibe_rl.env.frame_stack import stack_frames
+from vibe_rl.env.recipe import Recipe
 from vibe_rl.errors import ProcessError, RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.nn.encoders import EncoderSpec
@@ -61,8 +62,9 @@ class Plan:
     evaluator: Evaluator
     recorder: VideoRecorder | None
     eval_every: int  # 0 where evaluating would disturb the training environments.
-    env_id: str  # Empty for an environment that was given as an object.
-    env_kwargs: dict[str, Any]
+    recipe: Recipe  # Its id is empty for an environment that was given as an object.
+    eval_recipe: Recipe | None  # If the config gives evaluation an environment of its own.
+    env_settings: dict[str, Any]  # The config's wrappers and evaluation, where it sets them.
     placement: Placement
     asked_num_envs: int  # `runner.num_envs` before a resume on other devices adjusted it.
     initial: Arrays  # What a warm start puts in the first state. Otherwise it is empty.
@@ -92,18 +94,27 @@ class Plan:
             "algorithm": algorithm_of(self.agent.config).name,
             "encoder": getattr(self.agent.task.encoder, "name", None),
             **({"custom_optimizer": self.custom_optimizer} if self.custom_optimizer else {}),
-            "env_id": self.env_id,
-            "env_kwargs": self.env_kwargs,
+            "env_id": self.recipe.id,
+            "env_kwargs": self.recipe.kwargs,
+            **self.env_settings,
             "algo": dataclasses.asdict(self.agent.config),
             "runner": dataclasses.asdict(runner),
             "environment": self.environment,
-            "env_files": held_texts(self.env_kwargs.values()),
+            "env_files": held_texts(self.options),
         }
+
+    @property
+    def options(self) -> list[Any]:
+        """The values of both environments' options."""
+        return [*self.recipe.kwargs.values(), *(self.eval_recipe or self.recipe).kwargs.values()]
 
     def origin(self, step: int) -> Origin:
         runner = self.runner
         evaluation = runner.seed, runner.eval_episodes, runner.eval_max_steps, runner.frame_stack
-        return Origin(self.env_id, self.env_kwargs, step, *evaluation, self.environment)
+        env_id, kwargs, wrappers = self.recipe.id, self.recipe.kwargs, self.recipe.wrappers
+        return Origin(
+            env_id, kwargs, step, *evaluation, self.environment, wrappers, self.eval_recipe
+        )
 
 
 @contextlib.contextmanager
@@ -117,8 +128,9 @@ def planned(
     encoder: Any = None,
     optimizer: Any = None,
     init_policy: Policy | None = None,
-    env_id: str = "",
-    env_kwargs: dict[str, Any] | None = None,
+    recipe: Recipe | None = None,
+    eval_recipe: Recipe | None = None,
+    env_settings: dict[str, Any] | None = None,
     group: ProcessGroup | None = None,
     checkpoints: Path | None = None,
 ) -> Iterator[Plan]:
@@ -128,7 +140,7 @@ def planned(
     `init_policy` stands in for the path in `runner.init_from`.
     """
     group, asked = group or ProcessGroup(), runner.num_envs
-    placement = placement_for(runner, group)
+    placement, recipe = placement_for(runner, group), recipe or Recipe("")
     runner = resolved(runner, algo, placement, checkpoints)
     steps = list_steps(runner.checkpoint_dir) if runner.checkpoint_dir and group.is_primary else []
     if steps and not (runner.resume or runner.overwrite):
@@ -152,7 +164,12 @@ def planned(
 
         source = opened(env)
         eval_source = source if eval_env is None else opened(eval_env)
-        check_same_spaces(source, eval_source, "eval_env", "the training environment")
+        check_same_spaces(
+            source,
+            eval_source,
+            eval_recipe.id if eval_recipe else "eval_env",
+            "the training environment",
+        )
         several = max(getattr(algo, "num_envs", 1), runner.num_envs) > 1
         alone = placement.devices == 1 and not runner.subprocess_envs
         if isinstance(source, HostEnv) and several and alone:
@@ -223,8 +240,9 @@ def planned(
             log.info("Evaluating only at the end. For runner.eval_every, pass %s.", more)
         eval_every = 0 if shared else runner.eval_every
         parts = agent, runner, collector, evaluator, recorder, eval_every
-        known = source, describe(source, env_kwargs or {}), dataset
-        yield Plan(*parts, env_id, env_kwargs or {}, placement, asked, initial, fingerprint, *known)
+        known = source, describe(source, recipe.kwargs), dataset
+        named = recipe, eval_recipe, env_settings or {}
+        yield Plan(*parts, *named, placement, asked, initial, fingerprint, *known)
 
 
 @contextlib.contextmanager

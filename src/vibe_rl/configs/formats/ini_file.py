@@ -3,7 +3,15 @@
 import re
 from typing import Any
 
-from vibe_rl.configs.layers import SECTIONS, Table, guess, placed, plain_name, unquoted
+from vibe_rl.configs.layers import (
+    OPTION_SECTIONS,
+    SECTIONS,
+    Table,
+    guess,
+    placed,
+    plain_name,
+    unquoted,
+)
 from vibe_rl.errors import UsageError
 from vibe_rl.options import SWITCHES
 
@@ -59,7 +67,7 @@ def _key(text: str) -> str:
 
 def _value(section: str, key: str, text: str) -> Any:
     """A setting stays text until its field converts it. An environment's option has no field."""
-    if "env_kwargs" not in (section, plain_name(key.partition(".")[0])):
+    if {section, plain_name(key.partition(".")[0])}.isdisjoint(OPTION_SECTIONS):
         return unquoted(text) if text else None
     text = unquoted(text)  # Quotes give no type in INI, and a "false" kept as text would be true.
     return SWITCHES[text.lower()] if text.lower() in SWITCHES else guess(text, key)

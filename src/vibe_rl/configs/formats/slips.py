@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vibe_rl.configs.layers import NUMBER, Table, dotted, plain_name
+from vibe_rl.configs.layers import NUMBER, OPTION_SECTIONS, Table, dotted, plain_name
 from vibe_rl.options import listed
 
 _PASTED = {
@@ -33,7 +33,7 @@ def doubts(document: Table) -> Iterator[str]:
         yield f"{document.source} holds no settings."
     options = Table(document.source)
     for key, value in document.items():
-        if plain_name(key.partition(".")[0]) == "env_kwargs":
+        if plain_name(key.partition(".")[0]) in OPTION_SECTIONS:
             options.put(key, value, document.places.get(key))
     # No type converts an environment's option, and to Python the text "false" is true.
     quoted = [

@@ -8,6 +8,7 @@ from vibe_rl.configs.layers import Table, placed, plain_name, without_places
 from vibe_rl.configs.zoo.literals import parse_literal
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, ArgumentError
 from vibe_rl.configs.zoo.sb3_names import translate
+from vibe_rl.env.wrapper_text import wrapper_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.normalizers import CLIP
 from vibe_rl.options import checked, convert, suggestion
@@ -24,7 +25,6 @@ _SCHEDULES = {"learning_rate": "algo.lr_schedule", "clip_range": "algo.clip_sche
 _WRAP = "Register the wrapped environment in a module of yours, and give --env-id MODULE:ID."
 # These name code, which a file never gets to import.
 REFUSED = {
-    "env_wrapper": _WRAP,
     "vec_env_wrapper": _WRAP,
     "callback": "Pass callbacks to vibe_rl.train.",
 }
@@ -38,7 +38,7 @@ _WITHOUT_EFFECT = {
     "noise_std": "no noise is added to actions",
     "_init_setup_model": "the model is always set up",
 }
-_OWN = ("policy", "normalize", "env_kwargs", *_RUNNER, *REFUSED, *_WITHOUT_EFFECT)
+_OWN = ("policy", "normalize", "env_kwargs", "env_wrapper", *_RUNNER, *REFUSED, *_WITHOUT_EFFECT)
 _NORMALIZE = {"norm_obs": True, "norm_reward": True}
 _NORMALIZE_FIXED = {"clip_obs": CLIP, "clip_reward": CLIP, "epsilon": 1e-8, "training": True}
 
@@ -79,6 +79,8 @@ class Section:
                 elif key == "env_kwargs":
                     for option, item in _mapping(value, key).items():
                         self._set(f"env_kwargs.{option}", item, key)
+                elif key == "env_wrapper":
+                    self._set("env_wrappers", wrapper_texts(value, key), key)
                 elif key in _WITHOUT_EFFECT:
                     self.notices.append((key, f"{key} has no effect: {_WITHOUT_EFFECT[key]}."))
         for key in runner.keys() - {"n_envs"}:

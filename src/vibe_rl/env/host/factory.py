@@ -5,9 +5,9 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -39,9 +39,24 @@ class GymnasiumFactory:
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     spec: EnvSpec | None = dataclasses.field(default=None, repr=False, compare=False)
     """Kept because a spawned process does not inherit what its parent registered."""
+    wrappers: tuple[Callable[[Any], Any], ...] = dataclasses.field(default=(), hash=False)
+    """Each takes the environment so far, and returns it wrapped."""
 
     def __call__(self, **extra: Any) -> gymnasium.Env[Any, Any]:
         """Build an environment, with `extra`, such as `render_mode`, on top of `kwargs`."""
+        env = self._bare(extra)
+        with ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            for wrap in self.wrappers:
+                env = wrap(env)
+            on_failure.pop_all()
+        return env
+
+    def inside(self, *wrappers: Callable[[Any], Any]) -> Self:
+        """A factory of the same environments, inside further wrappers."""
+        return dataclasses.replace(self, wrappers=(*self.wrappers, *wrappers))
+
+    def _bare(self, extra: dict[str, Any]) -> gymnasium.Env[Any, Any]:
         spec = self.spec or _find_spec(self.id, ())
         kwargs = {**self.kwargs, **extra}
         constructor = _check(self.id, spec, kwargs)
@@ -60,13 +75,14 @@ class GymnasiumFactory:
         import cloudpickle
 
         directory = str(Path.cwd()) if str(Path.cwd()) in sys.path else None
-        return _restore, (self.id, directory, cloudpickle.dumps((self.kwargs, self.spec)))
+        return _restore, (directory, cloudpickle.dumps((type(self), vars(self))))
 
 
-def _restore(env_id: str, directory: str | None, payload: bytes) -> GymnasiumFactory:
+def _restore(directory: str | None, payload: bytes) -> GymnasiumFactory:
     if directory is not None:
         search_in(directory)
-    return GymnasiumFactory(env_id, *pickle.loads(payload))
+    kind, fields = pickle.loads(payload)
+    return kind(**fields)
 
 
 def find_factory(env_id: str, kwargs: dict[str, Any], jax_ids: Collection[str]) -> GymnasiumFactory:

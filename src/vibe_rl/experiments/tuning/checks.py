@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vibe_rl.configs.train_config import TrainConfig
-from vibe_rl.env import make
+from vibe_rl.configs.train_config import TrainConfig, environments, training_env
 from vibe_rl.env.file_options import FileOption, tracked, with_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.experiments.jobs import Objects
@@ -30,7 +29,7 @@ def check_options(space: Space, config: TrainConfig, objects: Objects) -> None:
         errors: list[Exception] = []
         for value in one.examples():
             try:
-                _opened(make(config.env_id, **config.env_kwargs, **{name: value}), config)
+                _opened(training_env(config).changed(None, {name: value}, None).make(), config)
                 break
             except Exception as error:
                 errors.append(error)
@@ -54,7 +53,7 @@ def with_files(space: Space, config: TrainConfig, earlier: Any) -> tuple[Space, 
         for option in (option for option in options if isinstance(option[name], FileOption)):
             files.append(option[name])
             with contextlib.suppress(Exception):  # A bad value fails only its own trials.
-                _opened(make(config.env_id, **config.env_kwargs | option), config)
+                _opened(training_env(config).changed(None, option, None).make(), config)
         held[key] = Choice(tuple(option[name] for option in options))
     return held, files
 
@@ -76,9 +75,8 @@ def check_metric(metric: Any, config: TrainConfig, objects: Objects) -> None:
 
 def _from_info(config: TrainConfig, objects: Objects) -> list[str] | None:
     """None for a Gymnasium environment, whose `info` shows only as an episode ends."""
-    env = objects.env if objects.eval_env is None else objects.eval_env
-    if env is None or isinstance(env, str):
-        env = make(env) if env else make(config.env_id, **config.env_kwargs)
+    both = environments(config, objects.env, objects.eval_env)
+    env = both["env"] if both["eval_env"] is None else both["eval_env"]
     if isinstance(source := _opened(env, config), HostEnv):
         return None
     return [f"eval_{name}" for name in info_means(dict.fromkeys(source.info_dtypes, np.zeros(1)))]

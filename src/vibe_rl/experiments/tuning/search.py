@@ -116,7 +116,9 @@ def tune(
     test_seeds, dimensions = counted(test_seeds, "test_seeds", low=0), read_space(space, config)
     checked = check(config, objects)
     dimensions, files = with_files(dimensions, config, stored.get("env_files", {}))
-    checked.record["env_files"] = held_texts([*config.env_kwargs.values(), *files])
+    checked.record["env_files"] = held_texts(
+        [*config.env_kwargs.values(), *config.eval_env_kwargs.values(), *files]
+    )
     check_metric(metric, config, objects)
     check_options(dimensions, config, objects)
     search = {

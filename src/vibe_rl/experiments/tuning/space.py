@@ -162,7 +162,9 @@ def _dimension(key: str, given: Any, config: TrainConfig) -> Range | Choice:
     section, _, field = key.partition(".")
     if key not in field_kinds(config) and not (section == "env_kwargs" and field):
         override(config, {key: None})  # It names the closest setting.
-    if section == "env_id" or (section == "runner" and field not in _RUNNER_FIELDS):
+    if section not in ("algo", "env_kwargs") and (
+        section != "runner" or field not in _RUNNER_FIELDS
+    ):
         raise UsageError(
             f"{key} cannot be searched. A space takes algo.*, env_kwargs.* and, of runner.*, "
             f"{', '.join(_RUNNER_FIELDS)}."

@@ -249,7 +249,14 @@ def check_same(before: dict[str, Any], now: dict[str, Any], subject: str) -> Non
     """Scores from other settings, seeds or budgets would not compare with those in the study."""
     if not before:
         raise UsageError(f"{subject} was not made by vibe-rl. Choose another --study-name.")
-    for key in (*before, *(key for key in now if key.startswith(("space.", "env_kwargs.")))):
+    for key in (
+        *before,
+        *(
+            key
+            for key in now
+            if key.startswith(("space.", "env_kwargs.", "env_wrappers", "eval_env_"))
+        ),
+    ):
         if before.get(key) != now.get(key):
             was, new = (json.dumps(side.get(key)) for side in (before, now))
             raise UsageError(

@@ -23,6 +23,7 @@ log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 # The other runner fields leave the path of training alone, or are the budget.
+_LATER_ENV_SETTINGS = ("env_wrappers", "eval_env_id", "eval_env_kwargs", "eval_env_wrappers")
 _FIXED_RUNNER_FIELDS = (
     "seed",
     "buffer_size",
@@ -134,7 +135,7 @@ def _warn_of_changes(saved: dict[str, Any], plan: Plan) -> None:
     """Say what may have changed in the environment, where that is too unsure for a refusal."""
     if "environment" not in saved["config"]:
         log.info("An earlier version saved this run, with no record of its environment to compare.")
-        for path in held_texts(plan.env_kwargs.values()):
+        for path in held_texts(plan.options):
             log.warning(
                 "The run holds only the path of %s, so a change in that file would go unnoticed. "
                 "From now on it holds the file as it is now.",
@@ -229,6 +230,7 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     runner = record.get("runner", {})
     fields = {
         **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
+        **{name: record.get(name) for name in _LATER_ENV_SETTINGS},
         "custom_optimizer": bool(record.get("custom_optimizer")),
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
         **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
