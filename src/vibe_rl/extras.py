@@ -5,6 +5,10 @@ import importlib.util
 from vibe_rl.errors import UsageError
 
 _MODULES = {
+    "atari": ("ale_py",),
+    "envpool": ("envpool",),
+    "jumanji": ("jumanji", "tree"),
+    "playground": ("mujoco_playground",),
     "gymnax": ("gymnax", "six"),
     "minari": ("minari",),
     "onnx": ("onnx",),
@@ -15,6 +19,10 @@ _MODULES = {
     "video": ("imageio", "imageio_ffmpeg"),
     "wandb": ("wandb",),
 }
+
+
+def is_installed(extra: str) -> bool:
+    return all(map(importlib.util.find_spec, _MODULES[extra]))
 
 
 def require(extra: str, purpose: str) -> None:

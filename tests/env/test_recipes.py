@@ -120,6 +120,11 @@ def test_a_moved_run_resumes_and_evaluates_with_its_wrappers(monkeypatch, capsys
     assert "eval_env_kwargs was" in capsys.readouterr().err
 
 
+def test_check_plays_inside_the_wrappers(capsys):
+    words = ["Taxi-v4", "--steps", "9", "--env-wrappers", "gymnasium.wrappers.FlattenObservation"]
+    assert not main(["check", *words]) and "(500,)" in capsys.readouterr().out
+
+
 def test_another_id_keeps_the_wrappers_and_drops_the_options():
     recipe = Recipe("A-v0", {"size": 3}, ("a.B",))
     assert recipe.changed("B-v0", {"n": 1}, None) == Recipe("B-v0", {"n": 1}, ("a.B",))

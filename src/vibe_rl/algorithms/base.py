@@ -68,6 +68,7 @@ class Task:
     encoder: EncoderSpec | None = None
     optimizer: Any = None  # An Optax optimiser that takes the place of the algorithm's own.
     goals: Goals | None = None  # In training, if the config `needs_goals`.
+    slides_frames: bool = False  # Whether, in training, replay may be a `StackReplay`.
     warmup_budget: int = 0  # The run's first budget, if it began with a trained actor alone.
 
     def __hash__(self) -> int:  # Spaces compare equal, but have no hash.

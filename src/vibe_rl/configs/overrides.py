@@ -26,6 +26,7 @@ from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
 from vibe_rl.configs.zoo.sb3_names import RENAMED
 from vibe_rl.configs.zoo.section import THEIR_DEFAULT
 from vibe_rl.env.file_options import with_texts
+from vibe_rl.env.suites import stored_id
 from vibe_rl.errors import UsageError
 from vibe_rl.files import RunPath
 from vibe_rl.nn.encoders import HOW_TO_PASS
@@ -161,6 +162,8 @@ def _take_header(layers: Sequence[Table]) -> Table:
         check_version(layer)
         left_out = {"eval_env": "no file holds an environment. Pass eval_env=... in Python"}
         if "library_version" in layer:
+            if "env_id" in layer:
+                layer["env_id"] = stored_id(layer["env_id"], layer.get("environment"))
             left_out["runner.checkpoint_dir"] = "a repeat must not share the run's checkpoints"
         for key, reason in left_out.items():
             # Only a file has places. The record of a run that is being resumed needs no warning.

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from vibe_rl.errors import UsageError
-from vibe_rl.options import EXPECTED, MAX_FLOAT, check_range, convert, refusal, suggestion
+from vibe_rl.options import EXPECTED, MAX_FLOAT, check_range, convert, listed, refusal, suggestion
 
 # Values end up in int32 and float32 arrays.
 _LARGEST = {int: 2**31 - 1, float: MAX_FLOAT}
+
+
+def unknown_id(suite: str, name: str, known: Collection[str]) -> UsageError:
+    """The error for an id that another suite does not have."""
+    hint = suggestion(name, sorted(known), listing=False) or f"Its ids are {listed(sorted(known))}."
+    return UsageError(f"{suite} has no environment {name}. {hint}")
 
 
 def unknown_option(env_id: str, name: str, known: Collection[str]) -> UsageError:

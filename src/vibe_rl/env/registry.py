@@ -8,10 +8,10 @@ from typing import Any
 
 import gymnasium
 
-from vibe_rl import extras
 from vibe_rl.env.base import is_jax_env, missing_methods
 from vibe_rl.env.host.factory import find_factory
 from vibe_rl.env.options import Constructor, param_changes, replace_params
+from vibe_rl.env.suites import make_from, suite_of
 from vibe_rl.env.user_modules import import_user_module
 from vibe_rl.errors import UsageError
 from vibe_rl.gymnasium_ids import register_with_gymnasium
@@ -70,16 +70,13 @@ def make(env_id: str, /, **kwargs: Any) -> tuple[Any, Any]:
 
     `kwargs` go to the constructor, or replace the fields of `params` with the same names. An id of
     the form `module:Id` imports the module first, which may be in the current directory.
-    `gymnax:Id` is a gymnax environment.
+    `gymnax:Id`, `jumanji:Id` and the like are the environments of other suites.
     """
     if not isinstance(env_id, str) or env_id.count(":") > 1 or not all(env_id.split(":")):
         raise UsageError(f"An environment id looks like CartPole-v1 or module:Id, not {env_id!r}.")
     module, _, name = env_id.rpartition(":")
-    if module == "gymnax":
-        extras.require("gymnax", env_id)
-        from vibe_rl.env.adapters.gymnax import make_gymnax
-
-        return make_gymnax(name, kwargs)
+    if env_id not in _REGISTERED and (suite := suite_of(env_id)):
+        return make_from(suite, env_id, kwargs)
     if module:
         import_user_module(module, env_id)
     entry = _REGISTERED.get(name)

@@ -22,6 +22,7 @@ from vibe_rl.algorithms.registry import algorithm_named, check_pairing, name_of
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.file_options import held_texts, with_texts
 from vibe_rl.env.recipe import Recipe
+from vibe_rl.env.suites import stored_id
 from vibe_rl.env.wrapper_text import wrapper_texts
 from vibe_rl.errors import UsageError
 from vibe_rl.files import write_atomically
@@ -209,6 +210,7 @@ def _agent(record: dict[str, Any], encoder: Any) -> Agent:
 
 def _origin(record: dict[str, Any]) -> Origin:
     record = {"frame_stack": 1, "env_files": {}, "environment": {}, **record}  # For older files.
+    record["env_id"] = stored_id(record["env_id"], record["environment"])
     tables: dict[str, Any] = {
         "env_kwargs": with_texts(dict(record["env_kwargs"]), record["env_files"]),
         "environment": dict(record["environment"]),

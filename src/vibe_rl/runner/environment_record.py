@@ -18,7 +18,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from vibe_rl.accel.switch import is_plain
 from vibe_rl.env.file_options import is_held, names_file
+from vibe_rl.env.host.batched import BatchedFactory
 from vibe_rl.env.options import param_names
+from vibe_rl.env.suites import BATCHED
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.file import Origin
 from vibe_rl.runner.collect.host_env import HostEnv
@@ -45,6 +47,8 @@ def describe(env: JaxEnv | HostEnv, options: Mapping[str, Any]) -> dict[str, Any
     record["the time limit"] = None if env.time_limit is None else int(env.time_limit)
     if isinstance(env, JaxEnv):
         record |= dict(list(_params(env.params, "params"))[:_MAX_PARAMS])
+    elif isinstance(env.factory, BatchedFactory):
+        record[BATCHED] = True
     for name, value in options.items():
         if names_file(value) and not is_held(value):
             record[f"{_FILE}{name}"] = _file_checksum(value)

@@ -358,6 +358,8 @@ def _agent(
         None if encoder is None else EncoderSpec(encoder, source.layout),
         optimizer,
         goals_of(source, runner.frame_stack) if algo.needs_goals else None,
+        # A data set's episodes are cut among the environments, so their stacks lack a beginning.
+        isinstance(source, HostEnv) and source.slides_frames and runner.dataset is None,
     )
     agent = algorithm.agent(algo, task)
     check_shapes(agent.info_extras, algorithm.agent.__name__)

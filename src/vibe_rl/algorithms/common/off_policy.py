@@ -13,6 +13,7 @@ from vibe_rl.algorithms.replay.frames import FrameReplay
 from vibe_rl.algorithms.replay.hindsight import HindsightReplay, Strategy
 from vibe_rl.algorithms.replay.prioritized import PrioritizedReplay
 from vibe_rl.algorithms.replay.ring import RingReplay
+from vibe_rl.algorithms.replay.stacks import StackReplay
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.cnn import redrawn_uniformly
 from vibe_rl.nn.encoders import Encoder, ImageEncoder, Inputs
@@ -147,7 +148,8 @@ class OffPolicyAgent(NeuralAgent):
         item = Transition(obs, action, reward, obs, flag, flag, extras=extras or None)
         replay: Replay
         if self.stores_frames:
-            replay = FrameReplay.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
+            kind = StackReplay if task.slides_frames else FrameReplay
+            replay = kind.create(item, task.buffer_size, self.rollout_steps, task.num_envs)
         else:
             replay = RingReplay.create(item, task.buffer_size, task.num_envs)
         if config.replay == "prioritized":

@@ -89,7 +89,7 @@ class FrameReplay(Replay):
         steps = take_rows(self.data._replace(obs=None), rows)
         steps = steps._replace(obs=rows, next_obs=(rows + len(self.position)) % self.capacity)
         batch, discount = losses.n_step(steps, written, gamma)
-        obs, next_obs = (take_rows(self.data.obs, at) for at in (batch.obs, batch.next_obs))
+        obs, next_obs = map(self._observations, (batch.obs, batch.next_obs))
         return batch._replace(obs=obs, next_obs=next_obs), discount
 
     def cut_episodes(self) -> Self:
@@ -101,6 +101,9 @@ class FrameReplay(Replay):
         return dataclasses.replace(
             self, data=self.data._replace(truncated=truncated), position=position
         )
+
+    def _observations(self, rows: jax.Array) -> PyTree:
+        return take_rows(self.data.obs, rows)
 
     def _rows_for(self, rollout: Transition) -> tuple[jax.Array, jax.Array]:
         """Each step's row [T, N] in its environment's ring, and the row of the step after it."""

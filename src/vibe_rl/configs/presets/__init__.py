@@ -4,6 +4,7 @@ import dataclasses
 
 from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN, Algorithm, built_in_parent
 from vibe_rl.configs.presets import auto
+from vibe_rl.configs.presets.atari import ATARI
 from vibe_rl.configs.presets.general import GENERAL, runner_for
 from vibe_rl.configs.presets.optical import OPTICAL
 from vibe_rl.configs.presets.platformer import PLATFORMER
@@ -12,7 +13,7 @@ from vibe_rl.configs.train_config import TrainConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
 
-PRESETS = TUNED | OPTICAL | PLATFORMER | GENERAL
+PRESETS = TUNED | OPTICAL | PLATFORMER | ATARI | GENERAL
 """For the name of each preset, a line that describes it and its `TrainConfig`."""
 
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from vibe_rl.env.adapters.gymnax_spaces import convert_space
 from vibe_rl.env.base import Step
-from vibe_rl.env.options import Constructor, checked_value, param_changes
+from vibe_rl.env.options import Constructor, checked_value, param_changes, unknown_id
 from vibe_rl.errors import UsageError
-from vibe_rl.options import suggestion
 
 _LIMIT = "max_steps_in_episode"
 _NEVER = np.iinfo(np.int32).max
@@ -67,13 +66,11 @@ class GymnaxAdapter:
         return obs, after, jnp.asarray(reward, jnp.float32), *flags, info
 
 
-def make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[GymnaxAdapter, Any]:
+def make(name: str, kwargs: dict[str, Any]) -> tuple[GymnaxAdapter, Any]:
     """`(env, params)` for the id `name` in gymnax's registry."""
     env_id = f"gymnax:{name}"
     if name not in gymnax.registered_envs:
-        known = sorted(gymnax.registered_envs)
-        hint = suggestion(name, known, listing=False) or f"Its ids are {', '.join(known)}."
-        raise UsageError(f"gymnax has no environment {name}. {hint}")
+        raise unknown_id("gymnax", name, gymnax.registered_envs)
 
     constructor = Constructor.of(_creator(name))
     constructor.check_required(env_id, kwargs)

@@ -34,15 +34,16 @@ class GymnasiumSubject:
     reset_mask_fix = "Return it from reset too."
 
     def __init__(self, factory: GymnasiumFactory, report: Report) -> None:
-        assert factory.spec is not None
+        # A suite's adapter, or the user's wrappers, are checked as training would meet them.
+        spec = None if factory.wrappers else factory.spec
         self._report = report
-        self._env = _bare_env(factory, factory.spec)
+        self._env = _bare_env(factory, spec) if spec else factory()
         self.observation_space = getattr(self._env, "observation_space", None)
         self.action_space = getattr(self._env, "action_space", None)
         self.has_mask_method = self._attribute(MASK_METHOD) is not None
         self._reset_signature = Constructor.of(self._env.reset)
 
-        limit = factory.kwargs.get("max_episode_steps") or factory.spec.max_episode_steps
+        limit = spec and (factory.kwargs.get("max_episode_steps") or spec.max_episode_steps)
         self._cut_at = None if limit == -1 else limit
         inner = getattr(self._env.spec, "max_episode_steps", None)
         limits = (self._cut_at, inner, *map(self._attribute, ("max_episode_steps", "max_steps")))

@@ -52,6 +52,16 @@ class GymnasiumFactory:
             on_failure.pop_all()
         return env
 
+    @property
+    def clips_rewards(self) -> bool:
+        """Whether training learns from rewards that are clipped to [-1, 1]. Scores never are."""
+        return False
+
+    @property
+    def slides_frames(self) -> bool:
+        """Whether an observation is a stack of the latest frames, as `StackReplay` needs it."""
+        return False
+
     def inside(self, *wrappers: Callable[[Any], Any]) -> Self:
         """A factory of the same environments, inside further wrappers."""
         return dataclasses.replace(self, wrappers=(*self.wrappers, *wrappers))

@@ -67,11 +67,16 @@ def play(
             skipped[len(rows)] = new.resetting
             skips += new.resetting
             length = steps + skips.max()
+        reward, terminated = new.reward, new.terminated
+        if pool.reader.clips_rewards:
+            reward = reward.clip(-1, 1)
+        if new.lives_lost:
+            terminated = terminated | np.isin(np.arange(count), new.lives_lost)
         if kept is not None:
-            fresh = new.terminated | new.truncated | (new.resetting is not None and new.resetting)
+            fresh = terminated | new.truncated | (new.resetting is not None and new.resetting)
             episodes.memory = np.where(fresh[:, None], np.float32(0), kept)
-        flags = new.terminated, new.truncated
-        rows.append((obs, action, new.reward, new.next_obs, *flags, memory, new.extras))
+        flags = terminated, new.truncated
+        rows.append((obs, action, reward, new.next_obs, *flags, memory, new.extras))
         for env, info in new.endings.items():
             totals = {"episode_return": returns[env], "episode_length": lengths[env]}
             values = {f"info:{name}": value for name, value in info.items()}

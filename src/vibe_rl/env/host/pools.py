@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
-from vibe_rl.env.host.reader import Reader, checked_reset
+from vibe_rl.env.host.reader import LIFE_LOST, Reader, checked_reset
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import each_array
@@ -25,6 +25,7 @@ class PoolStep(NamedTuple):
     endings: dict[int, dict[str, float]]  # Numeric info of each environment whose episode ended.
     resetting: np.ndarray | None = None  # Environments that spent the call on a reset.
     extras: list[dict[str, np.ndarray]] | None = None  # Each one's part of `Pool.extras`.
+    lives_lost: Sequence[int] = ()  # Environments where the agent's episode ends, and no other.
 
 
 class Pool(Protocol):
@@ -60,7 +61,7 @@ class LocalPool:
         obs = next_obs = self.reader.blank(count)
         reward = np.empty(count)
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        endings, starts = {}, {}
+        endings, starts, lost = {}, {}, []
         extras: Any = [] if self.extras else None
         discrete = type(self.reader.action_space) is gymnasium.spaces.Discrete
         if type(actions) is not np.ndarray:
@@ -80,6 +81,8 @@ class LocalPool:
                 next_obs[index] = seen
             else:
                 write(next_obs, index, seen, info, env, stopped)
+                if info and LIFE_LOST in info:
+                    lost.append(index)
             reward[index] = gain.item() if type(gain) is np.ndarray else gain
             if extras is not None:
                 extras.append(extras_in(info, self.extras))
@@ -91,7 +94,7 @@ class LocalPool:
             obs = each_array(np.copy, next_obs)
             for index, (seen, info) in starts.items():
                 write(obs, index, seen, info, self._envs[index])
-        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, None, extras)
+        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, None, extras, lost)
 
     def close(self) -> None:
         for env in self._envs:

@@ -9,6 +9,9 @@ from vibe_rl.errors import UsageError
 from vibe_rl.spaces.layout import Layout, packed, unpacked
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD, as_mask, choices, holds_mask, mask_in
 
+# The key in `info` of a step that ends an episode for the agent, though the game goes on.
+LIFE_LOST = "vibe_rl.life_lost"
+
 MaskSource = Literal["obs", "info", "method"]
 
 
@@ -19,6 +22,7 @@ class Reader:
         self.layout, self.action_space, self.source = layout, action_space, source
         self._size = sum(choices(action_space))
         self.plain = source is None and not layout.parts[0].path  # One array, and no mask.
+        self.clips_rewards = False  # Whether the agent learns from rewards clipped to [-1, 1].
 
     def blank(self, count: int) -> Any:
         """A batch to fill, in the spaces' own dtypes. Its masks allow everything."""

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from vibe_rl.env.host.batched import Batch
 from vibe_rl.env.host.pools import PoolStep, numeric_info
-from vibe_rl.env.host.reader import Reader, asked_mask, checked_reset
+from vibe_rl.env.host.reader import LIFE_LOST, Reader, asked_mask, checked_reset
 from vibe_rl.spaces.extras import Shapes, extras_in
 from vibe_rl.spaces.layout import each_array, unpacked
 from vibe_rl.spaces.masks import MASK_KEY, MASK_METHOD
@@ -36,7 +37,7 @@ class VectorPool:
         self._resetting: np.ndarray | None = None
 
     def reset(self, seeds: list[int]) -> Any:
-        one_each = isinstance(self._envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        one_each = isinstance(self._envs.unwrapped, SyncVectorEnv | AsyncVectorEnv | Batch)
         seed: Any = seeds if one_each else seeds[0]
         obs, info = checked_reset(self._envs.reset(seed=seed))
         self.reader.layout.check(obs, batch_axes=1)
@@ -48,6 +49,7 @@ class VectorPool:
         each = (self.num_envs,)  # Some give each environment's number an axis of its own.
         terminated, truncated = (np.array(x, bool).reshape(each) for x in (terminated, truncated))
         done = terminated | truncated
+        lost = np.flatnonzero(info[LIFE_LOST]).tolist() if LIFE_LOST in info else ()
         resetting, self._resetting = self._resetting, None
         ended = np.flatnonzero(done).tolist()
         renewed = self._mode is AutoresetMode.SAME_STEP
@@ -68,7 +70,8 @@ class VectorPool:
             self._resetting = done
         endings = {index: _info_of(info, index) for index in ended}
         reward = np.array(reward, np.float64).reshape(each)
-        return PoolStep(obs, next_obs, reward, terminated, truncated, endings, resetting, extras)
+        flags = terminated, truncated
+        return PoolStep(obs, next_obs, reward, *flags, endings, resetting, extras, lost)
 
     def close(self) -> None:
         self._envs.close()

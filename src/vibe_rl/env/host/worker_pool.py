@@ -75,10 +75,12 @@ class WorkerPool:
 
     def step(self, actions: Any) -> PoolStep:
         steps = self._ask("step", [(rows_of(actions, envs),) for envs in self._shares])
-        obs, next_obs, reward, terminated, truncated, endings, _, extras = zip(*steps, strict=True)
+        obs, next_obs, reward, terminated, truncated, endings, _, extras, lost = zip(
+            *steps, strict=True
+        )
         pairs = zip(self._shares, endings, strict=True)
         ended = {envs.start + index: info for envs, own in pairs for index, info in own.items()}
-        seen = _joined(obs)
+        seen, lives = _joined(obs), zip(self._shares, lost, strict=True)
         return PoolStep(
             seen,
             _joined(next_obs) if ended else seen,
@@ -87,6 +89,7 @@ class WorkerPool:
             np.concatenate(truncated),
             ended,
             extras=list(itertools.chain(*extras)) if self.extras else None,
+            lives_lost=[envs.start + index for envs, own in lives for index in own],
         )
 
     def play(

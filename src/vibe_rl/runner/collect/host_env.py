@@ -8,6 +8,8 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from vibe_rl.env.base import is_jax_env, missing_methods
+from vibe_rl.env.host.batched import BatchedFactory
+from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.env.host.listed_vector import ListedVector
 from vibe_rl.env.host.pools import LocalPool, Pool, built
 from vibe_rl.env.host.reader import MaskSource, Reader, checked_reset, mask_source
@@ -52,6 +54,8 @@ class HostEnv:
         except BaseException:
             self.close()
             raise
+        by_id = factory if isinstance(factory, GymnasiumFactory) else GymnasiumFactory("")
+        self.reader.clips_rewards, self.slides_frames = by_id.clips_rewards, by_id.slides_frames
         self.masked = self.reader.source is not None
         self._first_pool = self._pool_of(first)
         self.time_limit: int | None = _time_limit(first)
@@ -117,6 +121,8 @@ class HostEnv:
             pool = WorkerPool(self.factory, count, self.reader, extras, count)
         elif processes > 1:
             pool = WorkerPool(self.factory, count, self.reader, extras, processes, self._local_pool)
+        elif isinstance(self.factory, BatchedFactory) and not self.factory.wrappers:
+            pool = VectorPool(self.factory.batch(count), self.reader)
         elif self.fixed_count is None:
             pool = self._local_pool(count)
         elif self._first_in_use:

@@ -117,7 +117,8 @@ class JaxEnv:
             step = jax.eval_shape(self.step, key, state, self.action_spec)
             new, self.info_dtypes = step.state, {name: x.dtype for name, x in step.info.items()}
             before, after = (jax.tree.map(np.shape, tree) for tree in (state, new))
-            if before != after:
+            # The state's own classes may have any idea of equality.
+            if jax.tree.flatten(before) != jax.tree.flatten(after):
                 raise UsageError(
                     "A JAX environment's state must keep its structure and shapes, but one step "
                     f"turns {before} into {after}."

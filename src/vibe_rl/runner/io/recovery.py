@@ -11,6 +11,7 @@ import jax
 
 from vibe_rl.checkpoint import CheckpointManager, DamagedCheckpointError, layout, manifest
 from vibe_rl.env.file_options import held_texts
+from vibe_rl.env.suites import stored_id
 from vibe_rl.errors import UsageError
 from vibe_rl.run_dir import RunDir
 from vibe_rl.run_dir.config_file import with_later_settings
@@ -229,7 +230,9 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
     record = with_later_settings(record)
     runner = record.get("runner", {})
     fields = {
-        **{name: record.get(name) for name in ("algorithm", "encoder", "env_id", "env_kwargs")},
+        **{name: record.get(name) for name in ("algorithm", "encoder")},
+        "env_id": stored_id(record.get("env_id"), record.get("environment")),
+        "env_kwargs": record.get("env_kwargs"),
         **{name: record.get(name) for name in _LATER_ENV_SETTINGS},
         "custom_optimizer": bool(record.get("custom_optimizer")),
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
