@@ -29,6 +29,7 @@ nav:
   - Using it:
       - configuration.md
       - environments.md
+      - suites.md
       - your-environment.md
       - runs.md
       - policies.md

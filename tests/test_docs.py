@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import gymnasium
+import jax
 import pytest
 
 from vibe_rl.algorithms.registry import ALGORITHMS, BUILT_IN
@@ -81,6 +82,8 @@ def run_command(line):
     ],
 )
 def test_examples_run(page, two_runs, own_registries):
+    if page.name == "suites.md":
+        pytest.importorskip("mujoco_playground")
     shutil.copytree(two_runs, "runs", symlinks=True)
     shutil.copytree(ROOT / "examples/forks", "examples/forks")
     names = {"__name__": "example"}
@@ -92,7 +95,9 @@ def test_examples_run(page, two_runs, own_registries):
             exec(compile(code, page.name, "exec"), names)
         else:
             for line in code.splitlines():
-                run_command(shortened(line) if page in GUIDES else line)
+                # Other projects' environments broadcast freely.
+                with jax.numpy_rank_promotion("allow" if page.name == "suites.md" else "raise"):
+                    run_command(shortened(line) if page in GUIDES else line)
 
 
 def test_excerpts_match_their_files():

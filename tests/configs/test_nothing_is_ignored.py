@@ -155,8 +155,7 @@ def as_ini(tree):
 def by_flags(name, settings):
     words = []
     for key, value in settings.items():
-        option = key.removeprefix("env_kwargs.")
-        flag = f"--{key}=" if option == key else f"--env-kwargs={option}="
+        flag = f"--{key}=".replace("env_kwargs.", "env_kwargs=")
         words.append(flag + as_text(value))
     return printed(name, *words)
 
@@ -211,9 +210,13 @@ def native_settings(rng):
     """Each setting with an algorithm that has it, its value there, and another."""
     for key, names in owners(lambda name: field_kinds(GENERAL[name][1]), GENERAL).items():
         config = GENERAL[name := rng.choice(names)][1]
-        value = flattened(config)[key]
+        if key.endswith("_wrappers"):
+            yield name, key, None, "gymnasium.wrappers.ClipAction"
+            continue
+        value = flattened(config).get(key, "")
         yield name, key, value, another(field_kinds(config)[key], value, rng)
     yield "ppo", "env_kwargs.size", 2, 3
+    yield "ppo", "eval_env_kwargs.size", 2, 3
 
 
 @pytest.mark.parametrize("source", NATIVE)

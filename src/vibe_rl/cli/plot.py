@@ -28,6 +28,10 @@ _CONFIG_FLAGS = (
 )
 
 
+class _Default(str):
+    """The value of a flag that was not given."""
+
+
 def main(args: Sequence[str], prog: str) -> None:
     parser = Parser(prog=prog, description="Draw a logged value against the steps, for runs.")
     add_arguments(parser)
@@ -59,7 +63,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("what to draw").add_argument
     add("--x-key", default="step", metavar="KEY", help="the x axis (default: step)")
-    add("--y-key", metavar="KEY", help="(default: episode_return, or without that eval_return)")
+    add(
+        "--y-key",
+        default=_Default("episode_return"),
+        metavar="KEY",
+        help="(default: episode_return, or without that eval_return)",
+    )
     add("--smooth-radius", type=integer, metavar="N", help="0 for no smoothing (default: 10)")
     add("--smooth-mode", choices=("window", "ema"), help="the moving average (default: window)")
     add("--shaded", choices=BANDS, help="the band on a mean (default: std)")
@@ -97,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
     if not paths:
         raise UsageError("Name a run to plot, or find runs with --experiment-name or --compare.")
 
-    y_key = _usual_key(paths) if args.y_key is None else args.y_key
+    y_key = _usual_key(paths) if isinstance(args.y_key, _Default) else args.y_key
     name = f"{_default_name(args.x_key, y_key)}.{config.save_format}"
     output = output_path(args.output or default_folder(paths) / name, config)
     plot_reward_curve(

@@ -77,7 +77,11 @@ def _record(config: TrainConfig) -> dict[str, Any]:
         "algorithm": algorithm_of(config.algo).name,
     }
     header["env_files"] = held_texts(config.env_kwargs.values())
-    return header | dataclasses.asdict(dataclasses.replace(config, runner=runner))
+    fields = dataclasses.asdict(dataclasses.replace(config, runner=runner))
+    # As in a run's own record, wrappers and evaluation's environment show only where they are set.
+    unset = dataclasses.asdict(TrainConfig())
+    later = ("env_wrappers", "eval_env_")
+    return header | {k: x for k, x in fields.items() if not (k.startswith(later) and x == unset[k])}
 
 
 def _write(folder: RunDir, name: str, record: dict[str, Any]) -> None:

@@ -91,6 +91,6 @@ def member(batch: Any, index: int) -> Any:
 
 def members(batch: Any, count: int) -> np.ndarray:
     """A decoded batch as an array with one entry for each environment."""
-    if isinstance(batch, np.ndarray):
+    if not isinstance(batch, Mapping | tuple):
         return batch
     return np.fromiter((member(batch, index) for index in range(count)), object, count)

@@ -32,7 +32,7 @@ DEFAULT_SPACES: dict[str, dict[str, Any]] = {
     "crossq": _CONTINUOUS | _ALPHA,
     "td3": _DDPG | {"algo.target_policy_noise": {"low": 0.0, "high": 0.4}},
     "ddpg": _DDPG,
-    "bc": {"algo.lr": _log(1e-4, 1e-2), "algo.weight_decay": _log(1e-6, 1e-2)},
+    "bc": {"algo.lr": _log(1e-4, 1e-2), "algo.max_grad_norm": _log(0.1, 10.0)},
     "q_learning": _GAMMA | _EPSILON | {"algo.lr": _log(1e-2, 1.0)},
     "epsilon_greedy_bandit": _EPSILON | {"algo.min_lr": [0.0, 0.001, 0.01, 0.03, 0.1]},
     "ucb_bandit": {"algo.confidence": _log(1e-2, 1e2)},

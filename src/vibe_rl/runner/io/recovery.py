@@ -24,7 +24,7 @@ log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 # The other runner fields leave the path of training alone, or are the budget.
-_LATER_ENV_SETTINGS = ("env_wrappers", "eval_env_id", "eval_env_kwargs", "eval_env_wrappers")
+_LATER_ENV_SETTINGS = ("env_wrappers", "eval_env_id", "eval_env_kwargs")
 _FIXED_RUNNER_FIELDS = (
     "seed",
     "buffer_size",
@@ -233,7 +233,8 @@ def _identity(record: dict[str, Any]) -> dict[str, Any]:
         **{name: record.get(name) for name in ("algorithm", "encoder")},
         "env_id": stored_id(record.get("env_id"), record.get("environment")),
         "env_kwargs": record.get("env_kwargs"),
-        **{name: record.get(name) for name in _LATER_ENV_SETTINGS},
+        **{name: record.get(name) or None for name in _LATER_ENV_SETTINGS},
+        "eval_env_wrappers": record.get("eval_env_wrappers"),  # Here, none differs from unset.
         "custom_optimizer": bool(record.get("custom_optimizer")),
         **{f"algo.{name}": value for name, value in record.get("algo", {}).items()},
         **{f"runner.{name}": runner[name] for name in _FIXED_RUNNER_FIELDS if name in runner},
