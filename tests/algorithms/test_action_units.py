@@ -112,7 +112,9 @@ def test_a_warm_start_in_the_other_units_acts_and_samples_as_its_source(rescaled
     agent = A2C(small("a2c", rescale_actions=not rescaled), Task(SEEN, WIDE))
     shapes = state_shapes(agent)
     blank = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)
-    policy = Policy(agent, with_arrays(blank, initial_arrays(agent, shapes, source)[0]), Origin())
+    policy = Policy(
+        agent, with_arrays(blank, initial_arrays(agent, shapes, source)[0])[0], Origin()
+    )
     for options in ({}, {"deterministic": False, "key": jax.random.key(0)}):
         np.testing.assert_allclose(policy(OBS, **options), source(OBS, **options), atol=1e-3)
 

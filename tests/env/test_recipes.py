@@ -81,6 +81,7 @@ def test_printed_settings_read_back(capsys):
         (f"{LIMIT}(open('ran', 'w'))", "is no number"),
         (f"{LIMIT}(3", "Cannot read"),
         ("TimeLimit", "no dotted path"),
+        ("gymnasium.wrappers.TransformReward(func='abs')", "needs a function"),
         ("nowhere.Wrapper", "neither installed"),
         ("gymnasium.wrappers.common.deepcopy", "has no wrapper deepcopy"),
         (f"{LIMIT}(3) " * 33, "limit of 32"),
@@ -98,7 +99,7 @@ def test_a_file_neither_imports_nor_calls(wrapper, capsys):
     Path("planted.py").write_text(OWN)
     Path("a.json").write_text(json.dumps({"env_id": "Taxi-v4", "env_wrappers": wrapper}))
     assert main(["train", *SHORT, "--config", "a.json"]) == 2
-    expected = "Add --import planted" if "planted" in wrapper else "has no wrapper"
+    expected = {"p": "Add --import planted", "o": "no wrapper", "s": "cannot have it"}[wrapper[0]]
     assert expected in capsys.readouterr().err and "planted" not in sys.modules
 
 

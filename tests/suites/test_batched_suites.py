@@ -1,9 +1,11 @@
 """Atari and EnvPool, against the suites' own steps."""
 
 import contextlib
+import importlib
 import json
 from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ from vibe_rl.configs import PRESETS
 from vibe_rl.env import make
 from vibe_rl.env.host.play import OpenEpisodes, play
 from vibe_rl.env.recipe import Recipe
-from vibe_rl.env.suites import SUITES
+from vibe_rl.env.suites import SUITES, suite_of
 from vibe_rl.runner.collect.host_env import open_env
 from vibe_rl.runner.plan import planned
 from vibe_rl.types import Transition
@@ -169,6 +171,8 @@ def test_a_run_on_raw_frames_under_the_plain_id_stays_on_them(capsys):
         ("ale_py", "ALE/Pongg-v5", 2, "Did you mean ALE/Pong-v5?"),
         ("ale_py", "ALE/Pong-v5 --env-kwargs frameskip=0", 2, "at least 1"),
         ("envpool", "envpool:Acrobot-v1 --steps 20", 0, "500 steps"),
+        ("envpool", "envpool:Pong-v5 --env-kwargs stack_num=0", 2, "at least 1"),
+        ("envpool", "envpool:Hopper-v5 --env-kwargs xml_file=3", 2, "refuses the options"),
         ("envpool", "envpool:Acrobot", 2, "EnvPool has no environment"),
         ("envpool", "envpool:Acrobot-v1 --env-kwargs num_envs=2", 2, "has no option"),
     ],
@@ -177,6 +181,14 @@ def test_check_knows_them(module, words, status, message, capsys):
     pytest.importorskip(module)
     assert main(["check", *words.split()]) == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_a_users_own_names_are_not_taken_for_a_suites(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "MazeNoFrameskip-v0", gymnasium.spec("Taxi-v4"))
+    assert suite_of("playground:Mine-v0") == "playground"
+    Path("playground.py").touch()
+    importlib.invalidate_caches()
+    assert suite_of("playground:Mine-v0") is suite_of("MazeNoFrameskip-v0") is None
 
 
 @pytest.mark.parametrize(("suite", "env_id"), SUITES.items())

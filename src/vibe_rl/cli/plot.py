@@ -28,10 +28,6 @@ _CONFIG_FLAGS = (
 )
 
 
-class _Default(str):
-    """The value of a flag that was not given."""
-
-
 def main(args: Sequence[str], prog: str) -> None:
     parser = Parser(prog=prog, description="Draw a logged value against the steps, for runs.")
     add_arguments(parser)
@@ -65,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--x-key", default="step", metavar="KEY", help="the x axis (default: step)")
     add(
         "--y-key",
-        default=_Default("episode_return"),
+        default="episode_return",
         metavar="KEY",
         help="(default: episode_return, or without that eval_return)",
     )
@@ -106,7 +102,7 @@ def run(args: argparse.Namespace) -> None:
     if not paths:
         raise UsageError("Name a run to plot, or find runs with --experiment-name or --compare.")
 
-    y_key = _usual_key(paths) if isinstance(args.y_key, _Default) else args.y_key
+    y_key = _usual_key(paths) if args.y_key == "episode_return" else args.y_key
     name = f"{_default_name(args.x_key, y_key)}.{config.save_format}"
     output = output_path(args.output or default_folder(paths) / name, config)
     plot_reward_curve(
@@ -133,6 +129,8 @@ def _usual_key(paths: list[Path]) -> str:
     logs = [run.log for run in locate_runs(paths)]
     for key in ("episode_return", "eval_return"):
         if any(key in row for log in logs for rows in row_blocks(log) for row in rows):
+            if key == "eval_return":
+                _log.warning("No training episode has ended, so this draws eval_return.")
             return key
     return "episode_return"
 

@@ -10,7 +10,6 @@ from vibe_rl.algorithms import PPOConfig
 from vibe_rl.algorithms.base import AlgorithmConfig
 from vibe_rl.algorithms.registry import algorithm_of
 from vibe_rl.configs.layers import ENV_SETTINGS, OPTION_SECTIONS
-from vibe_rl.env import make
 from vibe_rl.env.file_options import tracked, with_texts
 from vibe_rl.env.recipe import Recipe
 from vibe_rl.env.wrapper_text import wrapper_texts
@@ -82,7 +81,8 @@ def environments(config: TrainConfig, env: Any, eval_env: Any) -> dict[str, Any]
         raise UsageError("Evaluation's options and wrappers need eval_env_id, as env is an object.")
     env = training_env(config).make() if env is None else env
     if eval_env is None or isinstance(eval_env, str):
-        eval_env = make(eval_env) if eval_env else recipe and recipe.make()
+        named = Recipe(eval_env, {}, config.env_wrappers) if eval_env else recipe
+        eval_env = named and named.make()
     names = {"recipe": training_env(config), "eval_recipe": recipe}
     stated = stated_env_settings(config)
     stated |= {"eval_env_kwargs": config.eval_env_kwargs} if config.eval_env_kwargs else {}

@@ -33,6 +33,11 @@ def stack_frames(env: Any, params: Any, count: int) -> Any:
     if isinstance(env, VectorEnv):
         raise UsageError("runner.frame_stack needs an id, an environment or a factory of one.")
     if isinstance(env, GymnasiumFactory):
+        if env.slides_frames:
+            raise UsageError(
+                f"{env.id} stacks its own frames. Leave runner.frame_stack at 1, and set "
+                f"--env-kwargs stack_num={count}."
+            )
         return env.inside(functools.partial(_StackedEnv, count=count))
     return _StackedFactory(env, params, count) if callable(env) else env
 

@@ -96,15 +96,23 @@ def _found(call: WrapperCall) -> Callable[..., Any]:
         )
     found = getattr(module, name, None)
     own = place in foreign_modules and not call.path.startswith(_KNOWN)
-    if not (_is_wrapper(found) or (own and getattr(found, "__module__", None) == place)):
+    defined_there = f"{getattr(found, '__module__', None)}.".startswith(f"{place}.")
+    if defined_there and not (own or _is_wrapper(found) or call.path.startswith(_KNOWN)):
+        raise UsageError(
+            f"{call.path} is no gymnasium.Wrapper, so a file cannot have it called. If it is a "
+            f"wrapper of yours, add --import {place}, or in Python give the function itself."
+        )
+    if not (_is_wrapper(found) or (own and defined_there)):
         names = [key for key, value in vars(module).items() if _is_wrapper(value)]
         hint = suggestion(name, names) if names else ""
         raise UsageError(f"{place} has no wrapper {name}. {hint}".strip())
     assert found is not None
     signature = inspect.signature(found)
     try:
-        signature.bind(None, *call.args, **call.kwargs)
+        given = signature.bind(None, *call.args, **call.kwargs).arguments
     except TypeError as error:
         takes = ", ".join(list(signature.parameters)[1:]) or "no arguments"
         raise UsageError(f"The wrapper {call} is wrong: {error}. It takes {takes}.") from None
+    if "func" in given and not own:
+        raise UsageError(f"{call.path} needs a function, which text cannot be. Subclass it.")
     return found

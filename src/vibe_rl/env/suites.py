@@ -1,8 +1,13 @@
 """Other projects' collections of environments. Each has an extra and an adapter of its name."""
 
 import importlib
+import importlib.machinery
 import re
+import sys
+from pathlib import Path
 from typing import Any
+
+import gymnasium
 
 from vibe_rl import extras
 
@@ -22,10 +27,17 @@ BATCHED = "stepped in batches"
 
 
 def suite_of(env_id: str) -> str | None:
+    """None for an id or a module of the user's own, even one that is named like a suite's."""
     if _ATARI.fullmatch(env_id):
-        return "atari"
+        entry = getattr(gymnasium.registry.get(env_id), "entry_point", "ale_py.")
+        return "atari" if str(entry).startswith("ale_py.") else None
     prefix = env_id.rpartition(":")[0]
-    return prefix if prefix in SUITES.keys() - {"atari"} else None
+    if prefix not in SUITES.keys() - {"atari"}:
+        return None
+    # Playground's own module has another name, so any module of this name is the user's.
+    places = [str(Path.cwd()), *(sys.path if prefix == "playground" else ())]
+    own = importlib.machinery.PathFinder.find_spec(prefix, places)
+    return None if own and own.origin and prefix != "gymnax" else prefix
 
 
 def stored_id(env_id: Any, environment: Any) -> Any:

@@ -106,7 +106,8 @@ class Job:
         for name, recipe in recipes.items():
             if recipe and getattr(objects, name) is None:
                 made = recipe.make()
-                if not type(made[0]).__module__.startswith("vibe_rl.") or callable(made[0]):
+                built_in = type(made[0]).__module__.startswith("vibe_rl.")
+                if recipe.wrappers or callable(made[0]) or not built_in:
                     objects = dataclasses.replace(objects, **{name: made})
         return dataclasses.replace(self, objects=objects, algorithm=algorithm_of(self.config.algo))
 

@@ -25,6 +25,12 @@ class Dataset(NamedTuple):
     steps: Transition | None = None  # None also where a checkpoint's replay already has them.
     checksum: str | None = None
 
+    def clipped(self) -> "Dataset":
+        """With rewards in [-1, 1], for an environment whose own are clipped in training."""
+        if self.steps is None or self.steps.reward is None:
+            return self
+        return self._replace(steps=self.steps._replace(reward=self.steps.reward.clip(-1, 1)))
+
 
 def lasting_name(source: str | None) -> str | None:
     """`runner.dataset` as it is recorded, so that it means the same from any directory."""

@@ -337,6 +337,8 @@ def _play_on_host(
                 tape.add(first + np.arange(count), ~finished, taken)
                 tape.check()
             obs = new.obs
+            if new.lives_lost and memory is not None:  # As in training.
+                memory = np.where(np.isin(np.arange(count), new.lives_lost)[:, None], blank, memory)
             returns += np.where(finished, 0.0, new.reward)
             lengths += ~finished
             for index, values in new.endings.items():

@@ -192,6 +192,8 @@ def planned(
             task = dataclasses.replace(agent.task, warmup_budget=warmup_budget)
             agent = type(agent)(agent.config, task)
         dataset = dataset_for(agent, runner.dataset, saved)
+        if isinstance(source, HostEnv) and source.reader.clips_rewards:
+            dataset = dataset.clipped()
         placement, options = tuned(agent, placement, shapes)
         explain_reading(agent)  # After the refusals, which should stand alone.
         _explain_unused(agent)

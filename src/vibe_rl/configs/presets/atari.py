@@ -39,6 +39,7 @@ ATARI: dict[str, tuple[str, TrainConfig]] = {
                 **_NETWORK,
                 lr=1e-4,
                 batch_size=32,
+                double_q=False,
                 train_freq=4,
                 gradient_steps=1,
                 target_update_freq=1_000,

@@ -1,6 +1,7 @@
 """Atari games with the preprocessing of Mnih et al. 2015, which ALE does on threads of its own."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import ale_py
@@ -13,6 +14,8 @@ from vibe_rl.env.host.factory import GymnasiumFactory, find_factory
 from vibe_rl.env.host.reader import LIFE_LOST
 from vibe_rl.env.options import checked_value, unknown_option
 from vibe_rl.errors import UsageError
+
+log = logging.getLogger("vibe_rl")
 
 _FOR_TRAINING = {"clip_rewards": True, "terminal_on_life_loss": True}
 # Each option's default and least value. The id chooses those that Gymnasium's registry has.
@@ -86,6 +89,7 @@ def make(env_id: str, kwargs: dict[str, Any]) -> tuple[GymnasiumFactory, None]:
         options[name] = checked_value(env_id, name, value, type(default), at_least=least)
     if options["repeat_action_probability"] > 1:
         raise UsageError(f"Option repeat_action_probability of {env_id} must be at most 1.")
+    log.info("%s has the standard preprocessing. For raw frames, name ale_py:%s.", env_id, env_id)
     return AtariFactory(env_id, options), None
 
 

@@ -16,6 +16,9 @@ from vibe_rl.spaces.nested_actions import each_part, rows_of
 # The run decides these.
 _RESERVED = {"num_envs", "batch_size", "seed", "env_seed", "gym_reset_return_info", "base_path"}
 _RESERVED |= {"max_num_players"}
+# EnvPool would crash on less.
+_LEAST = dict.fromkeys(("stack_num", "frame_skip", "frame_stack", "img_height", "img_width"), 1)
+_LEAST |= {"max_episode_steps": 1, "noop_max": 1, "num_threads": 0}
 _BOOKKEEPING = ("env_id", "elapsed_step")
 
 
@@ -76,7 +79,11 @@ def make(name: str, kwargs: dict[str, Any]) -> tuple[EnvPoolFactory, None]:
         if option not in defaults or option in _RESERVED:
             raise unknown_option(env_id, option, defaults.keys() - _RESERVED)
         kind = type(defaults[option])
-        least: Any = {"at_least": 1} if option == "max_episode_steps" else {}
+        least: Any = {"at_least": _LEAST.get(option)}
         plain = kind in (bool, int, float)
         options[option] = checked_value(env_id, option, value, kind, **least) if plain else value
+    try:
+        envpool.make_spec(name, **options)
+    except (TypeError, ValueError, RuntimeError):  # Its message is a page of C++ signatures.
+        raise UsageError(f"EnvPool refuses the options {options!s:.200} for {name}.") from None
     return EnvPoolFactory(env_id, options), None

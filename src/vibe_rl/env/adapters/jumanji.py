@@ -16,6 +16,8 @@ from vibe_rl.env.base import Step
 from vibe_rl.env.options import Constructor, checked_value, unknown_id, unknown_option
 from vibe_rl.spaces.masks import MASK_KEY
 
+_OBJECTS = ("generator", "_fn", "viewer", "observation")
+
 
 class JumanjiAdapter:
     """Several agents are one, which chooses all of their actions and earns all of their rewards."""
@@ -74,9 +76,11 @@ def make(name: str, kwargs: dict[str, Any]) -> tuple[JumanjiAdapter, None]:
         raise unknown_id("Jumanji", name, jumanji.registered_environments())
     entry = registration._REGISTRY[name]
     constructor = Constructor.of(registration.load(entry.entry_point))
+    # The others are objects, which a config cannot hold.
+    plain = {name for name in constructor.names if not name.endswith(_OBJECTS)}
     for option, value in kwargs.items():
-        if not constructor.takes(option):
-            raise unknown_option(env_id, option, constructor.names)
+        if option not in plain:
+            raise unknown_option(env_id, option, plain)
         if option == "time_limit" or option.startswith("num_"):
             checked_value(env_id, option, value, int, at_least=1)
     return JumanjiAdapter(jumanji.make(name, **kwargs)), None

@@ -70,6 +70,7 @@ def make(name: str, kwargs: dict[str, Any]) -> tuple[PlaygroundAdapter, None]:
             raise unknown_option(env_id, option, defaults)
         if (kind := type(defaults[option])) in (bool, int, float):
             least: Any = {"at_least": 1} if option in ("episode_length", "action_repeat") else {}
+            least |= {"above": 0} if option.endswith("_dt") else {}
             value = checked_value(env_id, option, value, kind, **least)
         try:
             config.update_from_flattened_dict({option: value})
