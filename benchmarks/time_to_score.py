@@ -1,7 +1,7 @@
 """The wall time until HalfCheetah scores 4,000: `auto` beside SBX's CrossQ, SAC and TQC.
 
 They take turns, each with the whole machine and an empty compilation cache. SAC and TQC stop once
-they have had twice the time of `auto`'s slowest seed. The status is 1 if `auto`'s median is more
+they have had twice the median time of `auto`. The status is 1 if `auto`'s median is more
 than half of any other.
 """
 
@@ -65,7 +65,7 @@ def main() -> int:
     for seed in SEEDS:
         curves["auto"].append(race(sys.executable, "auto", seed, LONGEST))
         curves["CrossQ"].append(race(python, "CrossQ", seed, LONGEST))
-    limit = min(2 * max(map(seconds, curves["auto"])), LONGEST)
+    limit = min(2 * statistics.median(map(seconds, curves["auto"])), LONGEST)
     for name in ("SAC", "TQC"):
         curves[name] = [race(python, name, seed, limit) for seed in SEEDS]
 
