@@ -43,8 +43,8 @@ GOALS = {
         name: Goal(published, -165, env_id="Pendulum-v1", steps=20_000)
         for name, published in _ON_PENDULUM.items()
     },
-    "auto:HalfCheetah": Goal("", 5_000, env_id="HalfCheetah-v5", steps=50_000),
-    "auto:Hopper": Goal("", 1_000, env_id="Hopper-v5", steps=50_000),
+    "auto:HalfCheetah": Goal("", 5_000, env_id="HalfCheetah-v5", steps=50_000, seeds=3),
+    "auto:Hopper": Goal("", 1_000, env_id="Hopper-v5", steps=50_000, seeds=3),
     "auto:parking": Goal("-6.8 (100k)", -10, None, "highway_env:parking-v0", 100_000, seeds=1),
 }
 

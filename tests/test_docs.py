@@ -62,7 +62,7 @@ def shortened(line):
 
 
 def run_command(line):
-    words = shlex.split(re.sub(r"^uv run (--group \w+ )*", "", line), comments=True)
+    words = shlex.split(re.sub(r"^uv run (--(group|with) \S+ )*", "", line), comments=True)
     if words[0] != "vibe-rl":  # The tests themselves, and the benchmarks.
         assert words[0] == "pytest" or (ROOT / words[0]).exists()
         return

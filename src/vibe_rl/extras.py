@@ -8,6 +8,7 @@ _MODULES = {
     "atari": ("ale_py",),
     "envpool": ("envpool",),
     "jumanji": ("jumanji", "tree"),
+    "pettingzoo": ("pettingzoo",),
     "playground": ("mujoco_playground",),
     "gymnax": ("gymnax", "six"),
     "minari": ("minari",),

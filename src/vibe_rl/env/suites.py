@@ -17,6 +17,7 @@ SUITES = {
     "envpool": "envpool:HalfCheetah-v5",
     "gymnax": "gymnax:Breakout-MinAtar",
     "jumanji": "jumanji:Snake-v1",
+    "pettingzoo": "pettingzoo:mpe2.simple_spread_v4",
     "playground": "playground:CartpoleBalance",
 }
 _ATARI = re.compile(r"ALE/\w+-v\d+|[A-Za-z]+NoFrameskip-v\d+")

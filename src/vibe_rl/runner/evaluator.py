@@ -135,7 +135,9 @@ def evaluate(
 
     with contextlib.closing(opened):
         seeds = jax.random.randint(rng, (n_episodes,), 0, 2**31 - 1).tolist()
-        episodes = _play_on_host(opened.pool(1), act_each, None, seeds, max_steps, Progress())
+        episodes = _play_on_host(
+            opened.pool(opened.reader.team_size), act_each, None, seeds, max_steps, Progress()
+        )
     _warn_of_cuts(episodes.finished, max_steps, "max_steps")
     return episodes.summary()
 
@@ -320,12 +322,15 @@ def _play_on_host(
     tape: Tape | None = None,
 ) -> Episodes:
     """Plays in rounds of one episode for each environment."""
-    count, rounds = pool.num_envs, []
+    size, rounds = pool.reader.team_size, []
+    count = pool.num_envs // size
+    if tape and size > 1:
+        raise UsageError("A recording holds the steps of one agent. Leave out --record.")
     info: dict[str, np.ndarray] = {}
     for first in range(0, len(seeds), count):
         batch = seeds[first : first + count]
         with interruptible():
-            obs = pool.reset(batch + batch[:1] * (count - len(batch)))
+            obs = pool.reset(np.repeat(batch + batch[:1] * (count - len(batch)), size).tolist())
         returns, lengths = np.zeros(count), np.zeros(count, int)
         finished, memory = np.arange(count) >= len(batch), blank
         for _ in range(max_steps):
@@ -339,14 +344,15 @@ def _play_on_host(
             obs = new.obs
             if new.lives_lost and memory is not None:  # As in training.
                 memory = np.where(np.isin(np.arange(count), new.lives_lost)[:, None], blank, memory)
-            returns += np.where(finished, 0.0, new.reward)
+            returns += np.where(finished, 0.0, new.reward.reshape(count, size).sum(axis=1))
             lengths += ~finished
-            for index, values in new.endings.items():
+            for row, values in new.endings.items():
+                index = row // size
                 for name, value in () if finished[index] else values.items():
                     if name not in info:
                         info[name] = np.full(len(seeds), np.nan)
                     info[name][first + index] = value
-            finished |= new.terminated | new.truncated
+                finished[index] = True
             progress.steps += count
             progress.episodes = first + int(finished[: len(batch)].sum())
             if finished.all():

@@ -349,10 +349,15 @@ def _agent(
         if runner.subprocess_envs:
             raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
         given = source.fixed_count * placement.group.size
+    rows = (
+        source.reader.team_size
+        if isinstance(source, HostEnv) and not algorithm.agent.offline
+        else 1
+    )
     task = Task(
         source.observation_space,
         source.action_space,
-        environment_count(algo, runner, placement.devices, given),
+        environment_count(algo, runner, placement.devices, given) * rows,
         runner.buffer_size,
         runner.warmup_steps,
         source.masked,

@@ -80,7 +80,7 @@ def play(
         for env, info in new.endings.items():
             totals = {"episode_return": returns[env], "episode_length": lengths[env]}
             values = {f"info:{name}": value for name, value in info.items()}
-            endings.append((min(len(rows), steps), totals | values))
+            endings.append((min(len(rows), steps), totals | new.totals.get(env, {}) | values))
             returns[env] = lengths[env] = 0
     rollout = stacked(rows)
     return Played(

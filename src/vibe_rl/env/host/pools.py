@@ -26,6 +26,7 @@ class PoolStep(NamedTuple):
     resetting: np.ndarray | None = None  # Environments that spent the call on a reset.
     extras: list[dict[str, np.ndarray]] | None = None  # Each one's part of `Pool.extras`.
     lives_lost: Sequence[int] = ()  # Environments where the agent's episode ends, and no other.
+    totals: Mapping[int, dict[str, Any]] = {}  # A team's return and length, beside its ending.
 
 
 class Pool(Protocol):

@@ -23,6 +23,7 @@ class Reader:
         self._size = sum(choices(action_space))
         self.plain = source is None and not layout.parts[0].path  # One array, and no mask.
         self.clips_rewards = False  # Whether the agent learns from rewards clipped to [-1, 1].
+        self.team_size = 1  # The rows of a batch that play one episode together.
 
     def blank(self, count: int) -> Any:
         """A batch to fill, in the spaces' own dtypes. Its masks allow everything."""

@@ -13,6 +13,7 @@ from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.env.host.listed_vector import ListedVector
 from vibe_rl.env.host.pools import LocalPool, Pool, built
 from vibe_rl.env.host.reader import MaskSource, Reader, checked_reset, mask_source
+from vibe_rl.env.host.teams import FirstAgent, TeamFactory, TeamPool
 from vibe_rl.env.host.vector_pool import VectorPool, has_mask_method
 from vibe_rl.env.host.worker_pool import WorkerPool
 from vibe_rl.env.wrappers import AutoResetWrapper
@@ -56,6 +57,7 @@ class HostEnv:
             raise
         by_id = factory if isinstance(factory, GymnasiumFactory) else GymnasiumFactory("")
         self.reader.clips_rewards, self.slides_frames = by_id.clips_rewards, by_id.slides_frames
+        self.reader.team_size = len(first.agents) if isinstance(first, FirstAgent) else 1
         self.masked = self.reader.source is not None
         self._first_pool = self._pool_of(first)
         self.time_limit: int | None = _time_limit(first)
@@ -97,7 +99,7 @@ class HostEnv:
     def evaluation_pool(self, count: int, *, subprocesses: bool = False) -> Pool:
         """As `pool`, but it makes do with what there is where a simulator allows no more."""
         try:
-            return self.pool(count, subprocesses=subprocesses)
+            return self.pool(count * self.reader.team_size, subprocesses=subprocesses)
         except UsageError:
             raise
         except Exception as error:
@@ -113,7 +115,14 @@ class HostEnv:
         if self.factory is None or (self.shares_pool and self.fixed_count is not None):
             return self._first_pool
         pool: Pool
-        if subprocesses and self.fixed_count is None:
+        if isinstance(self.factory, TeamFactory):
+            if subprocesses or processes > 1:
+                raise UsageError(
+                    "Environments of several agents step in this process. Leave out "
+                    "runner.subprocess_envs and runner.env_processes."
+                )
+            pool = TeamPool(self.factory, count, self.reader)
+        elif subprocesses and self.fixed_count is None:
             if not self._first_in_use:  # A worker may need its licence or its port.
                 self._first_in_use = True
                 self._opened.remove(self.first)
