@@ -32,7 +32,9 @@ def record_peer(python: str) -> None:
     program = "import stable_baselines3; print(stable_baselines3.__version__)"
     version = subprocess.check_output([python, "-c", program], text=True).strip()
     scores = {
-        task: [contest(python, "with_sb3", *task.split(), str(seed)).numbers[-1] for seed in SEEDS]
+        task: [
+            contest(python, "sb3_defaults", *task.split(), str(seed)).numbers[-1] for seed in SEEDS
+        ]
         for task in TASKS
     }
     RECORD.write_text(json.dumps({"version": version, "scores": scores}, indent=2) + "\n")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 PEERS = ("rejax==0.1.3", "sbx-rl==0.28.0", "six", "torch==2.13.0", "gymnasium[box2d,mujoco]")
-PEERS += ("rltools[mkl]==2.2.1",)
+PEERS += ("rltools[mkl]==2.2.1", "ale-py", "opencv-python-headless")
 
 
 class Process(NamedTuple):

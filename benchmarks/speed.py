@@ -41,15 +41,17 @@ def spread(values: list[float], style: str = ".2f") -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
-def rltools_blas(name: str, python: str) -> str:
-    """Whichever of MKL and the system's BLAS makes RLtools fastest here."""
-    choices = ["mkl", *(["system-1", f"system-{cores()}"] if find_library("blas") else [])]
-    return max(choices, key=lambda blas: contest(python, "with_rltools", name, blas).numbers[0])
+def fastest_setup(name: str, python: str) -> list[str]:
+    """Whichever BLAS makes RLtools fastest here, or whichever vector environment does so for SB3."""
+    blas = ["mkl", *(["system-1", f"system-{cores()}"] if find_library("blas") else [])]
+    peer = workload(name).peer.lower()
+    choices = {"rltools": blas, "sb3": ["in-process", "in-workers"]}.get(peer, [])
+    return sorted(choices, key=lambda x: contest(python, f"with_{peer}", name, x).numbers[0])[-1:]
 
 
 def steady(name: str, rounds: int, python: str) -> tuple[bool, list[float]]:
     work = workload(name)
-    more = [rltools_blas(name, python)] if work.peer == "RLtools" else []
+    more = fastest_setup(name, python)
     players = {
         "ours": lambda: contest(sys.executable, "ours", name),
         "peer": lambda: contest(python, f"with_{work.peer.lower()}", name, *more),
@@ -110,7 +112,7 @@ def first_result(rounds: int, python: str, earlier: str | None) -> bool:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
         players = commands("vibe-rl", sys.executable, folder)
         players |= commands("The other version", earlier, other) if earlier else {}
-        blas = rltools_blas("ppo-pendulum", python)
+        [blas] = fastest_setup("ppo-pendulum", python)
         players["Rejax"] = lambda: contest(python, "rejax_first_result")
         players["RLtools, ppo-pendulum"] = lambda: contest(
             python, "with_rltools", "ppo-pendulum", blas
@@ -169,7 +171,7 @@ def main() -> int:
 
     device = timed(sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)").output
     print(f"{versions(sys.executable, 'vibe-rl', 'jax', 'gymnasium')}, on {device.strip()}")
-    packages = {"Rejax": "rejax", "SBX": "sbx-rl", "RLtools": "rltools"}
+    packages = {"Rejax": "rejax", "SBX": "sbx-rl", "RLtools": "rltools", "SB3": "stable-baselines3"}
     used = dict.fromkeys(packages[workload(name).peer] for name in names if name not in OTHERS)
     print(versions(python, *used, "jax", "gymnasium"), "\n")
     print("| Workload | Steps/s | Peer | Ratio | Of the limit | Peak MB ", end="")

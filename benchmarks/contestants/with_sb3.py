@@ -1,25 +1,45 @@
-"""Prints the score of Stable-Baselines3's defaults. Arguments: algorithm, id, steps and seed."""
+"""Prints Stable-Baselines3's steady rate on Atari, its gradient steps and its trained parameters.
+
+The settings and wrappers are those of RL Baselines3 Zoo. The first rollout and update are not timed.
+"""
 
 import sys
-from typing import Any
+import time
 
-import stable_baselines3
-import torch
+import ale_py
+import gymnasium
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
-from scoring import score
+from workloads import Workload, workload
+
+gymnasium.register_envs(ale_py)
+VECTORS = {"in-process": DummyVecEnv, "in-workers": SubprocVecEnv}
 
 
-def main(algorithm: str, env_id: str, steps: str, seed: str) -> None:
-    torch.set_num_threads(1)
-    model = getattr(stable_baselines3, algorithm.upper())("MlpPolicy", env_id, seed=int(seed))
-    model.learn(int(steps))
-
-    def act(obs: Any) -> Any:
-        action = model.predict(obs, deterministic=True)[0]
-        return action.item() if action.ndim == 0 else action
-
-    print(score(act, env_id))
+def main(work: Workload, vector: str) -> None:
+    games = make_atari_env(work.env, work.envs, seed=0, vec_env_cls=VECTORS[vector])
+    rollout = work.envs * work.n_steps
+    model = PPO(
+        "CnnPolicy",
+        VecFrameStack(games, 4),
+        n_steps=work.n_steps,
+        batch_size=rollout // work.ppo["n_minibatches"],
+        n_epochs=work.ppo["n_epochs"],
+        learning_rate=work.ppo["lr"],
+        clip_range=work.ppo["clip_eps"],
+        ent_coef=work.ppo["ent_coef"],
+        seed=0,
+    )
+    model.learn(rollout)
+    start = time.perf_counter()
+    model.learn(work.steps - rollout, reset_num_timesteps=False)
+    rate = (work.steps - rollout) / (time.perf_counter() - start)
+    updates = next(iter(model.policy.optimizer.state.values()))["step"]
+    print(rate, int(updates), sum(x.numel() for x in model.policy.parameters()))
+    games.close()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(workload(sys.argv[1]), sys.argv[2])

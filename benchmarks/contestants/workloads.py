@@ -6,6 +6,9 @@ PPO = {"n_epochs": 4, "n_minibatches": 4, "lr": 2.5e-4, "max_grad_norm": 0.5, "e
 # RLtools' own settings for Pendulum. It clips no gradient.
 PENDULUM_PPO = {"n_epochs": 2, "n_minibatches": 16, "lr": 1e-3, "max_grad_norm": None}
 PENDULUM_PPO |= {"ent_coef": 0.0, "gamma": 0.9, "normalize_obs": True, "activation": "relu"}
+# RL Baselines3 Zoo's, with the network of Mnih et al. 2015. Our value loss has a factor of a half.
+ATARI_PPO = PPO | {"clip_eps": 0.1, "vf_coef": 1.0, "cnn_channels": (32, 64, 64)}
+ATARI_PPO |= {"cnn_features": 512}
 PQN = {"n_epochs": 4, "n_minibatches": 16, "lr": 2.5e-4, "max_grad_norm": 10.0}
 
 
@@ -28,6 +31,10 @@ class Workload(NamedTuple):
 
     def flops_per_step(self, weights: float) -> float:
         """Those of the updates alone. A pass takes two for each weight, and backward takes two."""
+        if "cnn_channels" in self.ppo:
+            # A convolution uses its weights at every position. The first has no inputs' gradient.
+            first, later = 20**2 * 32 * 256, 9**2 * 64 * 512 + 7**2 * 64 * 576 + 3_136 * 512
+            return 2 * (2 * first + 3 * later) * self.ppo["n_epochs"]
         if self.algorithm in ("ppo", "pqn"):
             return 2 * weights * 3 * self.ppo["n_epochs"]
         # Double DQN makes five passes. SAC's three networks make sixteen between them, and TD3's
@@ -57,6 +64,9 @@ WORKLOADS = {
     "ppo-gym-lander": Workload("ppo", "LunarLander-v3", "SBX", 2.0, 40_960, envs=8),
     "ppo-gym-cheetah": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8),
     "ppo-workers": Workload("ppo", "HalfCheetah-v5", "SBX", 2.0, 40_960, envs=8, shared=True),
+    "ppo-atari": Workload(
+        "ppo", "PongNoFrameskip-v4", "SB3", 1.5, 10_240, envs=8, hidden=(), ppo=ATARI_PPO
+    ),
     "sac-gym": Workload("sac", "HalfCheetah-v5", "SBX", 1.5, 1_500, warmup=100, **_LARGE_SAC),
     "td3-gym": Workload("td3", "HalfCheetah-v5", "SBX", 1.3, 2_000, warmup=100, **_LARGE_SAC),
     "tqc-gym": Workload("tqc", "HalfCheetah-v5", "SBX", 1.3, 1_500, warmup=100, **_LARGE_SAC),

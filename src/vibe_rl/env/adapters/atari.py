@@ -60,6 +60,9 @@ class AtariBatch(Batch):
         self._lives = found["lives"].copy()
         return obs, reward, terminated, truncated, info
 
+    def close_extras(self, **kwargs: Any) -> None:
+        del self._games  # ALE's threads end only with the object that owns them.
+
 
 @dataclasses.dataclass(frozen=True)
 class AtariFactory(BatchedFactory):

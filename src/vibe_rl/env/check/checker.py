@@ -31,20 +31,22 @@ def check_env(env: Any, params: Any, report: Report, steps: int | None = None) -
     What the environment raises passes through, and `report` keeps what was found until then.
     """
     try:
-        with contextlib.closing(_open(env, params, report)) as subject:
+        with contextlib.closing(subject_of(env, params, report)) as subject:
             report.facts["kind"] = subject.kind
             _check_spaces(subject, report)
             play = _Play(subject, report)
             play.run(steps or DEFAULT_STEPS, math.inf if steps else DEFAULT_SECONDS)
             _check_time_limit(subject, play, report)
             # The same Gymnasium instance shows a generator that only its constructor seeds.
-            again = subject if isinstance(env, GymnasiumFactory) else _open(env, params, report)
+            again = (
+                subject if isinstance(env, GymnasiumFactory) else subject_of(env, params, report)
+            )
             check_seeds(again, play.moments, report)
     except CannotContinue as fault:
         report.error("fatal", f"{fault} The check stops here.")
 
 
-def _open(env: Any, params: Any, report: Report) -> Subject:
+def subject_of(env: Any, params: Any, report: Report) -> Subject:
     if isinstance(env, GymnasiumFactory):
         return GymnasiumSubject(env, report)
     from vibe_rl.env.check.jax_subject import JaxSubject
