@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 import inspect
 import logging
 import sys
@@ -22,6 +23,16 @@ log = logging.getLogger("vibe_rl")
 
 # A file may name the wrapper classes in these, and it then causes their import.
 _KNOWN = ("gymnasium.wrappers.", "minigrid.wrappers.", "vibe_rl.sb3.common.")
+
+# Other projects' modules of wrappers, and ours that stand in for them.
+_EQUIVALENTS = {
+    "rl_zoo3.wrappers": "vibe_rl.sb3.common.zoo_wrappers",
+    "sb3_contrib.common.wrappers": "vibe_rl.sb3.common.wrappers",
+    "sb3_contrib.common.wrappers.action_masker": "vibe_rl.sb3.common.wrappers",
+    "sb3_contrib.common.wrappers.time_feature": "vibe_rl.sb3.common.wrappers",
+    "stable_baselines3.common.atari_wrappers": "vibe_rl.sb3.common.atari_wrappers",
+    "stable_baselines3.common.monitor": "vibe_rl.sb3.common.monitor",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +88,20 @@ class _Wrapping:
 
 
 def _calls(texts: Iterable[str]) -> list[WrapperCall]:
-    return [call for text in texts for call in parse(text, "the wrapper")]
+    calls = (call for text in texts for call in parse(text, "the wrapper"))
+    return [call._replace(path=_equivalent(call.path)) for call in calls]
+
+
+def _equivalent(path: str) -> str:
+    """The path of the class to build, which differs for a few well-known modules."""
+    place, _, name = path.rpartition(".")
+    if place in _EQUIVALENTS:
+        asked_for = any(f"{place}.".startswith(f"{module}.") for module in foreign_modules)
+        return path if asked_for and place in sys.modules else f"{_EQUIVALENTS[place]}.{name}"
+    # Before version 1, Gymnasium had a module for each wrapper.
+    if place.rpartition(".")[0] == "gymnasium.wrappers" and not importlib.util.find_spec(place):
+        return f"gymnasium.wrappers.{name}"
+    return path
 
 
 def _is_wrapper(found: Any) -> bool:

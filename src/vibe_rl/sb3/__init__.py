@@ -10,6 +10,12 @@ _EXPORTS = {
     "dqn": ("DQN",),
     "qrdqn": ("QRDQN",),
     "sac": ("SAC",),
+    "td3": ("TD3",),
+    "ddpg": ("DDPG",),
+    "tqc": ("TQC",),
+    "crossq": ("CrossQ",),
+    "ppo_recurrent": ("RecurrentPPO",),
+    "her": ("HerReplayBuffer",),
     "policies": ("CnnPolicy", "MlpPolicy", "MultiInputPolicy"),
     "common.callbacks": (
         *("BaseCallback", "CallbackList", "CheckpointCallback", "EvalCallback", "EventCallback"),

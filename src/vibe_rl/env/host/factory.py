@@ -12,6 +12,7 @@ from typing import Any, Self
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from vibe_rl.env.host.no_velocity import no_velocity_specs
 from vibe_rl.env.options import Constructor, unknown_option
 from vibe_rl.env.user_modules import import_user_module, search_in
 from vibe_rl.errors import UsageError
@@ -109,6 +110,8 @@ def _find_spec(env_id: str, jax_ids: Collection[str]) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     imported = import_user_module(module, env_id) if module else None
     usable = {key: spec for key, spec in gymnasium.registry.items() if not _is_stub(spec)}
+    if module in ("", "gymnasium"):
+        usable = no_velocity_specs() | usable
     if name in usable:
         return usable[name]
 

@@ -1,14 +1,17 @@
 """Wrappers of a single Gymnasium environment, and finding one among its layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import spaces
 
 from vibe_rl.errors import UsageError
+from vibe_rl.options import whole_number
 from vibe_rl.spaces.masks import MASK_KEY
 
-__all__ = ["ActionMasker"]
+__all__ = ["ActionMasker", "TimeFeatureWrapper"]
 
 
 class ActionMasker(gymnasium.Wrapper):
@@ -44,6 +47,61 @@ class ActionMasker(gymnasium.Wrapper):
         if isinstance(self._source, str):
             return self.env.get_wrapper_attr(self._source)()
         return self._source(self.env)
+
+
+class TimeFeatureWrapper(gymnasium.Wrapper):
+    """Appends the share of the episode that is left, to a vector or to a Dict's "observation".
+
+    `max_steps` serves where the environment states no time limit. In `test_mode` the share is 1.
+    """
+
+    def __init__(self, env: gymnasium.Env, max_steps: int = 1000, test_mode: bool = False) -> None:
+        super().__init__(env)
+        whole = env.observation_space
+        part = whole.spaces.get("observation", whole) if isinstance(whole, spaces.Dict) else whole
+        box = checked_box(self, "observations", part, axes=1)
+        self.dtype = box.low.dtype.type
+        low, high = np.append(box.low, self.dtype(0)), np.append(box.high, self.dtype(1))
+        self.observation_space = with_observation(whole, spaces.Box(low, high, dtype=self.dtype))
+        self._max_steps = _time_limit(env) or whole_number("max_steps", max_steps, 1)
+        self._test_mode, self._time = test_mode, 0
+
+    def reset(self, **options: Any) -> Any:
+        self._time = 0
+        obs, info = self.env.reset(**options)
+        return self._with_time(obs), info
+
+    def step(self, action: Any) -> Any:
+        self._time += 1
+        obs, *rest = self.env.step(action)
+        return self._with_time(obs), *rest
+
+    def _with_time(self, obs: Any) -> Any:
+        left = 1 if self._test_mode else 1 - self._time / self._max_steps
+        part = obs["observation"] if isinstance(obs, Mapping) else obs
+        return with_observation(obs, np.append(part, self.dtype(left)))
+
+
+def _time_limit(env: gymnasium.Env) -> int | None:
+    spec = env.spec
+    if spec and not spec.max_episode_steps and spec.namespace == "vibe_rl":
+        # The built-in environments keep their own limit, which is not in the registry.
+        return getattr(env.unwrapped, "max_steps", None)
+    return spec.max_episode_steps if spec else None
+
+
+def with_observation(whole: Any, part: Any) -> Any:
+    """`part` in the place of an observation or its space, or of a dict's entry "observation"."""
+    if isinstance(whole, spaces.Dict):
+        return spaces.Dict(list((whole.spaces | {"observation": part}).items()))
+    return {**whole, "observation": part} if isinstance(whole, Mapping) else part
+
+
+def checked_box(wrapper: Any, noun: str, space: Any, axes: int | None = None) -> spaces.Box:
+    if not isinstance(space, spaces.Box) or axes not in (None, len(space.shape)):
+        shape = {None: "", 1: " with one axis"}.get(axes, f" with {axes} axes")
+        raise UsageError(f"{type(wrapper).__name__} needs {noun} in a Box{shape}, not in {space}.")
+    return space
 
 
 def unwrap_wrapper(env: Any, wrapper_class: type) -> Any:
