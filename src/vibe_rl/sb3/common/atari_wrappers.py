@@ -183,7 +183,7 @@ def _game(wrapper: gymnasium.Wrapper, attribute: str) -> Any:
     if not hasattr(game := wrapper.unwrapped, attribute):
         raise UsageError(
             f"{type(wrapper).__name__} needs an Atari game with its raw frames, but "
-            f"{type(game).__name__} has no {attribute}."
+            f"{type(game).__name__} has no {attribute}. On the command line, write ale_py:ID."
         )
     return game
 

@@ -9,12 +9,13 @@ from typing import Any
 import gymnasium
 
 from vibe_rl.errors import UsageError
+from vibe_rl.sb3.common.atari_wrappers import AtariWrapper
 from vibe_rl.sb3.common.monitor import Monitor
 from vibe_rl.sb3.common.vec_env import DummyVecEnv, VecEnv
-from vibe_rl.sb3.common.vec_env.convert import factory_for
+from vibe_rl.sb3.common.vec_env.convert import factory_for, register_atari
 from vibe_rl.sb3.common.wrappers import checked_env, is_wrapped, unwrap_wrapper
 
-__all__ = ["is_wrapped", "make_vec_env", "unwrap_wrapper"]
+__all__ = ["is_wrapped", "make_atari_env", "make_vec_env", "unwrap_wrapper"]
 
 
 def make_vec_env(
@@ -59,3 +60,24 @@ def make_vec_env(
     venv = (vec_env_cls or DummyVecEnv)(builders, **(vec_env_kwargs or {}))
     venv.seed(seed)
     return venv
+
+
+def make_atari_env(
+    env_id: str | Callable[..., gymnasium.Env],
+    n_envs: int = 1,
+    seed: int | None = None,
+    start_index: int = 0,
+    monitor_dir: str | os.PathLike[str] | None = None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    vec_env_cls: Callable[..., VecEnv] | None = None,
+    vec_env_kwargs: dict[str, Any] | None = None,
+    monitor_kwargs: dict[str, Any] | None = None,
+) -> VecEnv:
+    """`make_vec_env` with `AtariWrapper`. The monitor sees whole games, and their own rewards."""
+    if isinstance(env_id, str) and ":" not in env_id:
+        register_atari(env_id)
+    return make_vec_env(
+        *(env_id, n_envs, seed, start_index, monitor_dir, AtariWrapper),
+        *(env_kwargs, vec_env_cls, vec_env_kwargs, monitor_kwargs, wrapper_kwargs),
+    )

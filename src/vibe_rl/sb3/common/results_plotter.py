@@ -10,17 +10,21 @@ from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.monitor import load_results, read_columns
 
 __all__ = [
+    "EPISODES_WINDOW",
+    "POSSIBLE_X_AXES",
     "X_EPISODES",
     "X_TIMESTEPS",
     "X_WALLTIME",
     "load_results",
     "plot_curves",
     "plot_results",
+    "rolling_window",
     "ts2xy",
     "window_func",
 ]
 
 X_TIMESTEPS, X_EPISODES, X_WALLTIME = "timesteps", "episodes", "walltime_hrs"
+POSSIBLE_X_AXES = [X_TIMESTEPS, X_EPISODES, X_WALLTIME]
 EPISODES_WINDOW = 100
 
 Curve = tuple[np.ndarray, np.ndarray]
@@ -39,14 +43,18 @@ def ts2xy(data_frame: Any, x_axis: str) -> Curve:
     return axes[x_axis], returns
 
 
+def rolling_window(array: np.ndarray, window: int) -> np.ndarray:
+    """A view with one more axis, which holds each `window` values in a row of the last one."""
+    return np.lib.stride_tricks.sliding_window_view(array, window, axis=-1)
+
+
 def window_func(
     var_1: np.ndarray, var_2: np.ndarray, window: int, func: Callable[..., Any]
 ) -> Curve:
     """`func` of each `window` values in a row of `var_2`, and `var_1` at the last of them."""
     if len(var_2) < window:
         return var_1[:0], var_2[:0]
-    windows = np.lib.stride_tricks.sliding_window_view(var_2, window)
-    return var_1[window - 1 :], func(windows, axis=-1)
+    return var_1[window - 1 :], func(rolling_window(var_2, window), axis=-1)
 
 
 def plot_curves(

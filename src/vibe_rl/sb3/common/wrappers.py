@@ -11,7 +11,10 @@ from vibe_rl.errors import UsageError
 from vibe_rl.options import whole_number
 from vibe_rl.spaces.masks import MASK_KEY
 
-__all__ = ["ActionMasker", "TimeFeatureWrapper"]
+__all__ = ["ActionMasker", "TimeFeatureObs", "TimeFeatureWrapper"]
+__path__: list[str] = []  # A package in sb3-contrib, whose modules `absent.py` supplies.
+
+TimeFeatureObs = np.ndarray | dict[str, np.ndarray]
 
 
 class ActionMasker(gymnasium.Wrapper):

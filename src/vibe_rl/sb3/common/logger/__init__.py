@@ -2,10 +2,12 @@
 
 from vibe_rl.sb3.common.logger.formats import (
     CSVOutputFormat,
+    FormatUnsupportedError,
     HumanOutputFormat,
     JSONOutputFormat,
     KVWriter,
     SeqWriter,
+    filter_excluded_keys,
 )
 from vibe_rl.sb3.common.logger.logger import (
     DEBUG,
@@ -28,6 +30,7 @@ __all__ = [
     "WARN",
     "CSVOutputFormat",
     "Figure",
+    "FormatUnsupportedError",
     "HParam",
     "HumanOutputFormat",
     "Image",
@@ -38,5 +41,6 @@ __all__ = [
     "TensorBoardOutputFormat",
     "Video",
     "configure",
+    "filter_excluded_keys",
     "make_output_format",
 ]

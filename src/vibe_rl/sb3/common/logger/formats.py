@@ -18,6 +18,16 @@ from vibe_rl.text import encodable, printable
 Excluded = Mapping[str, Sequence[str]]
 
 
+class FormatUnsupportedError(NotImplementedError):
+    """For a format of your own to raise. Those here pass over what they cannot show."""
+
+    def __init__(self, unsupported_formats: Sequence[str], value_description: str) -> None:
+        super().__init__(
+            f"A logged {value_description} cannot be written as {' or '.join(unsupported_formats)}."
+            f" Pass exclude={tuple(unsupported_formats)!r} to record."
+        )
+
+
 class KVWriter:
     """The base of a format. `key_excluded` names, for each key, the formats to leave it out of."""
 
@@ -114,6 +124,12 @@ class CSVOutputFormat(KVWriter):
             self.keys += new
         if row:
             self._file.write(_as_csv([[row.get(key) for key in self.keys]]))
+
+
+def filter_excluded_keys(
+    key_values: Mapping[str, Any], key_excluded: Excluded, _format: str
+) -> dict[str, Any]:
+    return {key: x for key, x in key_values.items() if _format not in (key_excluded.get(key) or ())}
 
 
 def included(values: Mapping[str, Any], excluded: Excluded, *formats: str) -> dict[str, Any]:

@@ -46,10 +46,15 @@ class Logger:
         self.name_to_count: dict[str, int] = defaultdict(int)
         self.name_to_excluded: dict[str, tuple[str, ...]] = {}
 
+    @staticmethod
+    def to_tuple(string_or_tuple: Exclude) -> tuple[str, ...]:
+        names = string_or_tuple
+        return (names,) if isinstance(names, str) else tuple(names or ())
+
     def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
         """Keep the latest value of `key`. `exclude` names formats to leave it out of."""
         self.name_to_value[key] = value
-        self.name_to_excluded[key] = (exclude,) if isinstance(exclude, str) else (*(exclude or ()),)
+        self.name_to_excluded[key] = self.to_tuple(exclude)
 
     def record_mean(self, key: str, value: float | None, exclude: Exclude = None) -> None:
         """Keep the mean of the values of `key` since the last dump."""
@@ -133,11 +138,16 @@ def logger_for(
     names = ["stdout"] if verbose >= 1 else []
     if tensorboard_log is None:
         return configure(None, names)
-    stem = Path(tensorboard_log, f"{tb_log_name}_")  # The name may hold folders.
+    number = get_latest_run_id(tensorboard_log, tb_log_name) + bool(reset_num_timesteps)
+    return configure(Path(tensorboard_log, f"{tb_log_name}_{number}"), [*names, "tensorboard"])
+
+
+def get_latest_run_id(log_path: Folder = "", log_name: str = "") -> int:
+    """The largest n of the folders `log_name`_n, or 0."""
+    stem = Path(log_path, f"{log_name}_")  # The name may hold folders.
     pattern = re.compile(re.escape(stem.name) + "([0-9]+)")
     matches = (pattern.fullmatch(path.name) for path in stem.parent.glob("*"))
-    latest = max((int(match[1]) for match in matches if match), default=0)
-    return configure(f"{stem}{latest + bool(reset_num_timesteps)}", [*names, "tensorboard"])
+    return max((int(match[1]) for match in matches if match), default=0)
 
 
 def _check_format(name: str) -> None:

@@ -7,12 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.vec_env.display import Window, tile_images
 
-__all__ = ["VecEnv", "VecEnvIndices", "VecEnvObs", "VecEnvStepReturn", "VecEnvWrapper"]
+__all__ = [
+    "CloudpickleWrapper",
+    "VecEnv",
+    "VecEnvIndices",
+    "VecEnvObs",
+    "VecEnvStepReturn",
+    "VecEnvWrapper",
+    "tile_images",
+]
 
 VecEnvIndices: TypeAlias = int | Iterable[int] | None
 VecEnvObs: TypeAlias = Any  # An array with one row for each environment, or dicts and tuples of it.
@@ -116,6 +125,11 @@ class VecEnv(ABC):
     def unwrapped(self) -> "VecEnv":
         return self
 
+    def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
+        """Stable-Baselines3's own wrappers ask this before they look up any attribute inside."""
+        hidden = already_found and hasattr(self, name)
+        return f"{type(self).__module__}.{type(self).__name__}" if hidden else None
+
     # Users' own subclasses call the next three, and read `_seeds` and `_options`.
 
     def _reset_seeds(self) -> None:
@@ -206,6 +220,19 @@ class VecEnvWrapper(VecEnv):
     @property
     def unwrapped(self) -> VecEnv:
         return self.venv.unwrapped
+
+
+class CloudpickleWrapper:
+    """Lets `var` reach another process, even if it is a lambda or a local class."""
+
+    def __init__(self, var: Any) -> None:
+        self.var = var
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.var)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.var = cloudpickle.loads(state)
 
 
 def is_vec_env(env: Any) -> bool:

@@ -1,13 +1,16 @@
 """Whatever a script passes as `env`, as a VecEnv."""
 
 import functools
+import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 
+from vibe_rl import extras
 from vibe_rl.env.host.factory import GymnasiumFactory, find_factory
+from vibe_rl.env.suites import suite_of
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.monitor import Monitor, has_monitor
 from vibe_rl.sb3.common.vec_env.base_vec_env import VecEnv, is_vec_env
@@ -42,7 +45,16 @@ def factory_for(env_id: str, kwargs: dict[str, Any]) -> Callable[[], gymnasium.E
     """Builds an id in any process. Gymnasium's own ids come before our built-in ones."""
     if env_id not in gymnasium.registry and f"vibe_rl/{env_id}" in gymnasium.registry:
         env_id = f"vibe_rl/{env_id}"
+    if suite_of(env_id) == "atari":
+        register_atari(env_id)
     return functools.partial(_build, find_factory(env_id, kwargs, jax_ids=()))
+
+
+def register_atari(env_id: str) -> None:
+    """Add ALE's games to Gymnasium's registry, unless that has `env_id` already."""
+    if env_id not in gymnasium.registry:
+        extras.require("atari", env_id)
+        importlib.import_module("ale_py")
 
 
 def _build(factory: GymnasiumFactory) -> gymnasium.Env:

@@ -34,6 +34,10 @@ class DummyVecEnv(VecEnv):
         first = self.envs[0]
         super().__init__(len(self.envs), first.observation_space, first.action_space)
         self.metadata = first.metadata
+        # The results of the last step, which callbacks read under these names.
+        self.buf_rews = np.zeros(self.num_envs, np.float32)
+        self.buf_dones = np.zeros(self.num_envs, bool)
+        self.buf_infos: list[dict[str, Any]] = [{} for _ in self.envs]
 
     def reset(self) -> VecEnvObs:
         batch = blank(self.observation_space, self.num_envs)
@@ -72,6 +76,7 @@ class DummyVecEnv(VecEnv):
                 obs, self.reset_infos[index] = env.reset()
             write(batch, index, obs)
             infos.append(info)
+        self.buf_rews, self.buf_dones, self.buf_infos = rewards, dones, infos
         return batch, rewards, dones, infos
 
     def close(self) -> None:
