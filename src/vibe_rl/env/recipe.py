@@ -12,10 +12,8 @@ from typing import Any
 import gymnasium
 
 from vibe_rl.env.base import is_jax_env
-from vibe_rl.env.host.batched import BatchedFactory
 from vibe_rl.env.host.factory import GymnasiumFactory
 from vibe_rl.env.registry import gymnasium_twin, make
-from vibe_rl.env.suites import atari_options, suite_of
 from vibe_rl.env.user_modules import foreign_modules, import_user_module
 from vibe_rl.env.wrapper_text import WrapperCall, parse
 from vibe_rl.errors import UsageError
@@ -35,7 +33,6 @@ _EQUIVALENTS = {
     "stable_baselines3.common.atari_wrappers": "vibe_rl.sb3.common.atari_wrappers",
     "stable_baselines3.common.monitor": "vibe_rl.sb3.common.monitor",
 }
-_ATARI_WRAPPER = "vibe_rl.sb3.common.atari_wrappers.AtariWrapper"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +45,6 @@ class Recipe:
         """What `vibe_rl.env.make` gives, inside the wrappers."""
         steps = [_Wrapping(call, _found(call)) for call in _calls(self.wrappers)]
         env, params = make(self.id, **self.kwargs)
-        preprocessed = isinstance(env, BatchedFactory) and suite_of(self.id) == "atari"
-        if preprocessed and steps and steps[0].call.path == _ATARI_WRAPPER:
-            # The suite does this wrapper's work, and its scores stay those of whole games.
-            options = atari_options(steps.pop(0).arguments())
-            env, params = make(self.id, **options | self.kwargs)
         if is_jax_env(env) and any(_is_wrapper(step.wrapper) for step in steps):
             if (twin := gymnasium_twin(self.id)) is None:
                 raise UsageError(f"{self.id} is in JAX, so it takes no wrapper of Gymnasium's.")
@@ -80,11 +72,6 @@ def import_wrappers(texts: Iterable[str]) -> None:
 class _Wrapping:
     call: WrapperCall
     wrapper: Callable[..., Any]
-
-    def arguments(self) -> dict[str, Any]:
-        """By name, without the environment."""
-        bound = inspect.signature(self.wrapper).bind(None, *self.call.args, **self.call.kwargs)
-        return dict(list(bound.arguments.items())[1:])
 
     def __call__(self, env: Any) -> Any:
         path, args, kwargs = self.call

@@ -54,18 +54,6 @@ def stored_id(env_id: Any, environment: Any) -> Any:
     return f"ale_py:{env_id}" if suite == "atari" else env_id.replace("envpool:", "gymnasium:")
 
 
-def atari_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The options that do what Stable-Baselines3's `AtariWrapper` does with these arguments."""
-    names = {
-        "frame_skip": ("frameskip",),
-        "screen_size": ("img_height", "img_width"),
-        "clip_reward": ("clip_rewards",),
-        "action_repeat_probability": ("repeat_action_probability",),
-    }
-    options = {name: value for key, value in arguments.items() for name in names.get(key, (key,))}
-    return options | {"stack_num": 1}
-
-
 def make_from(suite: str, env_id: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
     extras.require(suite, env_id)
     adapter = importlib.import_module(f"vibe_rl.env.adapters.{suite}")
