@@ -42,7 +42,7 @@ def spread(values: list[float], style: str = ".2f") -> str:
 
 
 def fastest_setup(name: str, python: str) -> list[str]:
-    """Whichever BLAS makes RLtools fastest here, or whichever vector environment does so for SB3."""
+    """The BLAS that makes RLtools fastest here, or the vector environment that does so for SB3."""
     blas = ["mkl", *(["system-1", f"system-{cores()}"] if find_library("blas") else [])]
     peer = workload(name).peer.lower()
     choices = {"rltools": blas, "sb3": ["in-process", "in-workers"]}.get(peer, [])

@@ -1,6 +1,6 @@
 """Prints Stable-Baselines3's steady rate on Atari, its gradient steps and its trained parameters.
 
-The settings and wrappers are those of RL Baselines3 Zoo. The first rollout and update are not timed.
+The settings and wrappers are those of RL Baselines3 Zoo. The first iteration is not timed.
 """
 
 import sys

@@ -8,6 +8,15 @@ PyTree = Any
 Metrics = dict[str, jax.Array]
 
 
+class Estimates(NamedTuple):
+    """What PPO and A2C work out for each step [T, N] of a rollout, before they learn from it."""
+
+    log_prob: Any
+    value: Any
+    advantage: Any
+    returns: Any
+
+
 class Transition(NamedTuple):
     """Steps of experience. In a rollout every field starts with the axes [T, N]."""
 
@@ -19,6 +28,7 @@ class Transition(NamedTuple):
     truncated: jax.Array  # The episode was cut short, and `next_obs` keeps its value.
     memory: jax.Array | None = None  # What an agent with memory held before it saw `obs`.
     extras: dict[str, jax.Array] | None = None  # What `Agent.info_extras` names of the step's info.
+    estimates: Estimates | None = None  # A caller's, which take the place of the agent's own.
 
     @property
     def ended(self) -> jax.Array:

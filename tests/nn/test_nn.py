@@ -95,7 +95,8 @@ def test_running_moments_equal_those_of_all_the_data():
 
 def test_the_running_return_starts_again_with_each_episode():
     rewards, ended = jnp.ones((3, 2)), jnp.array([[False, False], [False, True], [True, False]])
-    scaler, scaled = RewardScaler.create(2).scale(rewards, ended, 0.5)
+    scaler = RewardScaler.create(2).update(rewards, ended, 0.5)
+    scaled = scaler.scale(rewards)
     assert scaler.returns.tolist() == [0, 1]
     np.testing.assert_allclose(scaled, 1 / np.std([1, 1.5, 1.75, 1, 1.5, 1]), rtol=1e-5)
 

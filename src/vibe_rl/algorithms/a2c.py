@@ -10,7 +10,7 @@ from vibe_rl.algorithms import losses
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent, OnPolicyConfig, RolloutBatch
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
-from vibe_rl.nn.optimizers import OptimizerName, named_optimizer
+from vibe_rl.nn.optimizers import OptimizerName
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
 from vibe_rl.trees import merge_time
@@ -37,23 +37,20 @@ class A2C(OnPolicyAgent):
     config: A2CConfig
 
     def make_network(self, key: jax.Array) -> ActorCritic:
-        """An actor and a critic. `init` adds any encoder, GRU and deviation of Box actions."""
+        """An actor and a critic. `init` adds any encoder, memory and deviation of Box actions."""
         config = self.config
-        sizes = [self.encoded_size + self.memory_size, *config.hidden_sizes]
         return make_actor_critic(
-            sizes, self.num_outputs, config.activation, shared=config.shared_backbone, key=key
+            [self.head_inputs, *config.hidden_sizes],
+            self.num_outputs,
+            config.activation,
+            shared=config.shared_backbone,
+            critic_sizes=config.critic_layers,
+            key=key,
         )
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        config = self.config
-        return named_optimizer(
-            config.optimizer,
-            lr,
-            eps=1e-5 if config.optimizer_eps is None else config.optimizer_eps,
-            weight_decay=config.weight_decay,
-            max_grad_norm=config.max_grad_norm,
-        )
+        return self.configured_optimizer(lr, eps=1e-5, max_grad_norm=self.config.max_grad_norm)
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)

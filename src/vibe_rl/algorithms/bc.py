@@ -12,7 +12,6 @@ from vibe_rl.algorithms.common.mask_model import fit_masks
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer
 from vibe_rl.nn.actor_critic import ActorCritic, make_actor_critic
 from vibe_rl.nn.encoders import Inputs
-from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
 from vibe_rl.spaces.masks import choices
@@ -53,21 +52,18 @@ class BC(ActorCriticAgent):
     def make_network(self, key: jax.Array) -> ActorCritic:
         """An actor, and a critic that is never trained here."""
         config = self.config
-        sizes = [self.encoded_size, *config.hidden_sizes]
         return make_actor_critic(
-            sizes, self.num_outputs, config.activation, shared=config.shared_backbone, key=key
+            [self.head_inputs, *config.hidden_sizes],
+            self.num_outputs,
+            config.activation,
+            shared=config.shared_backbone,
+            critic_sizes=config.critic_layers,
+            key=key,
         )
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        config = self.config
-        return named_optimizer(
-            config.optimizer,
-            lr,
-            eps=1e-8 if config.optimizer_eps is None else config.optimizer_eps,
-            weight_decay=config.weight_decay,
-            max_grad_norm=config.max_grad_norm,
-        )
+        return self.configured_optimizer(lr, max_grad_norm=self.config.max_grad_norm)
 
     def init(self, key: jax.Array) -> AgentState:
         network = self.completed(self.make_network(key), key)

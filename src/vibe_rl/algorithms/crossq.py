@@ -12,7 +12,6 @@ from vibe_rl.algorithms.common.soft import SoftAgent, SoftConfig
 from vibe_rl.algorithms.common.updates import alternate, gradient_step, init_optimizer
 from vibe_rl.algorithms.losses import td_target
 from vibe_rl.nn.norms import batch_renorm_mlp
-from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
 from vibe_rl.types import AgentState, Clock, Cost, Metrics, PyTree, Transition
@@ -28,9 +27,6 @@ class CrossQConfig(SoftConfig):
     actor_lr: float = option(1e-3, "The actor's learning rate", at_least=0)
     critic_lr: float = option(1e-3, "The critics' learning rate", at_least=0)
     alpha_lr: float = option(1e-3, "The temperature's learning rate", at_least=0)
-    critic_sizes: tuple[int, ...] = option(
-        (), "Widths of the critics' hidden layers; with none, hidden_sizes", at_least=1
-    )
     policy_delay: int = option(
         3, "Gradient steps of the critics for each of the actor", at_least=1, at_most=1000
     )
@@ -43,7 +39,7 @@ class CrossQConfig(SoftConfig):
 
 
 class CrossQTraining(NamedTuple):
-    critics: PyTree  # A pair, behind one encoder if the actor has one.
+    critics: PyTree  # A tuple, behind one encoder if the actor has one.
     log_alpha: jax.Array
     actor_optimizer: PyTree  # Its state, as below. These names are part of the checkpoint format.
     critic_optimizer: PyTree
@@ -58,12 +54,11 @@ class CrossQ(SoftAgent):
 
     def make_actor(self, key: jax.Array) -> PyTree:
         """From [B, encoded_size] to [B, 2 * action_size]: the means, then the log deviations."""
-        return self._network(
-            [self.encoded_size, *self.config.hidden_sizes, 2 * self.action_size], key
-        )
+        sizes = [self.encoded_size, *self.config.hidden_sizes, self.actor_outputs]
+        return self.with_sde(self._network(sizes, key))
 
     def make_critic(self, key: jax.Array) -> PyTree:
-        hidden = self.config.critic_sizes or self.config.hidden_sizes
+        hidden = self.config.critic_layers
         return self._network([self.encoded_size + self.action_size, *hidden, 1], key)
 
     def _network(self, sizes: list[int], key: jax.Array) -> PyTree:
@@ -73,14 +68,10 @@ class CrossQ(SoftAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """Adam has the paper's short memory of gradients."""
-        config = self.config
-        eps = 1e-8 if config.optimizer_eps is None else config.optimizer_eps
-        return named_optimizer(
-            config.optimizer, lr, eps=eps, weight_decay=config.weight_decay, b1=0.5
-        )
+        return self.configured_optimizer(lr, b1=0.5)
 
     def init(self, key: jax.Array) -> AgentState:
-        actor, critics = self.networks(key, 2 * self.action_size, 2)
+        actor, critics = self.networks(key, 2 * self.action_size, self.config.n_critics)
         log_alpha, alpha_state = self.first_temperature()
         training = CrossQTraining(
             critics,

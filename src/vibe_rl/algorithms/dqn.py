@@ -15,7 +15,6 @@ from vibe_rl.algorithms.common.off_policy import (
     OffPolicy,
     OffPolicyAgent,
     OffPolicyConfig,
-    OffPolicyLearner,
     ReplayBatch,
 )
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
@@ -25,7 +24,6 @@ from vibe_rl.nn.distributions import best, pick
 from vibe_rl.nn.dueling import make_dueling
 from vibe_rl.nn.encoders import Inputs, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
-from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed, linear_schedule
 from vibe_rl.types import AgentState, Clock, Cost, Metrics, PolicyOutputs, PyTree, Transition
@@ -89,14 +87,7 @@ class DQN(OffPolicyAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        config = self.config
-        return named_optimizer(
-            config.optimizer,
-            lr,
-            eps=1e-8 if config.optimizer_eps is None else config.optimizer_eps,
-            weight_decay=config.weight_decay,
-            max_grad_norm=config.max_grad_norm,
-        )
+        return self.configured_optimizer(lr, max_grad_norm=self.config.max_grad_norm)
 
     def init(self, key: jax.Array) -> AgentState:
         outputs = int(self.task.flat_action_space.n) * self.atoms
@@ -105,8 +96,7 @@ class DQN(OffPolicyAgent):
         opt_state = init_optimizer(self.optimizer(self.config.lr), network)
         training = DQNTraining(opt_state, jax.tree.map(jnp.copy, network), self._first_target_age())
         policy = OffPolicy(network, self.make_normalizer(), self.epsilon(jnp.float32(0)))
-        learner = OffPolicyLearner(training, self.make_replay(), jnp.int32(0))
-        return self.with_mask_model(AgentState(policy, learner), key)
+        return self.with_mask_model(AgentState(policy, self.initial_learner(training)), key)
 
     def q_values(self, network: PyTree, inputs: Inputs) -> jax.Array:
         """The value of each action, [B, actions]."""
@@ -170,14 +160,14 @@ class DQN(OffPolicyAgent):
     def update(
         self, state: AgentState, rollout: Transition, key: jax.Array, clock: Clock
     ) -> tuple[AgentState, Metrics]:
-        config = self.config
+        config, earlier = self.config, state
         state, steps_due = self.store(state, rollout, clock)
         optimizer = self.optimizer(decayed(config.lr, config.lr_schedule, clock.progress))
 
         def step(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
             network, (opt_state, target_network, age) = state.policy.network, state.learner.training
             # The remainder carries over, so the period holds on average whatever `train_freq` is.
-            age += jnp.where(index % config.gradient_steps == 0, config.train_freq, 0)
+            age += self.steps_before(earlier, rollout, index)
             copies, age = age >= config.target_update_freq, age % config.target_update_freq
             target_network = where_due(copies, self.moved_target, network, target_network)
 

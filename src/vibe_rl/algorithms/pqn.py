@@ -18,7 +18,6 @@ from vibe_rl.algorithms.common.values import epsilon_greedy_action, epsilon_gree
 from vibe_rl.nn.distributions import best, pick
 from vibe_rl.nn.encoders import Inputs, with_encoder
 from vibe_rl.nn.norms import layer_norm_mlp
-from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed, linear_schedule
 from vibe_rl.trees import in_pieces, merge_time, take_rows
@@ -70,14 +69,7 @@ class PQN(NeuralAgent):
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
-        config = self.config
-        return named_optimizer(
-            config.optimizer,
-            lr,
-            eps=1e-8 if config.optimizer_eps is None else config.optimizer_eps,
-            weight_decay=config.weight_decay,
-            max_grad_norm=config.max_grad_norm,
-        )
+        return self.configured_optimizer(lr, max_grad_norm=self.config.max_grad_norm)
 
     def init(self, key: jax.Array) -> AgentState:
         outputs = int(self.task.flat_action_space.n)

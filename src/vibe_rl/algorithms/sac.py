@@ -7,14 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vibe_rl.algorithms.common.continuous import Noise
 from vibe_rl.algorithms.common.off_policy import ReplayBatch
 from vibe_rl.algorithms.common.soft import SoftAgent, SoftConfig
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.losses import td_target
-from vibe_rl.errors import UsageError
-from vibe_rl.nn.encoders import Encoded, Inputs
-from vibe_rl.nn.gsde import held_noise, state_dependent
 from vibe_rl.nn.mlp import uniform_mlp
 from vibe_rl.options import option
 from vibe_rl.schedule import decayed
@@ -22,21 +18,12 @@ from vibe_rl.types import AgentState, Clock, Metrics, PyTree, Transition
 
 __all__ = ["SAC", "SACConfig"]
 
-_SDE_LIMIT = 2.0  # Of a mean under gSDE. Beyond it, tanh is too flat for the noise to act.
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SACConfig(SoftConfig):
     """SAC's hyperparameters. The bounds of the actions come from the action space."""
 
     tau: float = option(0.005, "How far the targets move in a gradient step", above=0, at_most=1)
-    use_sde: bool = option(False, "Explore by noise that depends on the state (gSDE)")
-    sde_sample_freq: int | None = option(
-        None, "Steps that gSDE keeps its noise; with none, until the next burst", at_least=1
-    )
-    log_std_init: float = option(
-        -3.0, "First log deviation of gSDE's weights", at_least=-20, at_most=5
-    )
 
 
 class SACTraining(NamedTuple):
@@ -56,17 +43,12 @@ class SAC(SoftAgent):
     @property
     def n_critics(self) -> int:
         """How many times `init` calls `make_critic`."""
-        return 2
+        return self.config.n_critics
 
     def make_actor(self, key: jax.Array) -> PyTree:
         """From [B, encoded_size] to [B, 2 * action_size]: the means, then the log deviations."""
-        config, sizes = self.config, [self.encoded_size, *self.config.hidden_sizes]
-        if not config.use_sde:
-            return uniform_mlp([*sizes, 2 * self.action_size], config.activation, key=key)
-        means = uniform_mlp([*sizes, self.action_size], config.activation, key=key)
-        return state_dependent(
-            means, sizes[-1], config.log_std_init, learns_features=True, limit=_SDE_LIMIT
-        )
+        sizes = [self.encoded_size, *self.config.hidden_sizes, self.actor_outputs]
+        return self.with_sde(uniform_mlp(sizes, self.config.activation, key=key))
 
     def init(self, key: jax.Array) -> AgentState:
         actor, critics = self.networks(key, 2 * self.action_size, self.n_critics)
@@ -168,31 +150,3 @@ class SAC(SoftAgent):
     def warm_start_sources(self) -> dict[str, str]:
         targets = "learner.training.targets"
         return super().warm_start_sources | {targets: targets}
-
-    # The rest is gSDE, whose noise lasts no longer than a rollout.
-
-    @property
-    def rollout_steps(self) -> int:
-        hold = self.config.sde_sample_freq if self.config.use_sde else None
-        return max(super().rollout_steps, hold or 1)
-
-    @property
-    def holds_noise(self) -> bool:
-        return self.config.use_sde
-
-    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Noise:
-        config, noise = self.config, super().noise(key, shape)
-        if not config.use_sde:
-            return noise
-        matrix = (self.encoded_size, *config.hidden_sizes)[-1], self.action_size
-        key = jax.random.fold_in(key, 2)
-        return noise._replace(matrices=held_noise(key, shape, matrix, config.sde_sample_freq))
-
-    def draw(self, actor: PyTree, inputs: Inputs, noise: Noise) -> jax.Array:
-        if noise.matrices is None:
-            return super().draw(actor, inputs, noise)
-        if isinstance(actor, Encoded):
-            actor, inputs = actor.head, actor.encoder(inputs)  # type: ignore[arg-type]
-        if not hasattr(actor, "from_noise"):
-            raise UsageError("algo.use_sde needs the actor that SAC.make_actor builds.")
-        return jnp.tanh(actor.from_noise(inputs, noise.matrices))

@@ -33,7 +33,6 @@ class TD3Config(ContinuousConfig):
     critic_lr: float = option(1e-3, "The critics' learning rate", at_least=0)
     action_noise: ActionNoise | None = option("gaussian", "Noise that training adds to each action")
     tau: float = option(0.005, "How far the targets move in an actor's step", above=0, at_most=1)
-    n_critics: int = option(2, "Critics", at_least=1, at_most=32)
     policy_delay: int = option(
         2, "Gradient steps of the critics for each of the actor", at_least=1, at_most=1000
     )

@@ -21,7 +21,6 @@ __all__ = ["TQC", "TQCConfig"]
 class TQCConfig(SACConfig):
     """TQC's hyperparameters."""
 
-    n_critics: int = option(2, "Critics", at_least=1, at_most=32)
     n_quantiles: int = option(25, "Quantiles of each critic", at_least=1, at_most=1000)
     top_quantiles_to_drop: int = option(
         2, "Highest quantiles that a target leaves out, for each critic", at_least=0
@@ -40,10 +39,6 @@ class TQC(SAC):
     """SAC that curbs overestimates by dropping the highest quantiles from each target."""
 
     config: TQCConfig
-
-    @property
-    def n_critics(self) -> int:
-        return self.config.n_critics
 
     @property
     def atoms(self) -> int:

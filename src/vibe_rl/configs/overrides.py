@@ -23,8 +23,10 @@ from vibe_rl.configs.presets.general import runner_for
 from vibe_rl.configs.situation import chosen_config
 from vibe_rl.configs.train_config import TrainConfig, check_option, env_setting, stated_env_settings
 from vibe_rl.configs.zoo.file import algorithm_in_name, is_zoo, zoo_layers
+from vibe_rl.configs.zoo.sb3_arguments import native_name
 from vibe_rl.configs.zoo.sb3_names import RENAMED
-from vibe_rl.configs.zoo.section import THEIR_DEFAULT
+from vibe_rl.configs.zoo.section import THEIR_DEFAULT, Translated
+from vibe_rl.configs.zoo.warm_start import sb3_source, source_layer
 from vibe_rl.env.file_options import with_texts
 from vibe_rl.env.suites import stored_id
 from vibe_rl.errors import UsageError
@@ -82,6 +84,11 @@ def resolve(
         )
     if zoo and name is None and not {"preset", "algorithm"} & header.keys():
         header.put("algorithm", algorithm_in_name(zoo), zoo.source)
+    # A run's own config, or a Zoo file, already has every setting.
+    whole = zoo or "library_version" in header
+    model = None if whole else sb3_source(layers, objects.get("init_from"))
+    if model and (is_auto(name) if name else not {"preset", "algorithm"} & header.keys()):
+        name = native_name(model[1].algorithm)
 
     def auto() -> TrainConfig:
         if zoo:
@@ -92,6 +99,8 @@ def resolve(
     if zoo:
         position = next(at for at, source in enumerate(sources) if source is zoo)
         base, layers = _with_zoo(base, layers, zoo, position)
+    if model:
+        layers = [source_layer(*model, algorithm_of(base.algo).name, field_kinds(base)), *layers]
     config, origins = _lay(base, layers, scale=True, run_dir=run_dir)
 
     plain = flattened(TrainConfig(algo=type(base.algo)()))
@@ -256,11 +265,13 @@ def _lay(
     known = field_kinds(base)
     settings: dict[str, Any] = {}
     origins: dict[str, str] = {}
+    translated: set[str] = set()
     for layer in layers:
         for key, value in layer.items():
             with placed(layer.places.get(key)):
                 settings[key] = _typed(base, known, key, value)
             origins[key] = layer.origin(key)
+            (translated.add if isinstance(layer, Translated) else translated.discard)(key)
 
     def unless_set(key: str, value: Any, origin: str) -> None:
         if key in known and key not in settings:
@@ -286,7 +297,7 @@ def _lay(
         checkpoints = settings.get("runner.checkpoint_dir", base.runner.checkpoint_dir)
         record = _stored_config(run_dir, checkpoints)
         for key, value in as_begun(vars(base.algo) | part("algo"), record).items():
-            if origins.get(key, THEIR_DEFAULT) == THEIR_DEFAULT:
+            if key in translated or origins.get(key, THEIR_DEFAULT) == THEIR_DEFAULT:
                 settings[key], origins[key] = value, "the run being resumed"
 
     config = TrainConfig(

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from typing import Any
 
 import jax
@@ -20,8 +21,7 @@ from vibe_rl.export.trial import Batch, check_export
 from vibe_rl.extras import require
 from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.dueling import Dueling
-from vibe_rl.nn.mlp import MLP
-from vibe_rl.nn.normalizers import CLIP
+from vibe_rl.nn.mlp import MLP, TORCH_ACTIVATIONS
 from vibe_rl.nn.norms import without_renorm
 from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.policy import Policy, parts_of
@@ -34,11 +34,13 @@ log = logging.getLogger("vibe_rl")
 State = dict[str, np.ndarray]
 
 FORMAT_VERSION = 1
-_MODULES = {"tanh": "Tanh", "relu": "ReLU", "silu": "SiLU"}
 _FUNCTIONS: dict[str, Any] = {
     "Tanh": np.tanh,
     "ReLU": lambda x: np.maximum(x, 0),
     "SiLU": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+    "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "LeakyReLU": lambda x: np.maximum(x, 0.01 * x),
+    "GELU": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
 }
 _ADVICE = "Use the format onnx, which takes any policy."
 
@@ -63,7 +65,7 @@ def state_dict(policy: Policy) -> State:
     weights = jax.tree.map(np.asarray, parts_of(policy).weights)
     state: State = {
         "format_version": np.array(FORMAT_VERSION, np.int64),
-        "activation": np.frombuffer(_MODULES[agent.config.activation].encode(), np.uint8),
+        "activation": np.frombuffer(TORCH_ACTIVATIONS[agent.config.activation].encode(), np.uint8),
         **_observation(agent, weights.normalizer),
         **_action(agent),
     }
@@ -141,8 +143,8 @@ def _observation(agent: Any, normalizer: Any) -> State:
     if normalizer is not None:
         chosen = agent.channels.continuous
         mean = np.where(chosen, normalizer.mean * top, mean)
-        scale = np.where(chosen, np.asarray(normalizer.scale) / top, scale)
-        limit = np.where(chosen, CLIP, limit)
+        scale = np.where(chosen, (normalizer.var + agent.config.normalize_eps) ** -0.5 / top, scale)
+        limit = np.where(chosen, agent.config.clip_obs, limit)
     found = {"obs_mean": mean, "obs_scale": scale, "obs_limit": limit}
     return {name: x.astype(np.float32) for name, x in found.items()}
 

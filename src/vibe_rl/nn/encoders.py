@@ -78,7 +78,12 @@ class ImageEncoder(eqx.Module):
 
 
 def image_encoder(
-    image_spaces: Sequence[Any], channels: Sequence[int], features: int, *, key: jax.Array
+    image_spaces: Sequence[Any],
+    channels: Sequence[int],
+    features: int,
+    *,
+    key: jax.Array,
+    nature: bool = False,
 ) -> ImageEncoder:
     cnns, formats = [], []
     for index, space in enumerate(image_spaces):
@@ -86,7 +91,8 @@ def image_encoder(
         assert axes is not None
         height, width = (space.shape[axis] for axis in axes)
         shape = height, width, flat_size(space) // (height * width)
-        cnns.append(make_cnn(shape, channels, features, key=jax.random.fold_in(key, index)))
+        own = jax.random.fold_in(key, index)
+        cnns.append(make_cnn(shape, channels, features, key=own, nature=nature))
         formats.append((axes, pixel_max(space)))
     return ImageEncoder(tuple(cnns), tuple(formats))
 

@@ -1,8 +1,9 @@
 """A multilayer perceptron whose only leaves are arrays."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import equinox as eqx
@@ -13,9 +14,19 @@ from vibe_rl.accel.kernels.mlp import fusable, fused_mlp
 from vibe_rl.accel.matmul import matmul
 from vibe_rl.accel.tanh import tanh
 
-Activation = Literal["tanh", "relu", "silu"]
+Activation = Literal["tanh", "relu", "silu", "elu", "leaky_relu", "gelu"]
 
-ACTIVATIONS = {"tanh": tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": tanh,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "elu": jax.nn.elu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+}
+# Their classes in torch.nn, whose defaults they have.
+TORCH_ACTIVATIONS = {"tanh": "Tanh", "relu": "ReLU", "silu": "SiLU"}
+TORCH_ACTIVATIONS |= {"elu": "ELU", "leaky_relu": "LeakyReLU", "gelu": "GELU"}
 
 
 class Dense(eqx.Module):
@@ -67,11 +78,13 @@ def orthogonal_mlp(
 
 def uniform_mlp(sizes: Sequence[int], activation: Activation, *, key: jax.Array) -> MLP:
     """Weights and biases drawn uniformly within ±1/√inputs."""
-    layers = []
-    for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-        limit = inputs**-0.5
-        values = jax.random.uniform(
-            jax.random.fold_in(key, index), (inputs + 1, outputs), jnp.float32, -limit, limit
-        )
-        layers.append(Dense(values[:-1], values[-1]))
+    shapes = enumerate(itertools.pairwise(sizes))
+    layers = (uniform_dense(*shape, key=jax.random.fold_in(key, index)) for index, shape in shapes)
     return MLP(tuple(layers), activation)
+
+
+def uniform_dense(inputs: int, outputs: int, *, key: jax.Array, limit: float = 0.0) -> Dense:
+    """Within ±`limit`, or else ±1/√inputs, which is PyTorch's default."""
+    limit = limit or inputs**-0.5
+    values = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
+    return Dense(values[:-1], values[-1])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from vibe_rl.accel.loops import episode_sums
 
 CLIP = 10.0
-_EPSILON = 1e-8
+EPSILON = 1e-8
 
 
 class RunningMoments(NamedTuple):
@@ -33,10 +33,11 @@ class RunningMoments(NamedTuple):
 
     @property
     def scale(self) -> jax.Array:
-        return jax.lax.rsqrt(self.var + _EPSILON)
+        return jax.lax.rsqrt(self.var + EPSILON)
 
-    def normalize(self, batch: jax.Array) -> jax.Array:
-        return jnp.clip((batch - self.mean[None]) * self.scale[None], -CLIP, CLIP)
+    def normalize(self, batch: jax.Array, clip: float = CLIP, eps: float = EPSILON) -> jax.Array:
+        scale = jax.lax.rsqrt(self.var + eps)
+        return jnp.clip((batch - self.mean[None]) * scale[None], -clip, clip)
 
 
 class RewardScaler(NamedTuple):
@@ -49,11 +50,10 @@ class RewardScaler(NamedTuple):
     def create(cls, num_envs: int) -> Self:
         return cls(jnp.zeros(num_envs, jnp.float32), RunningMoments.create(()))
 
-    def scale(
-        self, rewards: jax.Array, ended: jax.Array, gamma: float
-    ) -> tuple["RewardScaler", jax.Array]:
-        """Take in a rollout's rewards [T, N], and return them scaled."""
+    def update(self, rewards: jax.Array, ended: jax.Array, gamma: float) -> "RewardScaler":
+        """Take in a rollout's rewards [T, N]."""
         history, returns = episode_sums(rewards, ended, self.returns, gamma)
-        moments = self.moments.update(history.ravel())
-        scaled = jnp.clip(rewards * jax.lax.rsqrt(moments.var + _EPSILON), -CLIP, CLIP)
-        return RewardScaler(returns, moments), scaled
+        return RewardScaler(returns, self.moments.update(history.ravel()))
+
+    def scale(self, rewards: jax.Array, clip: float = CLIP, eps: float = EPSILON) -> jax.Array:
+        return jnp.clip(rewards * jax.lax.rsqrt(self.moments.var + eps), -clip, clip)

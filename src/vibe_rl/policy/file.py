@@ -38,6 +38,7 @@ log = logging.getLogger("vibe_rl")
 
 FORMAT_VERSION = 1
 POLICY_MEMBER, LEARNER_MEMBER = "policy.safetensors", "learner.safetensors"  # Of a saved model.
+SB3_MEMBER = "_stable_baselines3_version"  # Marks a model that Stable-Baselines3 saved.
 _RECORD = "vibe_rl"
 _MAX_MEMBER = 2**32
 
@@ -168,15 +169,15 @@ def is_zip(path: Path) -> bool:
         return file.read(4) == b"PK\x03\x04"
 
 
-def zip_member(path: Path, name: str, limit: int = _MAX_MEMBER) -> bytes:
+def zip_member(path: Path, name: str, limit: int = _MAX_MEMBER, *, sb3: bool = False) -> bytes:
     """One file of a saved model. Raises `ValueError`, with the end of a sentence."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if "_stable_baselines3_version" in archive.namelist():
+            if SB3_MEMBER in archive.namelist() and not sb3:
                 raise ValueError(
-                    "Stable-Baselines3 itself saved it, as pickles and torch tensors, which are "
-                    "never opened here. Load it with that package, or train it again with "
-                    "vibe_rl.sb3 and save that"
+                    "Stable-Baselines3 itself saved it, and its spaces are pickles, which are "
+                    "never opened here. Load it with vibe_rl.sb3, as in PPO.load(path, env), and "
+                    "save it again"
                 )
             if name not in archive.namelist():
                 raise ValueError(f"it holds no {name}")

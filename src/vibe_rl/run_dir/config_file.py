@@ -18,28 +18,37 @@ FORMAT_VERSION = 1
 MAX_CONFIG_BYTES = 4 << 20
 MAX_CONFIG_DEPTH = 32
 
+_ON_POLICY, _DEEP_Q, _SOFT = ("ppo", "a2c"), ("dqn", "qrdqn"), ("sac", "tqc", "crossq")
+_CONTINUOUS = *_SOFT, "td3", "ddpg"
+_REPLAY = *_DEEP_Q, *_CONTINUOUS
+_NEURAL = *_ON_POLICY, *_REPLAY, "pqn", "bc"
+# The settings that came after the first release, for each kind of algorithm.
+_LATER_SETTINGS: list[tuple[tuple[str, ...], dict[str, Any]]] = [
+    (_NEURAL, {"optimizer": "adam", "weight_decay": None, "conventions": "native"}),
+    (_NEURAL, {"optimizer_eps": None, "optimizer_momentum": None, "optimizer_beta2": None}),
+    (_NEURAL, {"clip_obs": 10.0, "normalize_eps": 1e-8, "cnn_layout": "adaptive"}),
+    ((*_ON_POLICY, *_DEEP_Q), {"learn_masks": False}),
+    ((*_ON_POLICY, *_REPLAY), {"normalize_gamma": None, "clip_reward": 10.0}),
+    ((*_ON_POLICY, *_SOFT), {"use_sde": False, "sde_sample_freq": None, "use_expln": False}),
+    ((*_ON_POLICY, *_CONTINUOUS, "bc"), {"critic_sizes": []}),
+    ((*_ON_POLICY, "bc"), {"ortho_init": True}),
+    (_ON_POLICY, {"rescale_actions": True, "critic_warmup": 0.1}),
+    (_ON_POLICY, {"recurrent_cell": "gru", "lstm_layers": 1, "critic_lstm": "own"}),
+    (_REPLAY, {"replay": "uniform", "priority_alpha": 0.6, "priority_beta": 0.4}),
+    (_REPLAY, {"goal_strategy": "future", "hindsight_share": 0.8}),
+    (_REPLAY, {"normalize_reward": False, "train_freq_unit": "step"}),
+    (_DEEP_Q, {"tau": None}),
+    (_SOFT, {"action_noise": None, "action_noise_std": 0.1, "log_std_init": -3.0}),
+    (_SOFT, {"n_critics": 2, "use_sde_at_warmup": False}),
+]
+
 
 def with_later_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """A run's config with the settings that its version lacked, at the values it trained with."""
     added: dict[str, Any] = {"runner": {"frame_stack": 1, "init_from": None, "plain_jax": False}}
     added["runner"] |= {"env_processes": None, "dataset": None}
-    algorithm = record.get("algorithm")
-    if algorithm in ("ppo", "a2c", "dqn", "qrdqn", "sac"):
-        added["algo"] = {"optimizer": "adam", "weight_decay": None}
-        added["algo"] |= {"optimizer_eps": None, "conventions": "native"}
-    if algorithm in ("ppo", "a2c", "dqn", "qrdqn"):
-        added["algo"] |= {"learn_masks": False}
-    if algorithm in ("ppo", "a2c"):
-        added["algo"] |= {"rescale_actions": True, "normalize_gamma": None, "critic_warmup": 0.1}
-    if algorithm in ("ppo", "a2c", "sac"):
-        added["algo"] |= {"use_sde": False, "sde_sample_freq": None}
-    if algorithm in ("dqn", "qrdqn", "sac"):
-        added["algo"] |= {"replay": "uniform", "priority_alpha": 0.6, "priority_beta": 0.4}
-        added["algo"] |= {"goal_strategy": "future", "hindsight_share": 0.8}
-    if algorithm in ("dqn", "qrdqn"):
-        added["algo"] |= {"tau": None}
-    if algorithm == "sac":
-        added["algo"] |= {"action_noise": None, "action_noise_std": 0.1, "log_std_init": -3.0}
+    own = [settings for names, settings in _LATER_SETTINGS if record.get("algorithm") in names]
+    added["algo"] = {name: value for settings in own for name, value in settings.items()}
     sections = (name for name in added if isinstance(record.get(name), dict))
     return {**record, **{name: added[name] | record[name] for name in sections}}
 

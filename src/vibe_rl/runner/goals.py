@@ -5,7 +5,6 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,8 +50,9 @@ def _traced(source: JaxEnv, name: str, dtype: Any) -> Batched | None:
 
 def _called_back(source: HostEnv, name: str, dtype: Any, space: Any) -> Batched | None:
     env: Any = source.first
-    env = env if isinstance(env, gymnasium.Env) else getattr(env.unwrapped, "envs", [None])[0]
-    if not isinstance(env, gymnasium.Env):
+    if not hasattr(env, "get_wrapper_attr"):
+        env = getattr(env.unwrapped, "envs", [None])[0]
+    if not hasattr(env, "get_wrapper_attr"):
         raise UsageError(
             "Hindsight replay cannot reach compute_reward inside this vector of environments. "
             "Give an id, or a factory of single environments."

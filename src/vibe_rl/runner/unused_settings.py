@@ -12,10 +12,10 @@ from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
+from vibe_rl.algorithms.common.soft import SoftAgent
 from vibe_rl.algorithms.common.tabular import TabularAgent
 from vibe_rl.algorithms.pqn import PQN
 from vibe_rl.algorithms.registry import algorithm_of
-from vibe_rl.algorithms.sac import SAC
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
@@ -31,6 +31,7 @@ _FOR_ANY_ENVIRONMENT: dict[str, tuple[Any, ...]] = {
     "algo.normalize_obs": (True,),
     "algo.cnn_channels": ((32, 64, 64),),
     "algo.cnn_features": (256, 512),
+    "algo.cnn_layout": ("nature",),
     "algo.rescale_actions": (False,),
     "algo.learn_masks": (True,),
 }
@@ -100,8 +101,13 @@ def _of_algorithm(agent: Agent) -> Iterator[_Unused]:
     if isinstance(agent, OffPolicyAgent):
         yield from _of_replay(config)
     if isinstance(agent, OnPolicyAgent | OffPolicyAgent) and not agent.holds_noise:
-        own = ("algo.log_std_init",) if isinstance(agent, SAC) else ()
+        own: tuple[str, ...] = ("algo.log_std_init",) if isinstance(agent, SoftAgent) else ()
+        own += ("algo.use_expln", "algo.use_sde_at_warmup")
         yield _Unused((*own, "algo.sde_sample_freq"), "algo.use_sde is false")
+    if not agent.scales_rewards:
+        yield _Unused(
+            ("algo.normalize_gamma", "algo.clip_reward"), "algo.normalize_reward is false"
+        )
     if isinstance(agent, PQN) and config.n_steps == 1:
         yield _Unused(("algo.q_lambda",), "algo.n_steps is 1")
 
@@ -124,7 +130,7 @@ def _of_replay(config: Any) -> Iterator[_Unused]:
 
 def _of_networks(agent: NeuralAgent) -> Iterator[_Unused]:
     config, task = agent.config, agent.task
-    cnn = ("algo.cnn_channels", "algo.cnn_features")
+    cnn = ("algo.cnn_channels", "algo.cnn_features", "algo.cnn_layout")
     if not config.cnn_channels:
         yield _Unused(cnn[1:], "algo.cnn_channels is none")
     elif not any(image_axes(part.space) for part in task.layout.parts):
@@ -135,20 +141,29 @@ def _of_networks(agent: NeuralAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.normalize_obs",), "only a Box that is no image is standardised")
     if config.optimizer == "sgd":
         yield _Unused(("algo.optimizer_eps",), "sgd has no epsilon")
+        yield _Unused(("algo.optimizer_beta2",), "sgd squares no gradient")
+    if not config.normalize_obs:
+        own = () if agent.scales_rewards else ("algo.normalize_eps",)
+        yield _Unused(("algo.clip_obs", *own), "algo.normalize_obs is false")
+    if getattr(config, "shared_backbone", False):
+        yield _Unused(("algo.critic_sizes",), "algo.shared_backbone is true")
     if not task.masked:
         yield _Unused(("algo.learn_masks",), "the environment has no action masks")
     elif any(part.path[:1] == (MASK_KEY,) for part in task.layout.parts):
         yield _Unused(("algo.learn_masks",), "the networks see the mask in the observation")
-    if not config.hidden_sizes:
+    if not config.hidden_sizes and not getattr(config, "critic_layers", ()):
         yield _Unused(("algo.activation", "algo.shared_backbone"), "algo.hidden_sizes is none")
 
 
 def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
-    config = agent.config
+    config, of_lstm = agent.config, ("algo.lstm_layers", "algo.critic_lstm")
     if not agent.memory_size:
-        yield _Unused(("algo.memory_size", "algo.sequence_length"), "algo.recurrent is false")
+        keys = "algo.memory_size", "algo.sequence_length", "algo.recurrent_cell"
+        yield _Unused((*keys, *of_lstm), "algo.recurrent is false")
     elif config.sequence_length > config.n_steps:
         yield _Unused(("algo.sequence_length",), f"a rollout has only {config.n_steps} steps")
+    if config.recurrent_cell != "lstm":
+        yield _Unused(of_lstm, "algo.recurrent_cell is gru")
     if agent.memory_size and getattr(config, "n_minibatches", 0) > agent.num_units:
         reason = f"a rollout has only {agent.num_units} sequence(s), and each is one minibatch"
         yield _Unused(("algo.n_minibatches",), reason)
@@ -158,5 +173,3 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
     if not agent.task.warmup_budget:
         yield _Unused(("algo.critic_warmup",), "the run does not start from bc")
-    if not config.normalize_reward:
-        yield _Unused(("algo.normalize_gamma",), "algo.normalize_reward is false")

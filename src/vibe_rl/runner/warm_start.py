@@ -17,10 +17,13 @@ from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.algorithms.registry import ALGORITHMS, algorithm_of
 from vibe_rl.checkpoint import DamagedCheckpointError, layout
 from vibe_rl.errors import UsageError
+from vibe_rl.nn.mlp import TORCH_ACTIVATIONS
 from vibe_rl.nn.training_mode import Setting
 from vibe_rl.options import shown_value
 from vibe_rl.policy.file import LEARNER_MEMBER, is_zip, policy_file, read_tensors, zip_member
 from vibe_rl.policy.policy import Policy, parts_of
+from vibe_rl.policy.sb3_zip import is_sb3_zip, read_data, read_weights
+from vibe_rl.policy.torch_names import from_state_dict
 from vibe_rl.run_dir import RunDir
 from vibe_rl.runner.config import RunnerConfig
 from vibe_rl.trees import by_name
@@ -36,9 +39,13 @@ _IN_CHECKPOINT = ".run.agent."
 _SHAPING = (
     *("hidden_sizes", "normalize_obs", "shared_backbone", "recurrent", "memory_size", "dueling"),
     *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins"),
-    *("use_sde", "n_critics", "critic_sizes"),
+    *("use_sde", "n_critics", "critic_sizes", "recurrent_cell", "lstm_layers", "critic_lstm"),
 )
-_MEANING = ("activation", "obs_keys", "normalize_reward")
+_MEANING = (
+    *("activation", "obs_keys", "normalize_reward", "cnn_layout", "use_expln", "clip_obs"),
+    "normalize_eps",
+)
+OF_NETWORKS = *_SHAPING, *_MEANING
 # Settings that only give an array its first value, and a part of that array's name.
 _FIRST_VALUES = {"log_std_init": ".log_std", "init_alpha": ".log_alpha", "initial_value": ".values"}
 
@@ -54,7 +61,8 @@ def initial_arrays(agent: Agent, shapes: AgentState, source: str | Policy) -> tu
     Shapes that disagree are refused by name.
     """
     label = "the policy" if isinstance(source, Policy) else source
-    stored, settings = _read(source)
+    from_sb3 = isinstance(source, str) and is_sb3_zip(source)
+    stored, settings = _read_sb3(agent, shapes, label) if from_sb3 else _read(source)
     known = ALGORITHMS.get(str(settings["algorithm"]))
     cloned = known is not None and known.agent.offline
     own, arrays = by_name(shapes), Arrays()
@@ -91,7 +99,7 @@ def to_follow(source: Any) -> tuple[str, dict[str, Any]]:
     """The algorithm that best goes on from a run, a file or a `Policy`, and what it must keep."""
     settings = _read(source if isinstance(source, Policy) else os.fspath(source)).settings
     name = str(settings["algorithm"])
-    kept = {key: settings[key] for key in (*_SHAPING, *_MEANING) if key in settings}
+    kept = {key: settings[key] for key in OF_NETWORKS if key in settings}
     shares_network = name in ALGORITHMS and issubclass(ALGORITHMS[name].agent, ActorCriticAgent)
     return "ppo" if shares_network else name, kept
 
@@ -137,6 +145,24 @@ def _read(source: str | Policy) -> _Source:
         except (ValueError, safetensors.SafetensorError) as error:
             raise UsageError(f"Cannot start from {path}: {error}.") from None
     return _Source(arrays, settings)
+
+
+def _read_sb3(agent: Agent, shapes: AgentState, path: str) -> _Source:
+    tensors = read_weights(Path(path))
+    log_alpha, _ = (tensors.pop(name, None) for name in ("log_ent_coef", "ent_coef_tensor"))
+    try:
+        arrays = from_state_dict(agent, shapes, tensors)
+    except UsageError as error:
+        raise UsageError(f"Cannot start from {path}. {error}") from None
+    if log_alpha is not None:
+        arrays["learner.training.log_alpha"] = log_alpha.reshape(())
+    options = str(read_data(Path(path)).get("policy_kwargs"))
+    named = [ours for ours, theirs in TORCH_ACTIVATIONS.items() if f".{theirs}'>" in options]
+    usual = "tanh" if isinstance(agent, ActorCriticAgent) else "relu"
+    own = {"algorithm": algorithm_of(agent.config).name, "activation": [*named, usual][0]}
+    return _Source(
+        arrays, vars(agent.config) | own | {"normalize_obs": False, "rescale_actions": False}
+    )
 
 
 def _latest_checkpoint(run: RunDir) -> Path | None:

@@ -9,26 +9,34 @@ import collections
 from typing import Any, ClassVar
 
 from vibe_rl.algorithms.registry import algorithm_named
-from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.sb3_arguments import (
+    DEEP_Q,
+    DETERMINISTIC,
+    ON_POLICY,
+    SB3_DEFAULTS,
+    SOFT,
+    native_name,
+)
 from vibe_rl.errors import UsageError
 from vibe_rl.options import checked, convert, whole_number
 from vibe_rl.sb3.arguments import INNER_METHODS, check_device
 from vibe_rl.sb3.state import ModelState
 
 _NEW_MODEL = "Build a new model, or pass the argument to load."
-_NO_TORCH = "This model has no torch parts. Assign arguments, such as model.learning_rate."
+_NO_TORCH = "This model has no torch parts. Call set_parameters, or assign its arguments."
 # What Stable-Baselines3 would read, and what to do instead. Each holds for the algorithms named.
 _REFUSED: dict[tuple[str, ...], tuple[str, tuple[str, ...]]] = {
     ("policy", "policy_class"): ("Build or load a model that has that policy.", ()),
     ("n_envs", "observation_space", "action_space", "_vec_normalize_env"): ("Call set_env.", ()),
     INNER_METHODS: ("vibe_rl.sb3 never calls it. Use a callback.", ()),
-    ("rollout_buffer",): ("Assign model.n_steps, gamma or gae_lambda.", ("ppo", "a2c")),
-    ("replay_buffer",): ("Call load_replay_buffer.", ("dqn", "qrdqn", "sac")),
-    ("_n_calls",): ("Assign model.target_update_interval.", ("dqn", "qrdqn")),
+    ("rollout_buffer",): ("Assign model.n_steps, gamma or gae_lambda.", ON_POLICY),
+    ("replay_buffer",): ("Call load_replay_buffer.", (*DEEP_Q, *SOFT, *DETERMINISTIC)),
+    ("_n_calls",): ("Assign model.target_update_interval.", DEEP_Q),
     ("q_net", "q_net_target"): (_NO_TORCH, ("dqn",)),
     ("quantile_net", "quantile_net_target", "n_quantiles"): (_NEW_MODEL, ("qrdqn",)),
-    ("actor", "critic", "critic_target", "ent_coef_optimizer"): (_NO_TORCH, ("sac",)),
-    ("log_ent_coef", "ent_coef_tensor"): ("Assign model.ent_coef.", ("sac",)),
+    ("actor", "critic", "critic_target", "actor_target"): (_NO_TORCH, (*SOFT, *DETERMINISTIC)),
+    ("ent_coef_optimizer",): (_NO_TORCH, SOFT),
+    ("log_ent_coef", "ent_coef_tensor"): ("Assign model.ent_coef.", SOFT),
 }
 # These decide which arrays a model has, so only building it shows whether a value fits.
 _SHAPING = "policy_kwargs", "use_rms_prop", "buffer_size"
@@ -95,7 +103,7 @@ class Assignable(ModelState):
         if value is None or vars(self)[name] is None:
             self._assign_argument(name, value)
             return
-        config, setting = algorithm_named(self.algorithm).config, self.tunable[name][0]
+        config, setting = algorithm_named(native_name(self.algorithm)).config, self.tunable[name][0]
         self._store_if(name, value, lambda: checked(config, setting, self._now(name), name))
 
     def _assign_shape(self, name: str, value: Any) -> None:

@@ -46,7 +46,7 @@ class Backlog:
         replay = jax.tree.map(jnp.copy, replay)
         for rollout in self.rollouts:
             for step in range(len(rollout.reward)):  # One by one, so that it compiles once.
-                replay = _added(replay, _part(rollout, slice(step, step + 1)))
+                replay = added(replay, _part(rollout, slice(step, step + 1)))
         return replay
 
 
@@ -55,6 +55,6 @@ def _part(rollout: Transition, steps: slice) -> Transition:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _added(replay: Replay, rollout: Transition) -> Replay:
+def added(replay: Replay, rollout: Transition) -> Replay:
     with unaligned_writes(True):
         return replay.add(rollout)

@@ -50,6 +50,13 @@ class Bridge(VectorEnv):
         latest = self.watch.latest if self.watch.moved else self._latest
         return latest and latest[0]
 
+    def has_wrapper_attr(self, name: str) -> bool:
+        return self.envs.has_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Callable[..., Any]:
+        """A method of the first environment, such as hindsight replay's `compute_reward`."""
+        return lambda *args: self.envs.env_method(name, *args, indices=[0])[0]
+
     def forget(self) -> None:
         """Make the next `reset` a real one. Otherwise the episodes carry on."""
         self._latest = None

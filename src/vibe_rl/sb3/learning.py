@@ -12,43 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from vibe_rl.errors import UsageError
 from vibe_rl.runner.signals import stop_requests
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback, goes_on
 from vibe_rl.sb3.normalization import frozen_statistics
 from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
+from vibe_rl.sb3.step_locals import RESULT, Locals
 from vibe_rl.sb3.train_log import recorded_update
 
 _USUAL_HANDLERS = (None, signal.SIG_DFL, signal.default_int_handler)
-_RESULT = "new_obs", "rewards", "dones", "infos"
-_FIXED = "actions", "clipped_actions", "n_steps", "env", "total_timesteps", "self"
-_result_in = operator.itemgetter(*_RESULT)
+_result_in = operator.itemgetter(*RESULT)
 
 
 class _Stopped(Exception):
     """A callback returned False."""
-
-
-class _Locals(dict[str, Any]):
-    """Refuses an assignment that training would never read."""
-
-    in_step = False
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        too_late = name in _FIXED or (name in _RESULT and not self.in_step)
-        if too_late and value is not self.get(name):
-            raise UsageError(
-                f"Assigning locals[{name!r}] would have no effect. A callback can change "
-                f"{', '.join(_RESULT)} in _on_step. To change actions, wrap the environment."
-            )
-        if name in ("rewards", "dones") and np.shape(value) != np.shape(self[name]):
-            raise UsageError(
-                f"locals[{name!r}] needs an array with one entry for each environment, not "
-                f"{value!r:.40}."
-            )
-        super().__setitem__(name, value)
 
 
 class Learning:
@@ -60,8 +38,8 @@ class Learning:
         callback = CallbackList([callback, ProgressBarCallback()]) if bar else callback
         self._model, self._callback, self._interval = model, callback, log_interval
         self._bridge = model._settled().bridge
-        self._shield, self._locals = self._bridge.shield, _Locals()
-        self._steps = self._rollouts = 0
+        self._shield, self._locals = self._bridge.shield, Locals(model._lazy_locals())
+        self._steps = self._rollouts = self._endings = 0
         self._stopped = False
 
     def run(self, steps: int, *, reset: bool) -> None:
@@ -89,6 +67,7 @@ class Learning:
             self._bridge.forget()
         if session.iteration == 0 and not session.waiting:
             session.iteration = model.num_timesteps // session.plan.batch
+        model._begin_episode(None)
         model._total_timesteps = model.num_timesteps + steps
         model._current_progress_remaining = steps / max(model._total_timesteps, 1)
 
@@ -107,14 +86,18 @@ class Learning:
     def _iterate(self) -> None:
         model, callback = self._model, self._callback
         model._session.catch_up()
+        self._steps = self._endings = 0
         self._call(callback.on_rollout_start)
         session = model._settled()
         session.catch_up()
         if self._watched:
             session.refresh_masks()
         try:
-            self._steps = 0
-            session.collect()
+            model._begin_rollout()
+            session.collect(model._explored)
+            while self._endings < _episodes_in_a_rollout(session):
+                session.catch_up()
+                session.collect(model._explored)
             self._call(callback.on_rollout_end)
             self._rollouts += 1
             if model.on_policy and self._is_due(self._rollouts):
@@ -157,7 +140,7 @@ class Learning:
         )
         taken = actions.view()
         taken.setflags(write=False)  # The environment has acted on them.
-        step = dict(zip(_RESULT, result, strict=True), n_steps=self._steps)
+        step = dict(zip(RESULT, result, strict=True), n_steps=self._steps)
         step["actions"] = step["clipped_actions"] = taken
         self._steps += 1
         names.update(step)
@@ -174,6 +157,8 @@ class Learning:
         continue_training = self._callback.on_step()
         dones, infos = self._locals["dones"], self._locals["infos"]
         for index in np.flatnonzero(dones).tolist() if np.count_nonzero(dones) else ():
+            self._endings += 1
+            self._model._begin_episode(index)
             self._record_episode(infos[index])
         self._stopped = not goes_on(continue_training)
 
@@ -190,3 +175,8 @@ class Learning:
 
     def _is_due(self, count: int) -> bool:
         return bool(self._interval and count % self._interval == 0)
+
+
+def _episodes_in_a_rollout(session: Session) -> int:
+    config = session.plan.agent.config
+    return config.train_freq if getattr(config, "train_freq_unit", "") == "episode" else 0

@@ -4,41 +4,57 @@ import inspect
 import logging
 import os
 import time
+import weakref
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from vibe_rl.configs.lasting import lasting_settings
+from vibe_rl.configs.lasting import approximated, lasting_settings
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, Translation
 from vibe_rl.configs.zoo.sb3_names import translate
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
 from vibe_rl.policy.file import Origin
 from vibe_rl.policy.policy import parts_of
+from vibe_rl.policy.sb3_zip import is_sb3_zip
 from vibe_rl.runner.space_checks import check_same_spaces
 from vibe_rl.sb3 import archive, saving
 from vibe_rl.sb3.arguments import bound, check_overrides, defaults_of
-from vibe_rl.sb3.assignments import Assignable
 from vibe_rl.sb3.backlog import Backlog
 from vibe_rl.sb3.bridge import Bridge
-from vibe_rl.sb3.common.utils import set_random_seed
+from vibe_rl.sb3.common.utils import get_system_info, set_random_seed
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
+from vibe_rl.sb3.common.vec_env.vec_normalize import unobserved
 from vibe_rl.sb3.learning import Learning
+from vibe_rl.sb3.loading import our_model, their_model
+from vibe_rl.sb3.networks import NETWORKS
 from vibe_rl.sb3.normalization import normalization_for, wishes
-from vibe_rl.sb3.policies import BasePolicy, CnnPolicy, policy_class
+from vibe_rl.sb3.parameters import WithParameters
+from vibe_rl.sb3.policies import BasePolicy, CnnPolicy, MlpPolicy, MultiInputPolicy, policy_class
 from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.statistics_link import StatisticsLink
 
 log = logging.getLogger("vibe_rl")
 
-_LOG_INTERVALS = {"ppo": 1, "a2c": 100}  # In rollouts. The others log every fourth episode.
+_LOG_INTERVALS = {
+    "ppo": 1,
+    "ppo_lstm": 1,
+    "a2c": 100,
+}  # In rollouts. The others log every fourth episode.
 
 
-class Model(Assignable):
+class Model(WithParameters):
     """Each argument is also an attribute. A change to one holds from the next rollout or update."""
 
     # Whether the model learns to guess masks, since its scripts pass none to `predict`.
     learns_masks: ClassVar[bool] = True
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)
+    }
+    # Whether the model was begun by a version that only approximated some arguments.
+    _approximates = False
+    _link: StatisticsLink | None = None
 
     learning_rate: Any
     seed: int | None
@@ -55,7 +71,7 @@ class Model(Assignable):
 
     def __init__(self, policy: Any, env: Any, *args: Any, **kwargs: Any) -> None:
         vars(self).update(bound(type(self).__name__, defaults_of(self.algorithm), args, kwargs))
-        self.policy_class = policy_class(policy)
+        self.policy_class = policy_class(policy, self.policy_aliases)
         super().__init__()
         # From NumPy's global generator, so that `set_random_seed` makes an unseeded script repeat.
         self._seed = convert(
@@ -76,12 +92,19 @@ class Model(Assignable):
     def policy(self) -> BasePolicy:
         """A copy of the current policy."""
         session = self._session
+        if self._link:
+            self._link.push()
         if session and (self._policy is None or self._policy[0] != (session, session.version)):
             weights = jax.tree.map(np.array, session.state.policy)
             self._keep_policy(session.plan.agent, weights, Origin(step=self.num_timesteps))
         if self._policy is None:
             raise UsageError("The model has no environment yet. Call set_env.")
         return self._policy[1]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in NETWORKS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.policy, name)
 
     @property
     def observation_space(self) -> Any:
@@ -125,6 +148,7 @@ class Model(Assignable):
             if old is None:
                 self.set_random_seed(self.seed)
             self._settle(None)
+            self._follow_wrapper()
         except BaseException:
             self.env = before
             raise
@@ -165,6 +189,8 @@ class Model(Assignable):
             self._run_learning(learning, steps, reset=reset_num_timesteps)
         finally:
             self._learning = False
+            if self._link:
+                self._link.pull()  # For a wrapper that outlives the model.
             if self._own_logger:
                 self.logger.close()
         return self
@@ -174,11 +200,11 @@ class Model(Assignable):
 
         Replay is written only with `include=["replay_buffer"]`.
         """
-        schedules = {name: archive.sampled(getattr(self, name)) for name in self.tunable}
         record = {
             "class": self.algorithm,
             "policy": self.policy_class.__name__,
-            "arguments": self._arguments() | schedules,
+            "arguments": self._stored_arguments(),
+            "approximates": self._approximates,
             "options": {
                 "verbose": self.verbose,
                 "tensorboard_log": self.tensorboard_log and os.fspath(self.tensorboard_log),
@@ -204,16 +230,20 @@ class Model(Assignable):
     ) -> Self:
         """`custom_objects` and `kwargs` replace stored arguments and attributes."""
         given = saving.Replacements(defaults_of(cls.algorithm), custom_objects or {}, kwargs)
-        record, policy, arrays = saving.load(path, cls.algorithm)
-        arguments = record["arguments"] | record.get("options", {}) | given.arguments
-        model = cls(record.get("policy"), None, **arguments | {"device": device})
-        model.num_timesteps = record["num_timesteps"]
-        model._normalization, model._stored = record.get("normalization"), arrays
-        model._keep_policy(*policy)
-        if env is not None:
-            model.set_env(env)
-        given.assign(model, record.get("attributes"))
-        return model
+        given.arguments["device"] = device
+        if print_system_info:
+            get_system_info()
+        with archive.on_disk(path) as file:
+            return (their_model if is_sb3_zip(file) else our_model)(cls, file, env, given)
+
+    @classmethod
+    def _revived(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The reverse of `_stored_arguments`."""
+        return arguments
+
+    def _stored_arguments(self) -> dict[str, Any]:
+        schedules = {name: archive.sampled(getattr(self, name)) for name in self.tunable}
+        return self._arguments() | schedules
 
     def _run_learning(self, learning: Learning, steps: int, *, reset: bool) -> None:
         learning.run(steps, reset=reset)
@@ -225,6 +255,7 @@ class Model(Assignable):
     def _keep_policy(self, agent: Any, weights: Any, origin: Origin) -> None:
         current = self._session and (self._session, self._session.version)
         self._policy = current, self.policy_class(agent, weights, origin, self._rng)
+        self._policy[1]._owner = weakref.ref(self)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SB3_DEFAULTS[self.algorithm]}
@@ -251,6 +282,7 @@ class Model(Assignable):
             self.set_env(self.env)  # The script has assigned `model.env`.
         if self._assigned or wishes(self.env) != self._wishes:
             self._settle(rollout_steps)
+        self._follow_wrapper()
         return self._session
 
     def _settle(self, rollout_steps: int | None) -> None:
@@ -262,10 +294,10 @@ class Model(Assignable):
         if unmet and self._learning and wishes(self.env) != self._wishes:
             raise UsageError(f"A callback has changed the VecNormalize. {' '.join(unmet)}")
         for notice in [notice for _, notice in translation.notices] + unmet:
-            if notice not in self._given_notices:
-                self._given_notices.add(notice)
-                log.warning("%s", notice)
+            self._warn_once(notice)
         settings = translation.settings | normalization | self._own_settings()
+        if self._approximates:
+            settings |= self._as_approximated(settings)
         settings["runner.seed"] = self._seed
         old, session = self._settled_settings, self._session
         moved = {name: x for name, x in settings.items() if x != old.get(name)}
@@ -280,18 +312,26 @@ class Model(Assignable):
         self._wishes = wishes(self.env)
         self._assigned = rollout_steps not in (None, getattr(self, "n_steps", None))
 
+    def _follow_wrapper(self) -> None:
+        wrapper, link = self.get_vec_normalize_env(), self._link
+        if link and link.session is self._session and wrapper and wrapper._linked() is link:
+            link.push()
+        else:
+            self._link = wrapper and StatisticsLink(self._session, wrapper)
+
     def _adjust(self, floats: dict[str, float]) -> None:
         self._session.floats |= floats
 
     def _open(self, settings: dict[str, Any]) -> None:
         old = self._session
         bridge = old.bridge if old and old.bridge.envs is self.env else Bridge(self.env)
-        session = Session(self.algorithm, settings, bridge)
+        with unobserved(self.env):
+            session = Session(self.algorithm, settings, bridge)
         if self._session is not None or self._policy is not None:
             trained = parts_of(self.policy).agent.task
             check_same_spaces(trained, session.plan.agent.task, "env", "the model")  # type: ignore[arg-type]
             self._carry_into(session)
-        elif self.policy_class is CnnPolicy and not session.reads_images:
+        elif self.policy_class.__name__.startswith("Cnn") and not session.reads_images:
             raise UsageError(  # It has no hidden layers, so it would be linear.
                 f"CnnPolicy needs an image, but the observation is {self.env.observation_space}. "
                 "Use MlpPolicy, or make the image uint8 from 0 to 255."
@@ -307,6 +347,20 @@ class Model(Assignable):
                 return lasting_settings(begun)
             guesses = begun.get("learn_masks", False)
         return {"algo.learn_masks": True} if guesses else {}
+
+    def _as_approximated(self, settings: dict[str, Any]) -> dict[str, Any]:
+        asked = {key.removeprefix("algo."): value for key, value in settings.items()}
+        kept = approximated(vars(parts_of(self.policy).agent.config), asked)
+        if unmet := [
+            key for key in kept if settings.get(key, kept[key]) != kept[key] != "adaptive"
+        ]:
+            self._warn_once(f"This model keeps the {', '.join(unmet)} that it was saved with.")
+        return kept
+
+    def _warn_once(self, notice: str) -> None:
+        if notice not in self._given_notices:
+            self._given_notices.add(notice)
+            log.warning("%s", notice)
 
     def _carry_into(self, session: Session) -> None:
         if (old := self._session) is None:

@@ -1,13 +1,14 @@
-"""The six models. Their arguments and defaults are in `configs.zoo.sb3_arguments`."""
+"""The models. Their arguments and defaults are in `configs.zoo.sb3_arguments`."""
 
 import logging
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from vibe_rl.sb3.action_noise import NoisyModel
 from vibe_rl.sb3.exploration import ExploringModel
-from vibe_rl.sb3.model import Model
-from vibe_rl.sb3.replay import ReplayModel
+from vibe_rl.sb3.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
+from vibe_rl.sb3.rollouts import RolloutModel
 from vibe_rl.sb3.session import Session
 from vibe_rl.trees import by_name
 
@@ -20,14 +21,14 @@ _ACTOR_CRITIC = {
 }
 
 
-class A2C(Model):
-    algorithm, on_policy = "a2c", True
+class A2C(RolloutModel):
+    algorithm = "a2c"
     tunable: ClassVar = {"learning_rate": ("lr",), "ent_coef": ("ent_coef",)}
     metric_names: ClassVar = _ACTOR_CRITIC | {"actor_loss": ("train/policy_loss", 1.0)}
 
 
-class PPO(Model):
-    algorithm, on_policy = "ppo", True
+class PPO(RolloutModel):
+    algorithm = "ppo"
     tunable: ClassVar = A2C.tunable | {"clip_range": ("clip_eps",), "clip_range_vf": ("clip_vf",)}
     metric_names: ClassVar = _ACTOR_CRITIC | {
         "actor_loss": ("train/policy_gradient_loss", 1.0),
@@ -53,6 +54,13 @@ class MaskablePPO(PPO):
         return super().learn(*args, **kwargs)
 
 
+class RecurrentPPO(PPO):
+    algorithm = "ppo_lstm"
+    policy_aliases: ClassVar = {
+        kind.__name__: kind for kind in (MlpLstmPolicy, CnnLstmPolicy, MultiInputLstmPolicy)
+    }
+
+
 class DQN(ExploringModel):
     algorithm = "dqn"
     tunable: ClassVar = {"learning_rate": ("lr",)}
@@ -63,12 +71,25 @@ class QRDQN(DQN):
     algorithm = "qrdqn"
 
 
-class SAC(ReplayModel):
+class TD3(NoisyModel):
+    algorithm, learns_masks = "td3", False
+    tunable: ClassVar = {"learning_rate": ("actor_lr", "critic_lr")}
+    metric_names: ClassVar = {
+        "actor_loss": ("train/actor_loss", 1.0),
+        "critic_loss": ("train/critic_loss", 1.0),
+    }
+
+
+class DDPG(TD3):
+    algorithm = "ddpg"
+
+
+class SAC(NoisyModel):
     algorithm, learns_masks = "sac", False
     tunable: ClassVar = {"learning_rate": ("actor_lr", "critic_lr", "alpha_lr")}
     metric_names: ClassVar = {
         "actor_loss": ("train/actor_loss", 1.0),
-        "critic_loss": ("train/critic_loss", 1.0),
+        "critic_loss": ("train/critic_loss", 0.5),
         "alpha": ("train/ent_coef", 1.0),
     }
 
@@ -85,3 +106,12 @@ class SAC(ReplayModel):
         if "init_alpha" in floats:  # The compiled code reads the temperature from the state.
             log_alpha = np.log(np.float32(floats["init_alpha"]))
             self._session.take({"learner.training.log_alpha": log_alpha})
+
+
+class TQC(SAC):
+    algorithm = "tqc"
+    metric_names: ClassVar = SAC.metric_names | {"critic_loss": ("train/critic_loss", 1.0)}
+
+
+class CrossQ(SAC):
+    algorithm = "crossq"

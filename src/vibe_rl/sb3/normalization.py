@@ -8,11 +8,14 @@ import jax
 import numpy as np
 
 from vibe_rl.nn.normalizers import RunningMoments
+from vibe_rl.options import MAX_FLOAT
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
 from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
 
 _OBS, _REWARD, _GAMMA = "algo.normalize_obs", "algo.normalize_reward", "algo.normalize_gamma"
+_LIMITS = {"clip_obs": "algo.clip_obs", "clip_reward": "algo.clip_reward"}
+_LIMITS["epsilon"] = "algo.normalize_eps"
 _WISHES = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys"
 
 
@@ -46,18 +49,20 @@ def normalization_for(
                 f"norm_obs={wrapper.norm_obs} is not honoured: the model was made for "
                 f"{'normalised' if obs else 'raw'} observations."
             )
-    if not model.on_policy:
-        if reward:
-            unmet.append(
-                f"{type(model).__name__} learns from raw rewards: norm_reward is not used."
-            )
-        return {_OBS: obs}, unmet
-    if earlier is not None and _GAMMA not in earlier:  # The model's file is older than the setting.
-        if wrapper and reward and wrapper.gamma != model.gamma:
+    settings: dict[str, Any] = {_OBS: obs, _REWARD: reward}
+    for name, key in _LIMITS.items():  # Without a wrapper, the model keeps those that it had.
+        if wrapper or key in (earlier or {}):
+            value = getattr(wrapper, name) if wrapper else (earlier or {})[key]
+            settings[key] = min(float(value), MAX_FLOAT)  # Scripts write infinity for no limit.
+    # An older file has neither the discount of PPO and A2C, nor scaled rewards for the others.
+    if earlier is not None and _GAMMA not in earlier:
+        if wrapper and reward and model.on_policy and wrapper.gamma != model.gamma:
             unmet.append("VecNormalize's gamma is not used: this model scales rewards by its own.")
-        return {_OBS: obs, _REWARD: reward}, unmet
+        if reward and not model.on_policy:
+            unmet.append("norm_reward is not used: this model has learned from raw rewards.")
+        return settings | {_REWARD: reward and model.on_policy}, unmet
     gamma = wrapper.gamma if wrapper else (earlier or {}).get(_GAMMA)
-    return {_OBS: obs, _REWARD: reward, _GAMMA: gamma if reward else None}, unmet
+    return settings | {_GAMMA: gamma if reward else None}, unmet
 
 
 def frozen_statistics(model: ModelState, session: Session) -> Any:

@@ -1,33 +1,53 @@
 """A model's policy. The class chooses the network, and an instance is a `vibe_rl.Policy`."""
 
 import os
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from vibe_rl.algorithms.base import Agent
+from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
 from vibe_rl.errors import UsageError
 from vibe_rl.options import suggestion
+from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.file import Origin, read_policy
-from vibe_rl.policy.policy import Policy
+from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.sb3.archive import existing
-from vibe_rl.spaces.layout import at_path, is_nested, leaves
+from vibe_rl.sb3.distribution import Distribution
+from vibe_rl.sb3.networks import NETWORKS, Network
+from vibe_rl.sb3.tensor import Tensor, as_array, as_tensor
+from vibe_rl.spaces.layout import at_path, is_nested, leaves, unpacked
 from vibe_rl.spaces.nested_actions import members
-from vibe_rl.types import PyTree
+from vibe_rl.types import PolicyOutputs, PyTree
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
+_TORCH_PARTS = ("features_extractor", "mlp_extractor", "action_net", "value_net", "optimizer")
+
 
 class BasePolicy(Policy):
+    """Its methods beyond `predict` take batches of raw observations, and give `Tensor`s."""
+
+    device = "cpu"  # Of the tensors that scripts get.
+
     def __init__(
         self, agent: Agent, weights: PyTree, origin: Origin, rng: np.random.Generator | None = None
     ) -> None:
         super().__init__(agent, weights, origin)
         self._rng, self._seeded = np.random.default_rng(rng), rng is not None
-        self._of_a_model = rng is not None
+        self._owner: Any = None  # A weak reference to the model that this is a copy from.
+
+    def __getattr__(self, name: str) -> Any:
+        if name in NETWORKS:
+            return Network(self, name)
+        if name == "log_std" and (found := getattr(self._weights.network, name, None)) is not None:
+            return as_tensor(found)
+        advice = " Its torch modules are not here: see state_dict." if name in _TORCH_PARTS else ""
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and vars(self).get("_of_a_model"):
+        if not name.startswith("_") and vars(self).get("_owner"):
             raise UsageError(
                 f"Assigning policy.{name} would have no effect, as model.policy is a copy. Assign "
                 "the model's own arguments, such as model.learning_rate."
@@ -50,12 +70,87 @@ class BasePolicy(Policy):
 
         A batch of Dict or Tuple actions is an array of them, which is what a VecEnv takes.
         """
-        action = self(observation, action_masks, deterministic=deterministic)
+        action = self(as_array(observation), action_masks, deterministic=deterministic)
+        return self._for_a_vec_env(action), state
+
+    def is_vectorized_observation(self, observation: Any) -> bool:
+        layout = self._agent.task.layout
+        return np.ndim(layout.pick(observation)[0]) > len(layout.parts[0].space.shape)
+
+    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+        """The observation as a batch, and whether it was one already."""
+        task = self._agent.task
+        batch, single = checked_batch(task, as_array(observation), None, np)
+        return as_tensor(task.layout.nest(unpacked(batch).parts)), not single
+
+    def get_distribution(self, obs: Any, action_masks: Any = None) -> Distribution:
+        return self._distribution(self._outputs(obs, None, action_masks))
+
+    def predict_values(self, obs: Any) -> Tensor:
+        return as_tensor(self._outputs(obs).value[:, None])
+
+    def evaluate_actions(self, obs: Any, actions: Any, action_masks: Any = None) -> Any:
+        """The values, the log-probabilities of `actions`, and the entropies."""
+        return self._evaluated(self._outputs(obs, None, action_masks), actions)
+
+    def scale_action(self, action: Any) -> np.ndarray:
+        """From a Box's bounds to those of -1 and 1."""
+        space = self.action_space
+        return 2.0 * (action - space.low) / (space.high - space.low) - 1.0
+
+    def unscale_action(self, scaled_action: Any) -> np.ndarray:
+        space = self.action_space
+        return space.low + (scaled_action + 1.0) / 2.0 * (space.high - space.low)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Copies of the model's weights, with Stable-Baselines3's names and shapes."""
+        return self._model("state_dict").get_parameters()["policy"]
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
+        """Change the weights of the model, and of this copy."""
+        model = self._model("load_state_dict")
+        model._set({"policy": as_array(state_dict)}, strict=strict, whole=False)
+        Policy.__init__(self, *parts_of(model.policy))
+        self._rng, self._seeded = model._rng, True
+
+    def parameters(self) -> Iterator[Tensor]:
+        return iter(self.state_dict().values())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        return iter(self.state_dict().items())
+
+    def set_training_mode(self, mode: bool) -> None:
+        """There is nothing to switch: only a gradient step runs the networks in training mode."""
+
+    def _model(self, what: str) -> Any:
+        if (model := vars(self).get("_owner") and self._owner()) is None:
+            raise UsageError(f"{what} needs the model that this policy came from. Keep or load it.")
+        return model
+
+    def _outputs(self, obs: Any, memory: Any = None, masks: Any = None) -> Any:
+        if not isinstance(self._agent, ActorCriticAgent):
+            raise UsageError("Only the policies of PPO and A2C have this. Call q_net or critic.")
+        batch = self.obs_to_tensor(obs)[0]
+        masks = None if masks is None else np.atleast_2d(as_array(masks))
+        return self._run(_outputs, self._checked(as_array(batch), memory, masks))
+
+    def _distribution(self, outputs: PolicyOutputs) -> Distribution:
+        return Distribution(self._agent, outputs.distribution, self._rng)
+
+    def _evaluated(self, outputs: Any, actions: Any) -> tuple[Tensor, Tensor, Tensor]:
+        found = self._distribution(outputs)
+        return as_tensor(outputs.value[:, None]), found.log_prob(actions), found.entropy()
+
+    def _for_a_vec_env(self, action: Any) -> Any:
         if not is_nested(self.action_space):
-            return np.asarray(action), state
+            return np.asarray(action)
         part = leaves(self.action_space)[0]
         batched = np.ndim(first := at_path(action, part.path)) > len(part.space.shape)
-        return members(action, len(first)) if batched else action, state
+        return members(action, len(first)) if batched else action
+
+
+def _outputs(agent: Agent, weights: PyTree, memory: Any, obs: PyTree) -> PolicyOutputs:
+    return agent.policy_outputs(weights, memory, obs)
 
 
 class MlpPolicy(BasePolicy):
@@ -70,9 +165,8 @@ class MultiInputPolicy(BasePolicy):
     """Joins the keys of a Dict, after a CNN for each image."""
 
 
-def policy_class(policy: Any) -> type[BasePolicy]:
+def policy_class(policy: Any, known: Mapping[str, type[BasePolicy]]) -> type[BasePolicy]:
     """From a name, or from a class of that name, so that no other package's is ever used."""
-    known = {kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
     name = getattr(policy, "__name__", policy)
     if not isinstance(name, str) or name not in known:
         hint = suggestion(str(name), known)

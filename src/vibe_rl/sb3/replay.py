@@ -2,14 +2,14 @@
 
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.backlog import Backlog
 from vibe_rl.sb3.model import Model
+from vibe_rl.sb3.replay_buffer import ReplayBuffer
 from vibe_rl.sb3.session import REPLAY, Session
 from vibe_rl.trees import by_name
 
@@ -18,34 +18,12 @@ log = logging.getLogger("vibe_rl")
 FilePath = str | os.PathLike[str]
 
 
-class _ReplayView:
-    _model: "ReplayModel"
-
-    def __init__(self, model: "ReplayModel") -> None:
-        vars(self)["_model"] = model
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise UsageError(
-            f"Assigning replay_buffer.{name} would have no effect. Assign the model's own "
-            "arguments, such as model.gamma, or call load_replay_buffer."
-        )
-
-    def size(self) -> int:
-        """The steps that are stored for each environment."""
-        model, session = self._model, self._model._session
-        if session is None:
-            return _size(model._stored) // model.n_envs
-        task = session.plan.agent.task
-        stored = _size(by_name(session.state)) // task.num_envs
-        return min(stored + session.waiting, max(stored, task.buffer_size // task.num_envs))
-
-
 class ReplayModel(Model):
     on_policy = False
 
     @property
-    def replay_buffer(self) -> _ReplayView:
-        return _ReplayView(self)
+    def replay_buffer(self) -> ReplayBuffer:
+        return ReplayBuffer(self)
 
     def save_replay_buffer(self, path: FilePath) -> None:
         arrays = self._session.arrays(replay=True) if self._session else self._stored
@@ -64,6 +42,12 @@ class ReplayModel(Model):
         session = self._settled()
         session.take(arrays)
         session.discard()
+
+    def _lazy_locals(self) -> dict[str, Callable[[], Any]]:
+        return super()._lazy_locals() | {
+            "replay_buffer": lambda: self.replay_buffer,
+            "buffer_actions": lambda: self._session.latest[2].copy(),
+        }
 
     def _carry_into(self, session: Session) -> None:
         super()._carry_into(session)
@@ -86,7 +70,3 @@ class ReplayModel(Model):
         else:
             session.iteration = 0
             log.warning("The replay buffer does not fit the new settings, and starts empty.")
-
-
-def _size(arrays: archive.Arrays) -> int:
-    return int(np.sum(arrays.get(f"{REPLAY}size", arrays.get(f"{REPLAY}is_step", 0))))

@@ -1,6 +1,7 @@
 """Which of a model's arrays go into its archive, and how they come back."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from vibe_rl.errors import UsageError
@@ -38,13 +39,12 @@ def save(
     archive.write_model(file, record, policy, learner)
 
 
-def load(file: archive.File, algorithm: str) -> tuple[dict[str, Any], Parts, archive.Arrays]:
+def load(path: Path, algorithm: str | None) -> tuple[dict[str, Any], Parts, archive.Arrays]:
     """The model's record, its policy, and all its arrays."""
-    with archive.on_disk(file) as path:
-        record, learner = archive.read_model(path)
-        if record["class"] != algorithm:
-            raise UsageError(f"{path} holds a {record['class']} model, not {algorithm}.")
-        policy = Parts(*read_policy(path))
+    record, learner = archive.read_model(path)
+    if algorithm not in (None, record["class"]):
+        raise UsageError(f"{path} holds a {record['class']} model, not {algorithm}.")
+    policy = Parts(*read_policy(path))
     return record, policy, learner | by_name({"policy": policy.weights})
 
 

@@ -4,11 +4,17 @@ import abc
 import collections
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any, ClassVar
+
+import numpy as np
 
 from vibe_rl.sb3.common.logger.logger import Logger, logger_for
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
 from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.tensor import as_tensor
+from vibe_rl.spaces.layout import unpacked
+from vibe_rl.types import Transition
 
 
 class ModelState:
@@ -88,6 +94,28 @@ class ModelState:
             if value is not None
             for setting in self.tunable[name]
         }
+
+    def _explored(self, action: np.ndarray) -> np.ndarray:
+        """The policy's actions as the environments are to get them, on the agent's scale."""
+        return action
+
+    def _begin_episode(self, index: int | None) -> None:
+        """For one environment, or for all when `learn` starts."""
+
+    def _begin_rollout(self) -> None:
+        pass
+
+    def _to_learn_from(self, rollout: Transition) -> Transition:
+        return rollout
+
+    def _lazy_locals(self) -> dict[str, Callable[[], Any]]:
+        """The entries of a callback's `locals` that are worked out only if it asks."""
+
+        def obs_tensor() -> Any:
+            parts = unpacked(self._session.latest[1]).parts
+            return as_tensor(self._session.agent.task.layout.nest(parts))
+
+        return {"obs_tensor": obs_tensor}
 
     @abc.abstractmethod
     def _settled(self, rollout_steps: int | None = None) -> Session:

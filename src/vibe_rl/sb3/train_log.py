@@ -3,17 +3,20 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
+from vibe_rl.configs.zoo.sb3_arguments import SOFT
+from vibe_rl.nn.gsde import StateDependentActor
 from vibe_rl.sb3.session import Session
 from vibe_rl.sb3.state import ModelState
 
 
 def recorded_update(model: ModelState, session: Session) -> None:
     """Run the update that is due, and record it with the model's logger."""
-    is_sac, record = model.algorithm == "sac", model.logger.record
-    log_alpha = float(session.state.learner.training.log_alpha) if is_sac else 0.0
-    metrics = session.update()
+    is_soft, record = model.algorithm in SOFT, model.logger.record
+    log_alpha = float(session.state.learner.training.log_alpha) if is_soft else 0.0
+    metrics = session.update(model._to_learn_from)
     if "epsilon" in metrics:
         record("rollout/exploration_rate", model._exploration_now())  # type: ignore[attr-defined]
     if not (updates := int(metrics["updates"])):
@@ -22,16 +25,25 @@ def recorded_update(model: ModelState, session: Session) -> None:
     values["train/learning_rate"] = float(model._now("learning_rate"))
     if model.on_policy:
         values |= _actor_critic(session, metrics)
-    if model.algorithm == "ppo":
+    if "clip_range" in model.tunable:
         updates = _epochs(session.plan.agent.config, updates)
         ranges = {name: model._now(name) for name in ("clip_range", "clip_range_vf")}
         values |= {f"train/{name}": float(x) for name, x in ranges.items() if x is not None}
-    if is_sac:
+    if is_soft:
         values |= _temperature(session, metrics, log_alpha)
+    if "train/critic_loss" in values and model.algorithm != "tqc":  # Theirs is a sum over critics.
+        values["train/critic_loss"] *= session.plan.agent.config.n_critics
+    if session.plan.agent.holds_noise:
+        parts = jax.tree.leaves(session.state.policy.network, is_leaf=_has_sde)
+        values["train/std"] = float(np.mean(next(filter(_has_sde, parts)).std))
     model._n_updates += updates
     record("train/n_updates", model._n_updates, exclude="tensorboard")
     for tag, value in values.items():
         record(tag, value)
+
+
+def _has_sde(part: Any) -> bool:
+    return isinstance(part, StateDependentActor)
 
 
 def _actor_critic(session: Session, metrics: dict[str, float]) -> dict[str, float]:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
 from vibe_rl.algorithms.common.hooks import checked_network
-from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
+from vibe_rl.algorithms.common.neural import CriticConfig, NeuralAgent
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic
+from vibe_rl.nn.cnn import redrawn_uniformly
 from vibe_rl.nn.distributions import (
     Categorical,
     Distribution,
@@ -19,8 +20,7 @@ from vibe_rl.nn.distributions import (
     MultiCategorical,
     masked,
 )
-from vibe_rl.nn.gru import make_gru
-from vibe_rl.nn.gsde import StateDependentActor, state_dependent
+from vibe_rl.nn.gsde import StateDependentActor
 from vibe_rl.nn.layers import Sequential
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
@@ -32,9 +32,10 @@ from vibe_rl.types import AgentState, PolicyOutputs, PyTree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig(NeuralConfig):
+class ActorCriticConfig(CriticConfig):
     activation: Activation = option("tanh", "Activation of the hidden layers")
     shared_backbone: bool = option(False, "Let actor and critic share the hidden layers")
+    ortho_init: bool = option(True, "Start with orthogonal weights, and not PyTorch's uniform ones")
     max_grad_norm: float | None = option(0.5, "Largest global gradient norm", above=0)
     learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
     rescale_actions: bool = option(
@@ -68,33 +69,44 @@ class ActorCriticAgent(NeuralAgent):
         return sum(choices(self.task.action_space)) + amount_size(self.task.action_space)
 
     @property
+    def head_inputs(self) -> int:
+        """The width of what the hidden layers read, after any encoder and memory."""
+        return self.encoded_size
+
+    def make_core(self, key: jax.Array) -> PyTree:
+        """The layers that have memory, if any."""
+        return None
+
+    @property
     def action_decoder(self) -> ActionDecoder:
         return decoder_for(self.task.action_space, rescale=self.config.rescale_actions)
 
     def completed(self, network: ActorCritic, key: jax.Array) -> ActorCritic:
-        """`network` with the encoder, GRU and deviation that the task needs and it lacks."""
+        """`network` with the encoder, memory and deviation that the task needs and it lacks."""
         if not isinstance(network, ActorCritic):
             raise UsageError(f"make_network must return an nn.ActorCritic, not {network!r:.40}.")
         if network.encoder is network.core is None:
             for head, outputs in (("actor", self.num_outputs), ("critic", 1)):
                 path = Sequential(*(x for x in (network.backbone, getattr(network, head)) if x))
-                inputs = self.encoded_size + self.memory_size
-                checked_network(path, f"The {head} of make_network", inputs, outputs)
+                checked_network(path, f"The {head} of make_network", self.head_inputs, outputs)
         elif network.encoder is not None and self.task.encoder is not None:
             raise UsageError("make_network brings its own encoder. Leave out the other one.")
         key = jax.random.split(key, 3)[0]
         parts: dict[str, Any] = {"encoder": self.make_encoder(key)}
-        if self.memory_size:
-            core_key = jax.random.fold_in(key, 2**30)
-            parts["core"] = make_gru(self.encoded_size, self.memory_size, key=core_key)
+        parts["core"] = self.make_core(jax.random.fold_in(key, 2**30))
+        if not self.config.ortho_init:
+            layers = network._asdict() | {"encoder": network.encoder or parts["encoder"]}
+            own = {name: layers[name] for name in ("encoder", "backbone", "actor", "critic")}
+            network = network._replace(**redrawn_uniformly(own, jax.random.fold_in(key, 2**28)))
         if self.holds_noise:
-            actor = state_dependent(
-                network.actor, self._sde_matrix[0], self.config.log_std_init, learns_features=False
-            )
-            network = network._replace(actor=actor)
+            network = network._replace(actor=self.with_sde(network.actor))
         elif amounts := amount_size(self.task.action_space):
             parts["log_std"] = jnp.full(amounts, self.config.log_std_init, jnp.float32)
         return network._replace(**{k: x for k, x in parts.items() if getattr(network, k) is None})
+
+    def with_sde(self, actor: PyTree) -> PyTree:
+        """The actor of an agent that `holds_noise`."""
+        raise NotImplementedError
 
     def initial_state(self, network: ActorCritic, opt_state: PyTree) -> AgentState:
         """A state with no statistics yet."""
@@ -135,14 +147,6 @@ class ActorCriticAgent(NeuralAgent):
     def warm_start_sources(self) -> dict[str, str]:
         paths = "policy.network", "policy.normalizer", "learner.reward_scaler.moments"
         return {path: path for path in paths}
-
-    @property
-    def _sde_matrix(self) -> tuple[int, int]:
-        if choices(space := self.task.action_space):
-            raise UsageError(f"algo.use_sde needs Box actions, but the action space is {space}.")
-        return (self.encoded_size + self.memory_size, *self.config.hidden_sizes)[
-            -1
-        ], self.num_outputs
 
     def _distribution(self, network: ActorCritic, out: jax.Array, mask: Any) -> Distribution:
         space = self.task.flat_action_space

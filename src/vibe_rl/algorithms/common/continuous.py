@@ -13,15 +13,14 @@ import optax
 from gymnasium.spaces import Box
 
 from vibe_rl.algorithms.common.hooks import checked_network
+from vibe_rl.algorithms.common.neural import CriticConfig
 from vibe_rl.algorithms.common.off_policy import (
     OffPolicy,
     OffPolicyAgent,
     OffPolicyConfig,
-    OffPolicyLearner,
 )
 from vibe_rl.nn.encoders import Encoded, with_encoder
 from vibe_rl.nn.mlp import uniform_mlp
-from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.spaces.actions import action_size, bounded
 from vibe_rl.types import AgentState, Clock, Cost, PyTree
@@ -33,9 +32,10 @@ _THETA, _DT = 0.15, 0.01
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ContinuousConfig(OffPolicyConfig):
+class ContinuousConfig(OffPolicyConfig, CriticConfig):
     hidden_sizes: tuple[int, ...] = option((256, 256), "Widths of the hidden layers", at_least=1)
     batch_size: int = option(256, "Transitions in a gradient step", at_least=1)
+    n_critics: int = option(2, "Critics", at_least=1, at_most=32)
     actor_lr: float = option(3e-4, "The actor's learning rate", at_least=0)
     critic_lr: float = option(3e-4, "The critics' learning rate", at_least=0)
     action_noise: ActionNoise | None = option(None, "Noise that training adds to each action")
@@ -70,20 +70,23 @@ class ContinuousAgent(OffPolicyAgent):
         """The outputs of one critic."""
         return 1
 
+    @property
+    def random_in_warm_up(self) -> bool:
+        """Whether the warm-up's actions are uniform, and not the actor's."""
+        return True
+
     @abc.abstractmethod
     def make_actor(self, key: jax.Array) -> PyTree:
         """The actor, without any encoder."""
 
     def make_critic(self, key: jax.Array) -> PyTree:
         """One critic, from [B, encoded_size + action_size] to [B, atoms]."""
-        sizes = [self.encoded_size + self.action_size, *self.config.hidden_sizes, self.atoms]
+        sizes = [self.encoded_size + self.action_size, *self.config.critic_layers, self.atoms]
         return uniform_mlp(sizes, self.config.activation, key=key)
 
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser of the actor or of the critics, for its current learning rate."""
-        config = self.config
-        eps = 1e-8 if config.optimizer_eps is None else config.optimizer_eps
-        return named_optimizer(config.optimizer, lr, eps=eps, weight_decay=config.weight_decay)
+        return self.configured_optimizer(lr)
 
     def networks(self, key: jax.Array, outputs: int, n_critics: int) -> tuple[PyTree, PyTree]:
         """The actor and a tuple of critics. Each of the two is behind any encoder of its own."""
@@ -100,7 +103,7 @@ class ContinuousAgent(OffPolicyAgent):
         """A state with empty replay and no statistics yet."""
         epsilon = jnp.float32(self.warming_up(jnp.float32(0)))
         policy = OffPolicy(actor, self.make_normalizer(), epsilon)
-        return AgentState(policy, OffPolicyLearner(training, self.make_replay(), jnp.int32(0)))
+        return AgentState(policy, self.initial_learner(training))
 
     def critic_outputs(self, critics: PyTree, inputs: Any, action: jax.Array) -> list[jax.Array]:
         """What each critic gives for `action`, [B, atoms]."""
@@ -137,7 +140,8 @@ class ContinuousAgent(OffPolicyAgent):
                 memory = offset = (1.0 - _THETA * _DT) * memory + math.sqrt(_DT) * offset
             action = jnp.clip(action + offset, -1.0, 1.0)
         # Epsilon is 1 in the warm-up and 0 after it. The normal's own CDF makes the noise uniform.
-        return jnp.where(policy.epsilon > 0, jax.lax.erf(noise.own * 0.5**0.5), action), memory
+        uniform = policy.epsilon > 0 if self.random_in_warm_up else False
+        return jnp.where(uniform, jax.lax.erf(noise.own * 0.5**0.5), action), memory
 
     def past_warm_up(self, state: AgentState, clock: Clock) -> AgentState:
         """`state`, which stops acting at random once the warm-up is over."""

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import equinox as eqx
 import jax
@@ -16,8 +17,8 @@ from vibe_rl.algorithms.common.conventions import CONVENTIONS, Conventions, Libr
 from vibe_rl.algorithms.common.mask_model import guessed_mask, with_mask_model
 from vibe_rl.nn.encoders import Channels, Encoder, Inputs, UserEncoder, image_encoder
 from vibe_rl.nn.mlp import Activation
-from vibe_rl.nn.normalizers import RunningMoments
-from vibe_rl.nn.optimizers import OptimizerName
+from vibe_rl.nn.normalizers import CLIP, EPSILON, RunningMoments
+from vibe_rl.nn.optimizers import OptimizerName, named_optimizer
 from vibe_rl.options import option
 from vibe_rl.schedule import Decay
 from vibe_rl.spaces.features import flat_size
@@ -28,7 +29,7 @@ from vibe_rl.types import AgentState, Cost, PyTree
 _PIXELS_AT_ONCE = 2**22
 _OPTIMIZER_SETTINGS = (
     *("optimizer", "weight_decay", "lr", "actor_lr", "critic_lr", "lr_schedule", "max_grad_norm"),
-    "optimizer_eps",
+    *("optimizer_eps", "optimizer_momentum", "optimizer_beta2"),
 )
 
 
@@ -44,13 +45,41 @@ class NeuralConfig(AlgorithmConfig):
     optimizer_eps: float | None = option(
         None, "Epsilon of Adam or RMSprop; with none, 1e-5 for ppo and a2c and else 1e-8", above=0
     )
+    optimizer_momentum: float | None = option(
+        None,
+        "Adam's beta1 or the others' momentum; with none, the usual",
+        at_least=0,
+        at_most=0.9999,
+    )
+    optimizer_beta2: float | None = option(
+        None,
+        "Decay of the mean squared gradient; with none, the usual",
+        at_least=0,
+        at_most=0.999999,
+    )
     lr_schedule: Decay = option("constant", "How learning rates fall to 0 over the budget")
     normalize_obs: bool = option(False, "Standardise Box observations by running statistics")
+    clip_obs: float = option(CLIP, "Largest size of a standardised observation", above=0)
+    normalize_eps: float = option(EPSILON, "Added to the variances of those statistics", above=0)
     cnn_channels: tuple[int, ...] = option(
         (16, 32, 32), "Channels of an image's convolutions; with none, it is flattened", at_least=1
     )
     cnn_features: int = option(128, "Features that the CNN gives for an image", at_least=1)
+    cnn_layout: Literal["adaptive", "nature"] = option(
+        "adaptive", "Kernels that suit the image's size, or those of Mnih et al. with no padding"
+    )
     conventions: Library = option("native", "Whose maths to follow, where libraries differ")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CriticConfig(NeuralConfig):
+    critic_sizes: tuple[int, ...] = option(
+        (), "Widths of a critic's hidden layers, or 0; with none, hidden_sizes", at_least=0
+    )
+
+    @property
+    def critic_layers(self) -> tuple[int, ...]:
+        return tuple(filter(None, self.critic_sizes or self.hidden_sizes))
 
 
 class NeuralAgent(Agent):
@@ -59,6 +88,27 @@ class NeuralAgent(Agent):
     @abc.abstractmethod
     def make_optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The optimiser, for the learning rate that the schedule gives now."""
+
+    def configured_optimizer(
+        self,
+        lr: float | jax.Array,
+        *,
+        eps: float = 1e-8,
+        b1: float | None = None,
+        max_grad_norm: float | None = None,
+    ) -> optax.GradientTransformation:
+        """The one that the settings name. `eps` and Adam's `b1` hold where those give none."""
+        config = self.config
+        b1 = b1 if config.optimizer.startswith("adam") else None
+        return named_optimizer(
+            config.optimizer,
+            lr,
+            eps=eps if config.optimizer_eps is None else config.optimizer_eps,
+            weight_decay=config.weight_decay,
+            max_grad_norm=max_grad_norm,
+            b1=b1 if config.optimizer_momentum is None else config.optimizer_momentum,
+            b2=config.optimizer_beta2,
+        )
 
     def optimizer(self, lr: float | jax.Array) -> optax.GradientTransformation:
         """The one that was passed to `train`, or else that of `make_optimizer`."""
@@ -96,7 +146,11 @@ class NeuralAgent(Agent):
         if spec is not None:
             return UserEncoder(spec.weights(key), spec, self.channels)
         if images := self.channels.spaces(image=True):
-            return image_encoder(images, config.cnn_channels, config.cnn_features, key=key)
+            sizes, nature = (
+                (config.cnn_channels, config.cnn_features),
+                config.cnn_layout == "nature",
+            )
+            return image_encoder(images, *sizes, key=key, nature=nature)
         return None
 
     def make_normalizer(self) -> RunningMoments | None:
@@ -109,7 +163,7 @@ class NeuralAgent(Agent):
         vector = inputs.vector
         if normalizer is not None and vector is not None:
             # Standardising would turn a rare one-hot entry or flag into a huge input.
-            standard = normalizer.normalize(vector)
+            standard = normalizer.normalize(vector, self.config.clip_obs, self.config.normalize_eps)
             vector = standard if continuous.all() else jnp.where(continuous[None], standard, vector)
         return inputs._replace(vector=vector) if inputs.images else vector  # type: ignore[return-value]
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vibe_rl.algorithms.common.mask_model import fit_masks
-from vibe_rl.algorithms.common.neural import NeuralAgent, NeuralConfig
+from vibe_rl.algorithms.common.reward_scaling import RewardScalingAgent, RewardScalingConfig
 from vibe_rl.algorithms.replay.base import Replay
 from vibe_rl.algorithms.replay.frames import FrameReplay
 from vibe_rl.algorithms.replay.hindsight import HindsightReplay, Strategy
@@ -17,8 +17,8 @@ from vibe_rl.algorithms.replay.stacks import StackReplay
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.cnn import redrawn_uniformly
 from vibe_rl.nn.encoders import Encoder, ImageEncoder, Inputs
-from vibe_rl.nn.normalizers import RunningMoments
-from vibe_rl.options import option
+from vibe_rl.nn.normalizers import RewardScaler, RunningMoments
+from vibe_rl.options import option, refusal
 from vibe_rl.sharding import unsplit
 from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.features import image_axes
@@ -31,13 +31,19 @@ MAX_COUNT = 2**30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(NeuralConfig):
+class OffPolicyConfig(RewardScalingConfig):
     batch_size: int = option(64, "Transitions in a gradient step", at_least=1)
     n_step: int = option(1, "Rewards in a target before it bootstraps", at_least=1, at_most=100)
     train_freq: int = option(
         1, "Environment steps between bursts of training", at_least=1, at_most=MAX_COUNT
     )
-    gradient_steps: int = option(1, "Gradient steps in a burst", at_least=1, at_most=100_000)
+    train_freq_unit: Literal["step", "episode"] = option("step", "What train_freq counts")
+    gradient_steps: int = option(
+        1,
+        "Gradient steps in a burst; -1 for one a step since the last",
+        at_least=-1,
+        at_most=100_000,
+    )
     replay: Literal["uniform", "prioritized", "hindsight"] = option("uniform", "The kind of replay")
     priority_alpha: float = option(
         0.6, "Power of the error in a step's priority", at_least=0, at_most=1
@@ -51,6 +57,11 @@ class OffPolicyConfig(NeuralConfig):
     hindsight_share: float = option(
         0.8, "Share of the drawn steps that get a hindsight goal", at_least=0, at_most=1
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.gradient_steps:
+            raise refusal("algo.gradient_steps", "at least 1, or -1", 0)
 
     @property
     def needs_goals(self) -> bool:
@@ -99,18 +110,21 @@ class OffPolicy(NamedTuple):
 class OffPolicyLearner(NamedTuple):
     training: PyTree  # The algorithm's own optimiser states and further networks.
     replay: Replay
-    credit: jax.Array  # Environment steps since the last multiple of `train_freq`.
+    credit: jax.Array  # Environment steps or episodes since the last multiple of `train_freq`.
     mask_optimizer: PyTree = None
+    reward_scaler: RewardScaler | None = None
+    waited: jax.Array | None = None  # Where episodes are counted, the steps since the last burst.
 
 
-class OffPolicyAgent(NeuralAgent):
+class OffPolicyAgent(RewardScalingAgent):
     """Takes `gradient_steps` steps for every `train_freq` environment steps, at any `num_envs`."""
 
     config: OffPolicyConfig
 
     @property
     def rollout_steps(self) -> int:
-        return max(1, self.config.train_freq // self.task.num_envs)
+        by_steps = self.config.train_freq_unit == "step"
+        return max(1, self.config.train_freq // self.task.num_envs) if by_steps else 1
 
     @property
     def min_budget(self) -> int:
@@ -118,7 +132,8 @@ class OffPolicyAgent(NeuralAgent):
 
     @property
     def warm_start_sources(self) -> dict[str, str]:
-        return {path: path for path in ("policy.network", "policy.normalizer")}
+        paths = "policy.network", "policy.normalizer", "learner.reward_scaler.moments"
+        return {path: path for path in paths}
 
     def check(self) -> None:
         if self.task.buffer_size < self.min_budget:
@@ -160,6 +175,12 @@ class OffPolicyAgent(NeuralAgent):
             return HindsightReplay.around(replay, task.goals, strategy, share)
         return replay
 
+    def initial_learner(self, training: PyTree) -> OffPolicyLearner:
+        """With empty replay and no statistics yet."""
+        scaler = RewardScaler.create(self.task.num_envs) if self.scales_rewards else None
+        waited = jnp.int32(0) if self.config.train_freq_unit == "episode" else None
+        return OffPolicyLearner(training, self.make_replay(), jnp.int32(0), None, scaler, waited)
+
     def warming_up(self, step: jax.Array) -> jax.Array:
         """Whether the agent still acts at random and learns nothing, after `step` steps."""
         return step < float(self.task.warmup_steps)
@@ -168,18 +189,30 @@ class OffPolicyAgent(NeuralAgent):
         self, state: AgentState, rollout: Transition, clock: Clock
     ) -> tuple[AgentState, jax.Array]:
         """Add the rollout to replay and the statistics, and count the gradient steps now due."""
-        config, (policy, learner) = self.config, state
+        config, (policy, learner) = self.config, self.observe_rewards(state, rollout)
         normalizer = self.observe(policy.normalizer, obs := merge_time(rollout.obs))
         if (goals := self.task.goals) is not None:  # Hindsight goals may lie far from real ones.
             reached = unpacked(obs).parts[goals.achieved]
             normalizer = self.observe(normalizer, goals.aimed(obs, reached))
-        bursts, credit = jnp.divmod(learner.credit + rollout.reward.size, config.train_freq)
+        passed = rollout.reward.size if learner.waited is None else rollout.ended.sum()
+        bursts, credit = jnp.divmod(learner.credit + passed, config.train_freq)
+        due = bursts * self._burst_steps
+        if learner.waited is not None:
+            waited = jnp.minimum(learner.waited + rollout.reward.size, MAX_COUNT)
+            learner = learner._replace(waited=jnp.where(bursts > 0, 0, waited))
+            due = jnp.where(bursts > 0, waited, 0) if config.gradient_steps == -1 else due
         replay = learner.replay.add(rollout._replace(memory=None))
         learner = learner._replace(replay=replay, credit=credit)
         step = clock.step if self.conventions.trains_at_warmup_end else clock.step - 1.0
         # A traced count covers the warm-up with no branch, and compiles once for any length.
-        due = jnp.where(self.warming_up(step), 0, bursts * config.gradient_steps)
+        due = jnp.where(self.warming_up(step), 0, due)
         return AgentState(policy._replace(normalizer=normalizer), learner), due
+
+    def steps_before(self, state: AgentState, rollout: Transition, index: jax.Array) -> jax.Array:
+        """The environment steps just before gradient step `index`, for `state` before `store`."""
+        if state.learner.waited is None:
+            return jnp.where(index % self._burst_steps == 0, self.config.train_freq, 0)
+        return jnp.where(index == 0, state.learner.waited + rollout.reward.size, 0)
 
     def sample(self, state: AgentState, key: jax.Array, clock: Clock) -> ReplayBatch:
         """One batch from the state's replay."""
@@ -191,7 +224,7 @@ class OffPolicyAgent(NeuralAgent):
         return ReplayBatch(
             inputs=self.inputs(normalizer, steps.obs),
             action=steps.action,
-            reward=steps.reward,
+            reward=self.scaled(state, steps.reward, config.n_step),
             terminated=steps.terminated,
             discount=discount,
             next_inputs=self.inputs(normalizer, steps.next_obs),
@@ -236,4 +269,9 @@ class OffPolicyAgent(NeuralAgent):
 
     def cut_episodes(self, state: AgentState) -> AgentState:
         replay = state.learner.replay.cut_episodes()
-        return state._replace(learner=state.learner._replace(replay=replay))
+        return super().cut_episodes(state._replace(learner=state.learner._replace(replay=replay)))
+
+    @property
+    def _burst_steps(self) -> int:
+        config = self.config
+        return config.train_freq if config.gradient_steps == -1 else config.gradient_steps

@@ -1,7 +1,7 @@
 """What PPO and A2C share: turning a rollout into samples, and those into minibatches."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,32 +11,36 @@ import optax
 from vibe_rl.accel.bootstrap import next_values
 from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent, ActorCriticConfig, OnPolicy
 from vibe_rl.algorithms.common.mask_model import fit_masks
+from vibe_rl.algorithms.common.reward_scaling import RewardScalingAgent, RewardScalingConfig
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.actor_critic import ActorCritic
 from vibe_rl.nn.distributions import Distribution
 from vibe_rl.nn.encoders import Inputs
-from vibe_rl.nn.gsde import held_noise
+from vibe_rl.nn.gru import make_gru
+from vibe_rl.nn.gsde import held_noise, state_dependent
+from vibe_rl.nn.lstm import CriticMemory, make_lstms
 from vibe_rl.options import option
+from vibe_rl.spaces.masks import choices
 from vibe_rl.trees import in_pieces, merge_time, take_rows
 from vibe_rl.types import AgentState, Clock, PyTree, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig(ActorCriticConfig):
-    recurrent: bool = option(False, "Remember earlier steps of the episode, with a GRU")
-    memory_size: int = option(64, "Width of the GRU", at_least=1, at_most=2**14)
-    sequence_length: int = option(32, "Steps through which the GRU's gradient flows", at_least=1)
+class OnPolicyConfig(ActorCriticConfig, RewardScalingConfig):
+    recurrent: bool = option(False, "Remember earlier steps of the episode")
+    recurrent_cell: Literal["gru", "lstm"] = option("gru", "The kind of memory")
+    memory_size: int = option(64, "Width of the memory", at_least=1, at_most=2**14)
+    lstm_layers: int = option(1, "Layers of an LSTM", at_least=1, at_most=16)
+    critic_lstm: CriticMemory = option("own", "The critic's LSTM; a shared one is the actor's")
+    sequence_length: int = option(32, "Steps through which a memory's gradient flows", at_least=1)
     vf_coef: float = option(0.5, "Weight of the critic's loss", at_least=0)
     use_sde: bool = option(False, "Explore by noise that depends on the state (gSDE)")
     sde_sample_freq: int | None = option(
         None, "Steps that gSDE keeps its noise; with none, a whole rollout", at_least=1
     )
+    use_expln: bool = option(False, "Let gSDE's deviations grow only slowly above 1")
     num_envs: int = option(1, "Environments in total", at_least=1)
     n_steps: int = option(128, "Steps of each environment in a rollout", at_least=1)
-    normalize_reward: bool = option(False, "Scale rewards by the spread of the return")
-    normalize_gamma: float | None = option(
-        None, "Discount of the return in normalize_reward; with none, gamma", at_least=0, at_most=1
-    )
     critic_warmup: float = option(
         0.1,
         "After bc, the share of the budget in which only the critic learns",
@@ -60,21 +64,23 @@ class RolloutBatch(NamedTuple):
     extras: dict[str, jax.Array] | None = None
     """The entries of each step's `info` that the agent's `info_extras` names."""
     memory: jax.Array | None = None
-    """With a GRU, the steps are S sequences [L * S], and this is each one's first memory."""
+    """With memory, the steps are S sequences [L * S], and this is each one's first memory."""
     ended: jax.Array | None = None
-    """With a GRU, where episodes end within the sequences, [L, S]."""
+    """With memory, where episodes end within the sequences, [L, S]."""
     key: Any = None
     """A random key that no other minibatch has."""
     clock: Any = None
     """The run's `Clock`, for schedules."""
+    given_returns: jax.Array | None = None
+    """From a rollout that came with its `estimates`."""
 
     @property
     def returns(self) -> jax.Array:
         """The critic's targets."""
-        return self.value + self.advantage
+        return self.value + self.advantage if self.given_returns is None else self.given_returns
 
 
-class OnPolicyAgent(ActorCriticAgent):
+class OnPolicyAgent(ActorCriticAgent, RewardScalingAgent):
     config: OnPolicyConfig
 
     @property
@@ -83,7 +89,27 @@ class OnPolicyAgent(ActorCriticAgent):
 
     @property
     def memory_size(self) -> int:
-        return self.config.memory_size if self.config.recurrent else 0
+        config, lstms = self.config, 2 if self.config.critic_lstm == "own" else 1
+        vectors = 2 * config.lstm_layers * lstms if config.recurrent_cell == "lstm" else 1
+        return vectors * config.memory_size if config.recurrent else 0
+
+    @property
+    def head_inputs(self) -> int:
+        if self.config.recurrent and self.config.recurrent_cell == "lstm":
+            return self.config.memory_size
+        return self.encoded_size + self.memory_size
+
+    def make_core(self, key: jax.Array) -> PyTree:
+        config, sizes = self.config, (self.encoded_size, self.config.memory_size)
+        if config.recurrent and config.recurrent_cell == "lstm":
+            return make_lstms(*sizes, config.lstm_layers, config.critic_lstm, key=key)
+        return make_gru(*sizes, key=key) if config.recurrent else None
+
+    def with_sde(self, actor: PyTree) -> PyTree:
+        config, features = self.config, self._sde_matrix[0]
+        return state_dependent(
+            actor, features, config.log_std_init, learns_features=False, expln=config.use_expln
+        )
 
     @property
     def holds_noise(self) -> bool:
@@ -94,21 +120,12 @@ class OnPolicyAgent(ActorCriticAgent):
             return held_noise(key, shape, self._sde_matrix, self.config.sde_sample_freq)
         return super().noise(key, shape)
 
-    @property
-    def scales_rewards(self) -> bool:
-        return self.config.normalize_reward
-
     def scale_rewards(
         self, state: AgentState, rollout: Transition
     ) -> tuple[AgentState, Transition]:
         """Apply `normalize_reward`, and move its statistics."""
-        if (scaler := state.learner.reward_scaler) is None:
-            return state, rollout
-        config = self.config
-        gamma = config.gamma if config.normalize_gamma is None else config.normalize_gamma
-        scaler, reward = scaler.scale(rollout.reward, rollout.ended, gamma)
-        learner = state.learner._replace(reward_scaler=scaler)
-        return state._replace(learner=learner), rollout._replace(reward=reward)
+        state = self.observe_rewards(state, rollout)
+        return state, rollout._replace(reward=self.scaled(state, rollout.reward))
 
     def samples(self, policy: OnPolicy, rollout: Transition) -> tuple[RolloutBatch, jax.Array]:
         """The rollout as steps [T * N] with no advantages yet, and the value of each `next_obs`."""
@@ -131,6 +148,9 @@ class OnPolicyAgent(ActorCriticAgent):
         )
         if self.memory_size:
             batch = batch._replace(memory=flat.memory, ended=flat.ended)
+        if (given := flat.estimates) is not None:
+            batch = batch._replace(log_prob=given.log_prob, value=given.value)
+            batch = batch._replace(advantage=given.advantage, given_returns=given.returns)
         return batch, next_value
 
     def with_advantages(self, samples: RolloutBatch, advantage: jax.Array) -> RolloutBatch:
@@ -140,7 +160,7 @@ class OnPolicyAgent(ActorCriticAgent):
                 f"advantages must have the shape [T * N], here {samples.value.shape}, but has "
                 f"{advantage.shape}."
             )
-        return samples._replace(advantage=advantage)
+        return samples._replace(advantage=advantage) if samples.given_returns is None else samples
 
     @property
     def num_units(self) -> int:
@@ -192,11 +212,11 @@ class OnPolicyAgent(ActorCriticAgent):
         epochs = getattr(self.config, "n_epochs", 1)
         return fit_masks(state, self.inputs(normalizer, obs), mask, epochs)
 
-    def cut_episodes(self, state: AgentState) -> AgentState:
-        scaler = state.learner.reward_scaler
-        if scaler is not None:
-            scaler = scaler._replace(returns=jnp.zeros_like(scaler.returns))
-        return state._replace(learner=state.learner._replace(reward_scaler=scaler))
+    @property
+    def _sde_matrix(self) -> tuple[int, int]:
+        if choices(space := self.task.action_space):
+            raise UsageError(f"algo.use_sde needs Box actions, but the action space is {space}.")
+        return (self.head_inputs, *self.config.hidden_sizes)[-1], self.num_outputs
 
     @property
     def _sequence_length(self) -> int:

@@ -10,12 +10,14 @@ from vibe_rl.algorithms.common.continuous import ContinuousAgent, ContinuousConf
 from vibe_rl.algorithms.common.off_policy import OffPolicy
 from vibe_rl.errors import UsageError
 from vibe_rl.nn.distributions import SquashedGaussian
-from vibe_rl.nn.encoders import Inputs
+from vibe_rl.nn.encoders import Encoded, Inputs
+from vibe_rl.nn.gsde import held_noise, state_dependent
 from vibe_rl.nn.optimizers import named_optimizer
 from vibe_rl.options import option
 from vibe_rl.types import Metrics, PolicyOutputs, PyTree
 
 LOG_STD_RANGE = (-20.0, 2.0)
+_SDE_LIMIT = 2.0  # Of a mean under gSDE. Beyond it, tanh is too flat for the noise to act.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,15 @@ class SoftConfig(ContinuousConfig):
     init_alpha: float = option(1.0, "First temperature", above=0)
     autotune_alpha: bool = option(True, "Tune the temperature towards target_entropy")
     target_entropy: float | None = option(None, "With none, minus the number of action entries")
+    use_sde: bool = option(False, "Explore by noise that depends on the state (gSDE)")
+    sde_sample_freq: int | None = option(
+        None, "Steps that gSDE keeps its noise; with none, until the next burst", at_least=1
+    )
+    log_std_init: float = option(
+        -3.0, "First log deviation of gSDE's weights", at_least=-20, at_most=5
+    )
+    use_expln: bool = option(False, "Let gSDE's deviations grow only slowly above 1")
+    use_sde_at_warmup: bool = option(False, "Act with gSDE in the warm-up, and not at random")
 
 
 class SoftAgent(ContinuousAgent):
@@ -34,10 +45,6 @@ class SoftAgent(ContinuousAgent):
         """The actor's distribution over actions in (-1, 1)."""
         mean, log_std = jnp.split(actor(inputs), 2, axis=1)
         return SquashedGaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
-
-    def draw(self, actor: PyTree, inputs: Inputs, noise: Noise) -> jax.Array:
-        """The actor's own sample, while it trains."""
-        return self.distribution(actor, inputs).from_noise(noise.own)
 
     def act(
         self, policy: OffPolicy, memory: jax.Array | None, obs: PyTree, noise: Noise | None
@@ -88,3 +95,54 @@ class SoftAgent(ContinuousAgent):
         tuned = ["log_alpha"] if self.config.autotune_alpha else []
         paths = (f"learner.training.{name}" for name in ("critics", *tuned))
         return super().warm_start_sources | {path: path for path in paths}
+
+    # The rest is gSDE, whose noise lasts no longer than a rollout.
+
+    @property
+    def rollout_steps(self) -> int:
+        hold = self.config.sde_sample_freq if self.config.use_sde else None
+        return max(super().rollout_steps, hold or 1)
+
+    @property
+    def holds_noise(self) -> bool:
+        return self.config.use_sde
+
+    @property
+    def random_in_warm_up(self) -> bool:
+        return not (self.config.use_sde and self.config.use_sde_at_warmup)
+
+    @property
+    def actor_outputs(self) -> int:
+        """Those of the network that `with_sde` takes. Under gSDE they are only the means."""
+        return self.action_size if self.config.use_sde else 2 * self.action_size
+
+    def with_sde(self, actor: PyTree) -> PyTree:
+        """`actor`, with any noise that `use_sde` asks for."""
+        config = self.config
+        if not config.use_sde:
+            return actor
+        features, log_std = self._sde_matrix[0], config.log_std_init
+        return state_dependent(
+            actor, features, log_std, learns_features=True, limit=_SDE_LIMIT, expln=config.use_expln
+        )
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> Noise:
+        config, noise = self.config, super().noise(key, shape)
+        if not config.use_sde:
+            return noise
+        key, matrix = jax.random.fold_in(key, 2), self._sde_matrix
+        return noise._replace(matrices=held_noise(key, shape, matrix, config.sde_sample_freq))
+
+    def draw(self, actor: PyTree, inputs: Inputs, noise: Noise) -> jax.Array:
+        """The actor's own sample, while it trains."""
+        if noise.matrices is None:
+            return self.distribution(actor, inputs).from_noise(noise.own)
+        if isinstance(actor, Encoded):
+            actor, inputs = actor.head, actor.encoder(inputs)  # type: ignore[arg-type]
+        if not hasattr(actor, "from_noise"):
+            raise UsageError("algo.use_sde needs the actor that the built-in make_actor gives.")
+        return jnp.tanh(actor.from_noise(inputs, noise.matrices))
+
+    @property
+    def _sde_matrix(self) -> tuple[int, int]:
+        return (self.encoded_size, *self.config.hidden_sizes)[-1], self.action_size

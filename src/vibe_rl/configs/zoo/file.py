@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 
 from vibe_rl.configs.layers import HEADER, SECTIONS, Table, plain_name
-from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.atari import is_atari
+from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS, native_name
 from vibe_rl.configs.zoo.section import REFUSED, Section
 from vibe_rl.env.registry import registered_ids
 from vibe_rl.errors import UsageError
@@ -19,6 +20,7 @@ log = logging.getLogger("vibe_rl")
 
 # FUSION's files have the same shape, with a section for the simulator that an INI file describes.
 _FUSION_HEADINGS = ("simenv", "unifiedsimenv")
+_SERVED = list(dict.fromkeys(map(native_name, SB3_DEFAULTS)))
 
 
 def is_zoo(document: Mapping[str, Any]) -> bool:
@@ -48,7 +50,7 @@ def algorithm_in_name(document: Table) -> str:
     if len(found) != 1:
         raise UsageError(
             f"{document.source} is a Zoo file, and its name does not say the algorithm. Name one "
-            f"of {', '.join(SB3_DEFAULTS)}, as in train ppo --config FILE.{_needs_ini(document)}"
+            f"of {', '.join(_SERVED)}, as in train ppo --config FILE.{_needs_ini(document)}"
         )
     return found.pop()
 
@@ -61,10 +63,10 @@ def zoo_layers(
     `budget` is what a later source makes of the budget, if anything. Exploration follows it.
     """
     if algorithm not in SB3_DEFAULTS:
-        known = ", ".join(SB3_DEFAULTS)
+        known = ", ".join(_SERVED)
         raise UsageError(f"{document.source} is a Zoo file, which serves {known}, not {algorithm}.")
     name = _section_name(document, env_id)
-    section = Section(document, name, algorithm)
+    section = Section(document, name, algorithm, env_id)
     if not env_id and name.lower() != "default":
         section.settings.put("env_id", name, document.origin(name))
 
@@ -103,7 +105,7 @@ def _section_name(document: Table, env_id: str) -> str:
             f"or env=... in Python.{_needs_ini(document)}"
         )
     bare = env_id.rpartition(":")[2]
-    atari = ["atari"] if bare.startswith("ALE/") or "NoFrameskip" in bare else []
+    atari = ["atari"] if is_atari(bare) else []
     for candidate in (env_id, bare, *atari):
         if candidate in document or candidate.lower() in names:
             return candidate if candidate in document else names[candidate.lower()]

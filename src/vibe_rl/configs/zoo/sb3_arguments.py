@@ -31,29 +31,47 @@ _DQN = {
     "exploration_initial_eps": 1.0,
     "exploration_final_eps": 0.05,
     "max_grad_norm": 10,
-    "policy_kwargs": None,
 }
+_PPO = {
+    "learning_rate": 3e-4,
+    "n_steps": 2048,
+    "batch_size": 64,
+    "n_epochs": 10,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "clip_range": 0.2,
+    "clip_range_vf": None,
+    "normalize_advantage": True,
+    "ent_coef": 0.0,
+    "vf_coef": 0.5,
+    "max_grad_norm": 0.5,
+    **_SDE,
+}
+_CONTINUOUS = {
+    "learning_rate": 1e-3,
+    "buffer_size": 1_000_000,
+    "learning_starts": 100,
+    "batch_size": 256,
+    "tau": 0.005,
+    "gamma": 0.99,
+    "train_freq": 1,
+    "gradient_steps": 1,
+    "action_noise": None,
+    **_REPLAY,
+}
+_SAC = {
+    **_CONTINUOUS,
+    "learning_rate": 3e-4,
+    "ent_coef": "auto",
+    "target_update_interval": 1,
+    "target_entropy": "auto",
+}
+_SOFT_SDE = {**_SDE, "use_sde_at_warmup": False}
 
 # In the order of the positional arguments that follow `policy` and `env`.
-SB3_DEFAULTS: dict[str, dict[str, Any]] = {
-    "ppo": {
-        "learning_rate": 3e-4,
-        "n_steps": 2048,
-        "batch_size": 64,
-        "n_epochs": 10,
-        "gamma": 0.99,
-        "gae_lambda": 0.95,
-        "clip_range": 0.2,
-        "clip_range_vf": None,
-        "normalize_advantage": True,
-        "ent_coef": 0.0,
-        "vf_coef": 0.5,
-        "max_grad_norm": 0.5,
-        **_SDE,
-        **_ROLLOUT,
-        "target_kl": None,
-        "policy_kwargs": None,
-    },
+_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ppo": {**_PPO, **_ROLLOUT, "target_kl": None},
+    "ppo_lstm": {**_PPO, "n_steps": 128, "batch_size": 128, "target_kl": None},
     "a2c": {
         "learning_rate": 7e-4,
         "n_steps": 5,
@@ -67,7 +85,6 @@ SB3_DEFAULTS: dict[str, dict[str, Any]] = {
         **_SDE,
         **_ROLLOUT,
         "normalize_advantage": False,
-        "policy_kwargs": None,
     },
     "dqn": _DQN,
     "qrdqn": {
@@ -77,25 +94,27 @@ SB3_DEFAULTS: dict[str, dict[str, Any]] = {
         "exploration_final_eps": 0.01,
         "max_grad_norm": None,
     },
-    "sac": {
-        "learning_rate": 3e-4,
-        "buffer_size": 1_000_000,
-        "learning_starts": 100,
-        "batch_size": 256,
-        "tau": 0.005,
-        "gamma": 0.99,
-        "train_freq": 1,
-        "gradient_steps": 1,
-        "action_noise": None,
-        **_REPLAY,
-        "ent_coef": "auto",
-        "target_update_interval": 1,
-        "target_entropy": "auto",
-        **_SDE,
-        "use_sde_at_warmup": False,
-        "policy_kwargs": None,
+    "sac": {**_SAC, **_SOFT_SDE},
+    "tqc": {**_SAC, "top_quantiles_to_drop_per_net": 2, **_SOFT_SDE},
+    "crossq": {
+        **{name: value for name, value in _CONTINUOUS.items() if name != "tau"},
+        **{"ent_coef": "auto", "target_entropy": "auto", "policy_delay": 3, **_SOFT_SDE},
     },
+    "td3": {**_CONTINUOUS, "policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5},
+    "ddpg": _CONTINUOUS,
 }
+SB3_DEFAULTS = {name: own | {"policy_kwargs": None} for name, own in _OWN_DEFAULTS.items()}
+ON_POLICY, DEEP_Q = ("ppo", "ppo_lstm", "a2c"), ("dqn", "qrdqn")
+SOFT, DETERMINISTIC = ("sac", "tqc", "crossq"), ("td3", "ddpg")
+
+
+def native_name(algorithm: str) -> str:
+    return algorithm.removesuffix("_lstm")
+
+
+def class_name(thing: Any) -> str:
+    """`ReLU` for the class, for "ReLU" and for "nn.ReLU"."""
+    return str(getattr(thing, "__name__", thing)).strip().rpartition(".")[2]
 
 
 class ArgumentError(UsageError):
@@ -151,7 +170,8 @@ class Arguments:
 
     def _store(self, key: str, value: Any, name: str | None, label: str) -> None:
         section, field = key.split(".")
-        owner = algorithm_named(self.algorithm).config if section == "algo" else RunnerConfig
+        config = algorithm_named(native_name(self.algorithm)).config
+        owner = config if section == "algo" else RunnerConfig
         try:
             self.result.settings[key] = checked(owner, field, value, label)
         except UsageError as error:

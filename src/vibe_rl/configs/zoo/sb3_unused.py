@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vibe_rl.configs.zoo.sb3_arguments import Arguments
+from vibe_rl.configs.zoo.sb3_arguments import ON_POLICY, SOFT, Arguments
 
 # With their defaults. SAC's deviation is an output of its network, unless it uses gSDE.
 _OF_SDE = {
@@ -24,14 +24,15 @@ def notice_unused(given: Arguments) -> None:
             if given.values.get(name) not in (None, default):
                 given.notice(name, f"has no effect: {reason}.")
 
-    sde = _OF_SDE | (_OF_SACS_SDE if given.algorithm == "sac" else {})
-    notice(sde, "it is an option of use_sde")
+    sde = _OF_SDE | (_OF_SACS_SDE if given.algorithm in SOFT else {})
+    if not settings.get("algo.use_sde"):
+        notice(sde, "it is an option of use_sde")
     if settings.get("algo.optimizer") != "rmsprop":
         notice({"rms_prop_eps": 1e-5}, "the optimiser is not RMSprop")
     elif given.values.get("policy_kwargs.optimizer_class"):
         notice({"rms_prop_eps": 1e-5}, "policy_kwargs names the optimiser")
     if not settings["algo.cnn_channels"]:
-        shared = given.algorithm in ("ppo", "a2c")
+        shared = given.algorithm in ON_POLICY
         notice({"policy_kwargs.share_features_extractor": shared}, "MlpPolicy has none to share")
     extras = given.values.get("policy_kwargs.features_extractor_kwargs") or {}
     if extras.get("normalized_image"):

@@ -1,5 +1,6 @@
 """The collector for Gymnasium environments: a Python loop around `act` and `update`."""
 
+import functools
 from typing import Any
 
 import jax
@@ -91,7 +92,7 @@ class HostCollector:
     """Each process steps its own environments and acts on one device. All devices update."""
 
     max_iterations = 2**13
-    _episodes: OpenEpisodes
+    episodes: OpenEpisodes
 
     def __init__(
         self,
@@ -183,7 +184,7 @@ class HostCollector:
 
     def reviewed(self, report: Report) -> Report:
         """With what could explain a fault. Values that float32 serves badly get their warning."""
-        return self._watch.reviewed(report, self._episodes.obs, self._episodes.returns)
+        return self._watch.reviewed(report, self.episodes.obs, self.episodes.returns)
 
     def rollout_key(self, iteration: int) -> jax.Array:
         """With `collect` and `update`, for a caller that has work to do between the two."""
@@ -205,22 +206,24 @@ class HostCollector:
         return self._compiled.unflatten(policy, learner), metrics
 
     def collect(
-        self, policy: Leaves, key: jax.Array, rows: list[Step] | None = None
+        self, policy: Leaves, key: jax.Array, rows: list[Step] | None = None, around: Any = None
     ) -> tuple[Transition, list[Ending]]:
         """One rollout [T, N], and the episodes that ended in it.
 
         Its steps gather in `rows`, where a caller finds them if an exception cuts it short.
+        `around(act, memory, obs)` takes the place of each call of `act`.
         """
         pool, actor = self._pool, self._compiled.actor
         if self._player is not None and isinstance(pool, WorkerPool):
             played = pool.play(
-                self._player, self._episodes, *actor.on_host(policy, self._floats, key)
+                self._player, self.episodes, *actor.on_host(policy, self._floats, key)
             )
         else:
             act = actor.for_rollout(policy, self._floats, key)
+            act = act if around is None else functools.partial(around, act)
             rows = [] if rows is None else rows
-            played = play(pool, self._episodes, act, self._decode, self._steps, rows)
-        self._episodes = played.episodes
+            played = play(pool, self.episodes, act, self._decode, self._steps, rows)
+        self.episodes = played.episodes
         endings = [(row * pool.num_envs, values) for row, values in played.endings]
         return self._watched(played.rollout), endings
 
@@ -254,4 +257,4 @@ class HostCollector:
         seeds = stream_seeds(self._seed, Stream.RESET, total, iteration=iteration)
         obs, memory = self._pool.reset(seeds[self._own]), self._agent.exploring_memory(count)
         memory = None if memory is None else np.asarray(memory)
-        self._episodes = OpenEpisodes(obs, memory, np.zeros(count), np.zeros(count, int))
+        self.episodes = OpenEpisodes(obs, memory, np.zeros(count), np.zeros(count, int))

@@ -1,0 +1,7 @@
+"""The base of PPO and A2C, for annotations and `isinstance`."""
+
+from vibe_rl.sb3.rollouts import RolloutModel
+
+__all__ = ["OnPolicyAlgorithm"]
+
+OnPolicyAlgorithm = RolloutModel

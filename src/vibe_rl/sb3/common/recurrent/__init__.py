@@ -1,0 +1,1 @@
+"""What surrounds `RecurrentPPO`, under sb3-contrib's module paths."""

@@ -1,0 +1,64 @@
+"""NumPy arrays in the place of torch's tensors."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+
+class Tensor(np.ndarray):
+    """An array that also takes the calls with which scripts get their numbers out of torch."""
+
+    def numpy(self) -> np.ndarray:
+        return self.view(np.ndarray)
+
+    def detach(self) -> Self:
+        return self
+
+    def cpu(self) -> Self:
+        return self
+
+    def to(self, device: Any) -> Self:
+        return self
+
+    def clone(self) -> Self:
+        return self.copy()
+
+    def float(self) -> Any:
+        return self.astype(np.float32)
+
+    def long(self) -> Any:
+        return self.astype(np.int64)
+
+    def exp(self) -> Any:
+        return np.exp(self)
+
+    def unsqueeze(self, dim: int) -> Any:
+        return np.expand_dims(self, dim)
+
+    def numel(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(super().__getitem__(index)).view(Tensor)  # One entry too has the calls.
+
+    def argmax(self, axis: Any = None, *args: Any, dim: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+        return as_tensor(self.numpy().argmax(axis if dim is None else dim, *args, **kwargs))
+
+
+def as_tensor(value: Any) -> Any:
+    """A copy of an array, or of each array in a dict or a tuple."""
+    if isinstance(value, Mapping):
+        return {key: as_tensor(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(as_tensor, value))
+    return np.array(as_array(value)).view(Tensor)
+
+
+def as_array(value: Any) -> Any:
+    """What a script passes, with any of torch's tensors or ours as plain arrays."""
+    if isinstance(value, Mapping):
+        return {key: as_array(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(as_array, value))
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
