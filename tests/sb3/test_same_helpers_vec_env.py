@@ -1,6 +1,7 @@
 """Batches of environments, their wrappers and monitors, beside Stable-Baselines3's."""
 
 import gc
+import os
 import pickle
 import re
 from pathlib import Path
@@ -209,15 +210,20 @@ def test_videos_start_at_the_trigger_and_none_is_lost():
         steps_of(env, 12)
         return env
 
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(1))
     recorder("closed").close()
     recorder("dropped")
     gc.collect()
+    assert not forks  # One would hang a model whose weights are still being drawn.
     for folder in ("closed", "dropped"):
         films = {path.name: imageio.mimread(path) for path in Path(folder).iterdir()}
         assert {name: np.shape(frames) for name, frames in films.items()} == {
             "film-step-0-to-step-4.mp4": (5, 30, 18, 3),
             "film-step-10-to-step-14.mp4": (3, 30, 18, 3),
         }
+        first, second = films["film-step-0-to-step-4.mp4"][:2]
+        assert first.max() < 9 and second.max() == pytest.approx(60, abs=9)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Films of a batch of environments, side by side."""
 
+import importlib
 import os
+import subprocess
 import tempfile
-import warnings
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ from vibe_rl.text import printable
 __all__ = ["VecVideoRecorder"]
 
 _DEFAULT_FPS = 30
+_PIXELS = {1: "gray", 3: "rgb24", 4: "rgba"}  # By the number of channels.
 
 
 class VecVideoRecorder(VecEnvWrapper):
@@ -100,27 +102,36 @@ class VecVideoRecorder(VecEnvWrapper):
         self._save = weakref.finalize(self, _encode, *film)
 
     def _capture(self) -> None:
-        frame = np.asarray(self.venv.render())
-        if frame.ndim not in (2, 3) or frame.dtype == object:
+        frame = np.atleast_3d(self.venv.render())
+        shape = self.recorded_frames[0].shape if self.recording else None
+        if frame.ndim != 3 or frame.shape[2] not in _PIXELS or frame.dtype.kind not in "iuf":
             raise UsageError(f"The environment's render gives no picture, but {frame!r:.60}.")
+        if frame.dtype != np.uint8:
+            is_share = frame.dtype.kind == "f" and frame.max() <= 1
+            frame = (frame * 255 if is_share else frame).clip(0, 255).astype(np.uint8)
         odd = [(0, side % 2) for side in frame.shape[:2]]  # H.264 needs even sides.
-        self.recorded_frames.append(np.pad(frame, odd + [(0, 0)] * (frame.ndim - 2), "edge"))
+        frame = np.pad(frame, [*odd, (0, 0)], "edge")
+        if shape not in (None, frame.shape):
+            raise UsageError(f"A film's pictures must keep the shape {shape}, not {frame.shape}.")
+        self.recorded_frames.append(frame)
 
     def _stop(self) -> None:
         self.recorded_frames = []
         self._save()
 
 
-def _encode(path: Path, frames: list[Any], fps: float) -> None:
-    import imageio.v2 as imageio
-
-    # JAX warns of any fork, but this one becomes ffmpeg at once.
-    warnings.filterwarnings("ignore", r"os\.fork\(\) was called", module="subprocess")
-    options: dict[str, Any] = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
-    with tempfile.TemporaryDirectory() as folder:
+def _encode(path: Path, frames: list[np.ndarray], fps: float) -> None:
+    """Starts ffmpeg itself: imageio forks to do so, which hangs any BLAS call that JAX is in."""
+    program = importlib.import_module("imageio_ffmpeg").get_ffmpeg_exe()
+    height, width, channels = frames[0].shape
+    source = f"-f rawvideo -pix_fmt {_PIXELS[channels]} -s {width}x{height} -r {fps} -i -"
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as raw:
         draft = Path(folder) / "film.mp4"
-        try:
-            imageio.mimwrite(draft, frames, fps=fps, **options)
-        except OSError as error:
-            raise StorageError(f"Could not encode {path}: {error}") from error
+        raw.writelines(frame.tobytes() for frame in frames)
+        raw.seek(0)
+        command = [program, "-v", "error", *source.split(), "-pix_fmt", "yuv420p", str(draft)]
+        # In a session of its own, so that Ctrl-C does not cut the film short.
+        done = subprocess.run(command, stdin=raw, capture_output=True, start_new_session=True)
+        if done.returncode:
+            raise StorageError(f"Could not encode {path}: {done.stderr.decode(errors='replace')}")
         write_atomically(path, draft.read_bytes())
