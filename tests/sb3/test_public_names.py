@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 
 import vibe_rl.sb3
+from vibe_rl.errors import UsageError
 from vibe_rl.sb3 import absent
+from vibe_rl.sb3.common.envs import FakeImageEnv
+from vibe_rl.sb3.common.torch_layers import NatureCNN
 
 LIGHT = """
 import importlib, sys
@@ -95,6 +98,14 @@ def test_a_moved_module_holds_the_same_objects():
     moved = importlib.import_module("vibe_rl.sb3.common.vec_env.vec_transpose")
     assert moved.VecTransposeImage is vibe_rl.sb3.VecTransposeImage
     assert importlib.import_module("vibe_rl.sb3.ppo.ppo").PPO is vibe_rl.sb3.PPO
+
+
+def test_a_built_in_extractor_can_be_named_but_not_built():
+    options = {"features_extractor_class": NatureCNN, "features_extractor_kwargs": {"width": 8}}
+    with pytest.raises(UsageError, match="CnnPolicy takes features_dim"):
+        vibe_rl.sb3.PPO("MlpPolicy", FakeImageEnv(), policy_kwargs=options)
+    with pytest.raises(UsageError, match="NatureCNN cannot be built here"):
+        NatureCNN(FakeImageEnv().observation_space)
 
 
 def test_the_helpers_import_nothing_heavy():

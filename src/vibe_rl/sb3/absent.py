@@ -40,7 +40,6 @@ MODULES = {
     "ars": _ALGORITHM,
     "trpo": _ALGORITHM,
     "common.distributions": "Use those of vibe_rl.nn, in an algorithm of your own.",
-    "common.torch_layers": _NETWORK,
     "common.vec_env.async_eval": "Use evaluate_policy on a SubprocVecEnv.",
     "common.vec_env.patch_gym": "Port an environment of the old gym package, or use shimmy.",
 }
@@ -48,6 +47,8 @@ MODULES = {
 # Names that do not exist in any module, and what to use instead.
 NAMES = {
     **dict.fromkeys(("ARS", "TRPO"), _ALGORITHM),
+    **dict.fromkeys(("BaseFeaturesExtractor", "BatchRenorm", "BatchRenorm1d"), _NETWORK),
+    **dict.fromkeys(("MlpExtractor", "create_mlp", "get_actor_critic_arch"), _NETWORK),
     "AsyncEval": MODULES["common.vec_env.async_eval"],
     "HER": "Pass replay_buffer_class=HerReplayBuffer to DQN, SAC, TD3, DDPG or TQC.",
     **dict.fromkeys(("data_to_json", "json_to_data", "load_from_pkl", "save_to_pkl"), _PICKLE),
