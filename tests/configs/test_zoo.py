@@ -42,7 +42,7 @@ Run-v2:
 atari:
   vec_env_wrapper:
     - planted.Wrapper: {skip: 2}
-  policy: CnnLstmPolicy
+  policy: LnPolicy
 """
 
 
@@ -66,9 +66,62 @@ def test_a_section_is_translated(caplog):
         total_timesteps=500_000, num_envs=4, n_steps=64, n_minibatches=8, lr=2e-3, clip_eps=0.3,
         lr_schedule="linear", clip_schedule="linear", normalize_obs=False, normalize_reward=True,
         hidden_sizes=(48, 24), activation="relu", log_std_init=-1.5, eval_every=50_000,
+        use_sde=True,
     )  # fmt: skip
-    (notice,) = caplog.messages
-    assert notice.startswith("ppo.yml:13: use_sde") and "Gaussian" in notice
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "wanted"),
+    [
+        (
+            "ppo_lstm",
+            "policy: CnnLstmPolicy; n_steps: 256; policy_kwargs: dict(enable_critic_lstm=False)",
+            {"recurrent_cell": "lstm", "critic_lstm": "absent", "sequence_length": 128},
+        ),
+        (
+            "a2c",
+            "policy_kwargs: dict(net_arch=dict(pi=[8], vf=[]), ortho_init=False); "
+            "normalize: dict(clip_obs=5, epsilon=0.1)",
+            {"critic_sizes": (0,), "ortho_init": False, "clip_obs": 5, "normalize_eps": 0.1},
+        ),
+        ("td3", "gamma: 0.9", {"action_noise": None, "hidden_sizes": (400, 300)}),
+        (
+            "ddpg",
+            "noise_type: ornstein-uhlenbeck; noise_std: 0.5; train_freq: [2, episode]; "
+            "gradient_steps: -1",
+            {"action_noise": "ou", "action_noise_std": 0.5, "train_freq_unit": "episode"},
+        ),
+        (
+            "tqc",
+            "replay_buffer_class: HerReplayBuffer; replay_buffer_kwargs: dict(n_sampled_goal=3); "
+            "normalize: true; top_quantiles_to_drop_per_net: 5",
+            {"hindsight_share": 0.75, "normalize_reward": True, "top_quantiles_to_drop": 5},
+        ),
+        (
+            "crossq",
+            "use_sde: true; policy_kwargs: dict(use_expln=True, log_std_init=-1)",
+            {"use_expln": True, "log_std_init": -1, "critic_sizes": (1024, 1024)},
+        ),
+    ],
+)
+def test_each_algorithm_has_a_file(name, lines, wanted, caplog):
+    holds(settings("", "\n  ".join(["Walk-v0:", *lines.split("; ")]), f"{name}.yml"), **wanted)
+    assert not caplog.messages
+
+
+def test_the_atari_wrapper_becomes_the_games_own_options():
+    text = """atari:
+      n_timesteps: 1e4
+      frame_stack: 3
+      env_wrapper:
+        - stable_baselines3.common.atari_wrappers.AtariWrapper: {clip_reward: false}
+    """
+    found = settings("--env-id PongNoFrameskip-v4", text)
+    holds(found, stack_num=3, clip_rewards=False, frame_stack=1)
+    assert not found.get("env_wrappers")
+    raw = settings("--env-id ale_py:PongNoFrameskip-v4", text)
+    assert raw["runner.frame_stack"] == 3 and "AtariWrapper" in raw["env_wrappers"][0]
 
 
 def test_anchors_and_later_sources():
@@ -104,7 +157,7 @@ def test_in_python_the_environment_chooses_the_section(monkeypatch):
 def test_all_that_is_unsupported_is_named_and_nothing_is_imported(monkeypatch):
     Path("planted.py").write_text("")
     monkeypatch.syspath_prepend(".")
-    message = r"yml:25: vec_env_wrapper .*planted.Wrapper.*\nppo.yml:27: policy is CnnLstmPolicy"
+    message = r"yml:25: vec_env_wrapper .*planted.Wrapper.*\nppo.yml:27: policy is LnPolicy"
     with pytest.raises(UsageError, match=message):
         settings("--env-id ALE/Pong-v5")
     assert "planted" not in sys.modules
@@ -121,7 +174,8 @@ def test_all_that_is_unsupported_is_named_and_nothing_is_imported(monkeypatch):
         ("ppo", "policy_kwargs: dict(a=open('made', 'w'))", "zoo.yml:3: .* would have to be run"),
         ("ppo", "policy_kwargs: dict(net_arch=[8]", "zoo.yml:3: Cannot read policy_kwargs"),
         ("ppo", "policy_kwargs: {netarch: [8]}", "zoo.yml:3: .* Did you mean net_arch"),
-        ("sac", "train_freq: [1, episode]", "zoo.yml:3: train_freq .* only steps"),
+        ("sac", "train_freq: [1, day]", "zoo.yml:3: train_freq must be a number"),
+        ("td3", "noise_type: pink", "zoo.yml:3: There is no noise_type pink"),
         ("q_learning", "", "serves ppo"),
         ("", "", "does not say the algorithm"),
         (
@@ -140,7 +194,8 @@ def test_a_mistake_is_placed_in_the_files_own_words(args, line, message):
 
 @pytest.mark.parametrize("algorithm", SB3_DEFAULTS)
 def test_the_defaults_need_no_warning(algorithm, caplog):
-    assert translated(algorithm) == translated(algorithm, **SB3_DEFAULTS[algorithm])
+    policy = "MlpLstmPolicy" if algorithm == "ppo_lstm" else "MlpPolicy"
+    assert translated(algorithm, policy) == translated(algorithm, policy, **SB3_DEFAULTS[algorithm])
     assert not caplog.messages
 
 
@@ -166,12 +221,12 @@ def test_networks_and_temperature():
     ("algorithm", "arguments", "words"),
     [
         ("ppo", {"batch_size": 100}, "82 minibatches of 99"),
-        ("ppo", {"policy_kwargs": {"ortho_init": False}}, "ortho_init"),
-        ("ppo", {"policy_kwargs": {"net_arch": {"pi": [8], "vf": [16]}}}, "both get [16]"),
+        ("ppo", {"policy_kwargs": {"squash_output": True}}, "squash_output"),
+        ("ppo", {"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "has amsgrad"),
         ("a2c", {"rms_prop_eps": 1e-3, "use_rms_prop": False}, "rms_prop_eps"),
-        ("dqn", {"policy_kwargs": {"optimizer_class": "th.optim.SGD"}}, "uses Adam"),
+        ("dqn", {"policy_kwargs": {"optimizer_class": "th.optim.Adagrad"}}, "uses Adam"),
         ("sac", {"gradient_steps": 2, "target_update_interval": 2, "tau": 0.19}, "tau of 0.1"),
-        ("sac", {"policy_kwargs": {"n_critics": 5}}, "two critics"),
+        ("sac", {"use_sde": True, "train_freq": (1, "episode")}, "keeps its noise for 64"),
     ],
 )
 def test_a_departure_is_warned_of(algorithm, arguments, words, caplog):
@@ -183,9 +238,9 @@ def test_a_departure_is_warned_of(algorithm, arguments, words, caplog):
     ("arguments", "message"),
     [
         ({"learning_rat": 1}, "Did you mean learning_rate"),
-        ({"tau": 0.5}, "tau must be 1"),
-        ({"replay_buffer_class": "HerReplayBuffer"}, "replay_buffer_class is not supported"),
-        ({"policy_kwargs": {"activation_fn": "nn.GELU"}}, "is GELU"),
+        ({"tau": 1.5}, "tau must be above 0 and at most 1"),
+        ({"replay_buffer_class": "Mine"}, "replay_buffer_class is Mine"),
+        ({"policy_kwargs": {"activation_fn": "nn.Mish"}}, "is Mish"),
         ({"policy_kwargs": {"features_extractor_class": dict}}, "PyTorch modules"),
         ({"policy_kwargs": {"net_arch": {"pi": [8]}}}, "a list of widths"),
     ],

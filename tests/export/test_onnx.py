@@ -67,6 +67,14 @@ CASES = {
     "a deterministic actor": (("td3", VECTOR, Box(-3, 7, (2,))), {"action_noise": "ou"}),
     "gsde with squashing": (("tqc", VECTOR, Box(-3, 7, (2,))), {"use_sde": True}),
     "gsde": (("ppo", VECTOR, Box(-3, 7, (2,))), {"use_sde": True, "shared_backbone": True}),
+    "an lstm": (
+        ("ppo", VECTOR, FOUR),
+        {"recurrent": True, "recurrent_cell": "lstm", "memory_size": 3, "activation": "gelu"},
+    ),
+    "an unpadded cnn": (
+        ("dqn", Box(0, 255, (38, 41, 1), np.uint8), FOUR),
+        {"cnn_layout": "nature", "cnn_channels": (2, 2), "activation": "elu"},
+    ),
     "bins": (("q_learning", VECTOR, FOUR), {"masked": True}),
     "one-hot keys": (
         ("ucb_bandit", Dict(a=MultiBinary(30), b=Box(0, 1, (20,)), c=SEEN["discrete"]), FOUR),

@@ -18,10 +18,10 @@ CASES = {
     "a2c": (VECTOR, Box(-4, 9, (2, 1), np.int64), {"hidden_sizes": (), "activation": "silu"}),
     "qrdqn": (VECTOR, FOUR, {"dueling": True, "hidden_sizes": (8, 6)}),
     "sac": (MIXED, Box(-3, 7, (2,)), {}),
-    "tqc": (VECTOR, Box(-3, 7, (2,)), {}),
+    "tqc": (VECTOR, Box(-3, 7, (2,)), {"activation": "gelu", "clip_obs": 0.5}),
     "crossq": (VECTOR, Box(-3, 7, (2,)), {"hidden_sizes": (8, 6)}),
-    "bc": (VECTOR, FOUR, {}),
-    "ddpg": (VECTOR, Box(-3, 7, (2,)), {}),
+    "bc": (VECTOR, FOUR, {"activation": "elu", "normalize_eps": 0.3}),
+    "ddpg": (VECTOR, Box(-3, 7, (2,)), {"activation": "leaky_relu"}),
 }
 
 

@@ -121,6 +121,7 @@ def test_other_actions(algorithm, form, puzzle):
         ("td3", "jax", Guess("nested", BOX), {"replay": "prioritized", "n_step": 2}),
         ("tqc", "jax", Guess("image in a dict", BOX), {"use_sde": True, "log_std_init": -1}),
         ("ppo", "gymnasium", Guess("nested", BOX), {"use_sde": True, "sde_sample_freq": 2}),
+        ("crossq", "jax", Guess(actions=BOX), {"use_sde": True, "log_std_init": -2}),
         ("a2c", "jax", Guess(actions=BOX), {"use_sde": True, "log_std_init": -1}),
     ],
 )
@@ -130,11 +131,14 @@ def test_other_replay_and_exploration(algorithm, form, puzzle, fields):
     assert min(solve(algorithm, form, puzzle, 2400, **fields)) > floor
 
 
-@pytest.mark.parametrize("form", COLLECTORS)
+@pytest.mark.parametrize(
+    ("form", "cell", "steps"),
+    [*((form, "gru", 8000) for form in COLLECTORS), ("jax", "lstm", 48_000)],
+)
 @pytest.mark.slow
-def test_memory_recalls_a_cue_after_ten_steps(form):
+def test_memory_recalls_a_cue_after_ten_steps(form, cell, steps):
     fields = {"n_steps": 40, "n_minibatches": 2, "gamma": 0.99, "memory_size": 16}
-    scores = solve("ppo", form, Recall(), 8000, recurrent=True, **fields)
+    scores = solve("ppo", form, Recall(), steps, recurrent=True, recurrent_cell=cell, **fields)
     assert np.multiply(scores, 11) == pytest.approx(1)
 
 

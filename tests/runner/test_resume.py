@@ -109,8 +109,26 @@ def test_a_run_that_is_signalled_and_crashes_equals_one_left_alone(algorithm, mo
         ("Pendulum-v1", small("crossq", renorm_warmup_steps=350)),
         ("Pendulum-v1", small("td3", replay="prioritized", policy_delay=7)),
         ("Pendulum-v1", small("ddpg", action_noise="ou")),
+        (
+            "CartPole-v1",
+            small("dqn", normalize_reward=True, train_freq_unit="episode", gradient_steps=-1),
+        ),
+        (
+            "CartPole-v1",
+            small(
+                "ppo",
+                recurrent=True,
+                recurrent_cell="lstm",
+                memory_size=4,
+                optimizer="sgd",
+                optimizer_momentum=0.5,
+            ),
+        ),
     ],
-    ids=["pqn", "hindsight", "tqc with gsde", "crossq", "prioritized td3", "ddpg with ou noise"],
+    ids=[
+        *("pqn", "hindsight", "tqc with gsde", "crossq", "prioritized td3", "ddpg with ou noise"),
+        *("dqn by episodes", "lstm with momentum"),
+    ],
 )
 @pytest.mark.slow
 def test_a_crashed_run_ends_as_its_seed_does_among_others(env_id, algo, monkeypatch):

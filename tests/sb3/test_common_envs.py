@@ -234,10 +234,9 @@ def test_vec_normalize_carries_settings_and_changes_nothing():
     assert unwrap_vec_normalize(VecMonitor(loaded)) is loaded
     assert unwrap_vec_normalize(env.venv) is None
     loaded.obs_rms = env.obs_rms
-    with pytest.raises(AttributeError, match="part of the model"):
-        _ = loaded.obs_rms.mean
-    with pytest.warns(UserWarning, match="clip_obs=5"):
-        VecNormalize(env.venv, clip_obs=5)
+    assert loaded.obs_rms["x"].count == pytest.approx(3, abs=0.01)
+    with pytest.warns(UserWarning, match="norm_obs_keys"):
+        VecNormalize(env.venv, norm_obs_keys=[])
 
 
 def test_vec_normalize_refuses_other_files():

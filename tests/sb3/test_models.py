@@ -278,7 +278,7 @@ def test_mistakes_and_foreign_files_are_explained():
     Path("torn.zip").write_bytes(Path("theirs.zip").read_bytes()[:20])
     PPO("MlpPolicy", GymToy(Toy()), **SMALL).save("ours")
     for attempt, message in [
-        (lambda: PPO.load("theirs"), "Stable-Baselines3 itself saved it.*train it again"),
+        (lambda: PPO.load("theirs"), "theirs.zip: it holds no data"),
         (lambda: vibe_rl.load_policy("theirs.zip"), "Stable-Baselines3 itself saved it"),
         (lambda: PPO.load("torn"), "damaged"),
         (lambda: DQN.load("ours"), "holds a ppo model"),

@@ -35,7 +35,7 @@ class NoisyModel(ReplayModel):
         return np.clip(action + noise.reshape(len(action), -1), -1, 1).astype(action.dtype)
 
     def _begin_episode(self, index: int | None) -> None:
-        if self.action_noise is not None:
+        if hasattr(self.action_noise, "reset"):
             one_of_many = index is not None and hasattr(noise := self._noise(), "noises")
             noise.reset([index]) if one_of_many else self._noise().reset()
 
@@ -50,7 +50,7 @@ class NoisyModel(ReplayModel):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         noise = self.action_noise
-        if noise is not None and not (callable(noise) and hasattr(noise, "reset")):
+        if noise is not None and not callable(noise):
             raise UsageError(f"action_noise must be an ActionNoise or None, not {noise!r:.60}.")
 
     def _settle(self, rollout_steps: int | None) -> None:

@@ -83,7 +83,7 @@ class VectorizedActionNoise(ActionNoise):
 
     def reset(self, indices: Iterable[int] | None = None) -> None:
         for index in range(self.n_envs) if indices is None else indices:
-            self.noises[index].reset()
+            getattr(self.noises[index], "reset", list)()  # A plain function has none.
 
     def __repr__(self) -> str:
         return f"VectorizedActionNoise({self.base_noise!r}, n_envs={self.n_envs})"
