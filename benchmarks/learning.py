@@ -9,6 +9,7 @@ import statistics
 import sys
 from typing import NamedTuple
 
+from peers import HERE
 from trials import Trial, run_all
 
 
@@ -43,6 +44,7 @@ GOALS = {
         name: Goal(published, -165, env_id="Pendulum-v1", steps=20_000)
         for name, published in _ON_PENDULUM.items()
     },
+    "zoo/ppo_lstm.yml": Goal("500 (100k)", 450, env_id="CartPoleNoVel-v1"),
     "auto:HalfCheetah": Goal("", 5_000, env_id="HalfCheetah-v5", steps=50_000, seeds=3),
     "auto:Hopper": Goal("", 1_000, env_id="Hopper-v5", steps=50_000, seeds=3),
     "auto:parking": Goal("-6.8 (100k)", -10, None, "highway_env:parking-v0", 100_000, seeds=1),
@@ -62,7 +64,8 @@ def main() -> int:
         goal = GOALS[name]
         budget = {"runner.total_timesteps": goal.steps} if goal.steps else {}
         env_id = goal.env_id or PRESETS[name][1].env_id
-        return Trial(name.partition(":")[0], env_id, {"runner.seed": seed, **budget})
+        config = str(HERE / name) if name.endswith(".yml") else name.partition(":")[0]
+        return Trial(config, env_id, {"runner.seed": seed, **budget})
 
     goals = {name: GOALS[name] for name in args.presets or GOALS}
     counts = {name: 10 if goal.floor_of_each else goal.seeds for name, goal in goals.items()}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import vibe_rl
 from contestants.scoring import score
 from vibe_rl.accel.dispatch import dispatch_inline
+from vibe_rl.env import make
 
 
 class Trial(NamedTuple):
@@ -26,13 +27,28 @@ class Result(NamedTuple):
     seconds: float
 
 
+class Remembering:
+    """Acts by a policy, and carries any memory that it has."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy, self._memory = policy, None
+
+    def __call__(self, obs: Any) -> Any:
+        action, self._memory = self._policy.step(obs, self._memory)
+        return action
+
+    def reset(self) -> None:
+        self._memory = None
+
+
 def run(trial: Trial) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         settings = {"env_id": trial.env_id, **trial.overrides}
         result = vibe_rl.train(trial.preset, overrides=settings, run_dir=trial.run_dir or folder)
         seconds = time.perf_counter() - start
-    return Result(score(result.policy, trial.env_id), result.steps, seconds)
+    env = make(trial.env_id)[0]() if "NoVel" in trial.env_id else None  # Gymnasium's, masked.
+    return Result(score(Remembering(result.policy), trial.env_id, env=env), result.steps, seconds)
 
 
 def run_all(trials: Sequence[Trial]) -> Iterator[Result]:

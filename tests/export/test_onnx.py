@@ -22,6 +22,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.export import export_policy, operators
 from vibe_rl.export.graph import Graph, Tensor
 from vibe_rl.export.translate import translate
+from vibe_rl.policy.policy import parts_of
 from vibe_rl.spaces.masks import choices
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -114,7 +115,9 @@ def test_onnxruntime_gives_the_policys_actions(case, new_policy):
     feed, extras = feed_for(session, obs), {}
     for name in set(names(session.get_inputs())) - feed.keys():
         if name == "memory":
-            extras[name] = random.uniform(-1, 1, (ROWS, 5)).astype(np.float32)
+            extras[name] = random.uniform(-1, 1, (ROWS, parts_of(policy).agent.memory_size)).astype(
+                np.float32
+            )
         else:
             extras[name] = random.random((ROWS, sum(choices(policy.action_space)))) < 0.4
     wanted = [x for x in policy.step(obs, **extras) if x is not None]

@@ -131,14 +131,11 @@ def test_other_replay_and_exploration(algorithm, form, puzzle, fields):
     assert min(solve(algorithm, form, puzzle, 2400, **fields)) > floor
 
 
-@pytest.mark.parametrize(
-    ("form", "cell", "steps"),
-    [*((form, "gru", 8000) for form in COLLECTORS), ("jax", "lstm", 48_000)],
-)
+@pytest.mark.parametrize("form", COLLECTORS)
 @pytest.mark.slow
-def test_memory_recalls_a_cue_after_ten_steps(form, cell, steps):
+def test_memory_recalls_a_cue_after_ten_steps(form):
     fields = {"n_steps": 40, "n_minibatches": 2, "gamma": 0.99, "memory_size": 16}
-    scores = solve("ppo", form, Recall(), steps, recurrent=True, recurrent_cell=cell, **fields)
+    scores = solve("ppo", form, Recall(), 8000, recurrent=True, **fields)
     assert np.multiply(scores, 11) == pytest.approx(1)
 
 

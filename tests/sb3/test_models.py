@@ -26,7 +26,6 @@ from toys import GymToy, Toy
 from vibe_rl import sb3
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3 import A2C, DQN, PPO, QRDQN, SAC, MaskablePPO
-from vibe_rl.sb3.bridge import Bridge
 from vibe_rl.sb3.common.base_class import BaseAlgorithm
 from vibe_rl.sb3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from vibe_rl.sb3.common.evaluation import evaluate_policy
@@ -35,6 +34,7 @@ from vibe_rl.sb3.common.monitor import Monitor
 from vibe_rl.sb3.common.policies import ActorCriticPolicy
 from vibe_rl.sb3.common.utils import set_random_seed
 from vibe_rl.sb3.common.vec_env import DummyVecEnv, VecNormalize
+from vibe_rl.sb3.learning.bridge import Bridge
 
 NET = {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 2, **NET}

@@ -219,3 +219,9 @@ def test_replay_models_scale_their_rewards():
     model = SAC("MlpPolicy", env, 0.02, gamma=0, learning_starts=6, **REPLAY).learn(120)
     values = model.critic(np.array([[0.0], [2.0]]), np.zeros((2, 1)))
     np.testing.assert_allclose(np.ravel(values), [100 / env.ret_rms.var**0.5, 0.5] * 2, atol=0.05)
+
+
+def test_the_first_episode_gets_the_seed():
+    first = gymnasium.make("CartPole-v1").reset(seed=5)[0]
+    model = A2C("MlpPolicy", "CartPole-v1", seed=5).learn(5)
+    np.testing.assert_array_equal(model.rollout_buffer.observations[0, 0], first)

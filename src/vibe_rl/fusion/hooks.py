@@ -17,10 +17,10 @@ from vibe_rl.fusion.callbacks import (
 from vibe_rl.fusion.runs import Run
 from vibe_rl.runner.callbacks import LogPoint, episode_rows
 from vibe_rl.runner.report import Report
-from vibe_rl.sb3.bridge import Bridge
 from vibe_rl.sb3.common.callbacks import CallbackList, CheckpointCallback, EvalCallback
 from vibe_rl.sb3.common.callbacks.base import checked_callback
 from vibe_rl.sb3.common.logger.logger import logger_for
+from vibe_rl.sb3.learning.bridge import Bridge
 
 _BY_EPISODE = (EpisodicRewardCallback, BlockingRateCallback, LearnRateEntCallback)
 _TUNABLE = {"learning_rate": "lr", "ent_coef": "ent_coef"}

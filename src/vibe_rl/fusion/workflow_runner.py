@@ -19,7 +19,7 @@ from vibe_rl.fusion.settings.experiment import Experiment, algorithm_in, transla
 from vibe_rl.fusion.settings.simulation import simulation_of
 from vibe_rl.runner.callbacks import LogPoint
 from vibe_rl.sb3.common.vec_env.convert import as_vec_env
-from vibe_rl.sb3.normalization import requested
+from vibe_rl.sb3.learning.normalization import requested
 
 __all__ = ["run", "train_rl_agent"]
 

@@ -127,7 +127,7 @@ class _Names:
                 yield from self._chain(ours, f"{theirs}.mu", self._features)
         (columns, scale), actions = self._features, np.arange(agent.action_size)
         inputs = Inputs(np.r_[columns, len(columns) + actions], np.r_[scale, np.ones(len(actions))])
-        for field in {"critics", "targets", "target_critics"} & set(training._fields):
+        for field in (x for x in training._fields if x in ("critics", "targets", "target_critics")):
             theirs = "critic" if field == "critics" else "critic_target"
             ours = yield from self._encoded(f"{_TRAINING}.{field}", theirs)
             for index in range(agent.config.n_critics):

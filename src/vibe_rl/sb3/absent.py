@@ -20,6 +20,7 @@ _NETWORK = (
     "or write an Equinox encoder: see docs/extending.md."
 )
 _UPDATE = "To change how a model learns, write an algorithm of your own: see docs/extending.md."
+_BUFFER = "Use model.rollout_buffer."
 _PICKLE = (
     "Nothing here reads or writes a pickle. Use a model's save, load, save_replay_buffer and "
     "load_replay_buffer, or NumPy's savez for arrays of your own."
@@ -40,6 +41,9 @@ MODULES = {
     "ars": _ALGORITHM,
     "trpo": _ALGORITHM,
     "common.distributions": "Use those of vibe_rl.nn, in an algorithm of your own.",
+    "common.maskable.distributions": "Call policy.get_distribution with action_masks.",
+    **dict.fromkeys(("common.maskable.buffers", "common.recurrent.buffers"), _BUFFER),
+    "common.recurrent.type_aliases": "The states of an LSTM are plain tuples here.",
     "common.vec_env.async_eval": "Use evaluate_policy on a SubprocVecEnv.",
     "common.vec_env.patch_gym": "Port an environment of the old gym package, or use shimmy.",
 }
@@ -49,6 +53,11 @@ NAMES = {
     **dict.fromkeys(("ARS", "TRPO"), _ALGORITHM),
     **dict.fromkeys(("BaseFeaturesExtractor", "BatchRenorm", "BatchRenorm1d"), _NETWORK),
     **dict.fromkeys(("MlpExtractor", "create_mlp", "get_actor_critic_arch"), _NETWORK),
+    **dict.fromkeys(("Actor", "ContinuousCritic", "Critic", "CrossQCritic"), _NETWORK),
+    **dict.fromkeys(("QNetwork", "QuantileNetwork"), _NETWORK),
+    **dict.fromkeys(("LOG_STD_MAX", "LOG_STD_MIN"), "Use -20 and 2, which cannot be changed."),
+    "EXPECTED_METHOD_NAME": "Name the environment's method action_masks.",
+    "maybe_make_env": "Use gymnasium.make, or give the model an id.",
     "AsyncEval": MODULES["common.vec_env.async_eval"],
     "HER": "Pass replay_buffer_class=HerReplayBuffer to DQN, SAC, TD3, DDPG or TQC.",
     **dict.fromkeys(("data_to_json", "json_to_data", "load_from_pkl", "save_to_pkl"), _PICKLE),

@@ -1,6 +1,6 @@
 """The base of the models, for annotations and `isinstance`."""
 
-from vibe_rl.sb3.model import Model
+from vibe_rl.sb3.models.base import Model
 
 __all__ = ["BaseAlgorithm"]
 

@@ -1,6 +1,6 @@
 """The base of the models with replay, for annotations and `isinstance`."""
 
-from vibe_rl.sb3.replay import ReplayModel
+from vibe_rl.sb3.models.replay import ReplayModel
 
 __all__ = ["OffPolicyAlgorithm"]
 

@@ -1,6 +1,6 @@
 """The base of PPO and A2C, for annotations and `isinstance`."""
 
-from vibe_rl.sb3.rollouts import RolloutModel
+from vibe_rl.sb3.models.rollouts import RolloutModel
 
 __all__ = ["OnPolicyAlgorithm"]
 

@@ -1,6 +1,6 @@
 """CrossQ under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import CrossQ
+from vibe_rl.sb3.models.algorithms import CrossQ
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["CnnPolicy", "CrossQ", "MlpPolicy", "MultiInputPolicy"]

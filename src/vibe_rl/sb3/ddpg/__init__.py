@@ -1,6 +1,6 @@
 """DDPG under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import DDPG
+from vibe_rl.sb3.models.algorithms import DDPG
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["DDPG", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]

@@ -1,6 +1,6 @@
 """PPO under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import PPO
+from vibe_rl.sb3.models.algorithms import PPO
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["PPO", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]

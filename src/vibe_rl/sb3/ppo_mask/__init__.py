@@ -1,6 +1,6 @@
 """MaskablePPO under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import MaskablePPO
+from vibe_rl.sb3.models.algorithms import MaskablePPO
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["CnnPolicy", "MaskablePPO", "MlpPolicy", "MultiInputPolicy"]

@@ -1,5 +1,5 @@
 """The policies that have an LSTM."""
 
-from vibe_rl.sb3.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
+from vibe_rl.sb3.policies.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 
 __all__ = ["CnnLstmPolicy", "MlpLstmPolicy", "MultiInputLstmPolicy"]

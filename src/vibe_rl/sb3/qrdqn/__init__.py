@@ -1,6 +1,6 @@
 """QRDQN under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import QRDQN
+from vibe_rl.sb3.models.algorithms import QRDQN
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["QRDQN", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]

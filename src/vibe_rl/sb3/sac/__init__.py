@@ -1,6 +1,6 @@
 """SAC under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import SAC
+from vibe_rl.sb3.models.algorithms import SAC
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["SAC", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]

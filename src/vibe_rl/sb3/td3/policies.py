@@ -2,4 +2,6 @@
 
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
-__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
+__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy", "TD3Policy"]
+
+TD3Policy = MlpPolicy

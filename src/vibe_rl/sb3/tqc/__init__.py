@@ -1,6 +1,6 @@
 """TQC under the path that Stable-Baselines3's users know."""
 
-from vibe_rl.sb3.models import TQC
+from vibe_rl.sb3.models.algorithms import TQC
 from vibe_rl.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 __all__ = ["TQC", "CnnPolicy", "MlpPolicy", "MultiInputPolicy"]

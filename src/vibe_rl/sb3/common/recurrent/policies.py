@@ -1,6 +1,6 @@
 """The long names of the policies that have an LSTM."""
 
-from vibe_rl.sb3.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
+from vibe_rl.sb3.policies.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 
 __all__ = [
     "RecurrentActorCriticCnnPolicy",

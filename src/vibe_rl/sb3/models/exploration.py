@@ -11,7 +11,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.options import checked
 from vibe_rl.policy.policy import parts_of
 from vibe_rl.sb3 import archive
-from vibe_rl.sb3.replay import ReplayModel
+from vibe_rl.sb3.models.replay import ReplayModel
 
 log = logging.getLogger("vibe_rl")
 

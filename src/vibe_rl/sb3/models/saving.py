@@ -8,7 +8,7 @@ from vibe_rl.errors import UsageError
 from vibe_rl.policy.file import Parts, read_policy
 from vibe_rl.policy.policy import Policy
 from vibe_rl.sb3 import archive
-from vibe_rl.sb3.session import REPLAY, Session
+from vibe_rl.sb3.learning.session import REPLAY, Session
 from vibe_rl.trees import by_name
 
 log = logging.getLogger("vibe_rl")

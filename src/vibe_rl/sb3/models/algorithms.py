@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from vibe_rl.sb3.action_noise import NoisyModel
-from vibe_rl.sb3.exploration import ExploringModel
-from vibe_rl.sb3.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
-from vibe_rl.sb3.rollouts import RolloutModel
-from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.learning.session import Session
+from vibe_rl.sb3.models.action_noise import NoisyModel
+from vibe_rl.sb3.models.exploration import ExploringModel
+from vibe_rl.sb3.models.rollouts import RolloutModel
+from vibe_rl.sb3.policies.recurrent import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 from vibe_rl.trees import by_name
 
 log = logging.getLogger("vibe_rl")

@@ -14,14 +14,12 @@ from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.policy.file import Origin, read_policy
 from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.sb3.archive import existing
-from vibe_rl.sb3.distribution import Distribution
-from vibe_rl.sb3.networks import NETWORKS, Network
+from vibe_rl.sb3.policies.distribution import Distribution
+from vibe_rl.sb3.policies.networks import NETWORKS, Network
 from vibe_rl.sb3.tensor import Tensor, as_array, as_tensor
 from vibe_rl.spaces.layout import at_path, is_nested, leaves, unpacked
 from vibe_rl.spaces.nested_actions import members
 from vibe_rl.types import PolicyOutputs, PyTree
-
-__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 _TORCH_PARTS = ("features_extractor", "mlp_extractor", "action_net", "value_net", "optimizer")
 
@@ -114,10 +112,24 @@ class BasePolicy(Policy):
         self._rng, self._seeded = model._rng, True
 
     def parameters(self) -> Iterator[Tensor]:
-        return iter(self.state_dict().values())
+        return (weights for _, weights in self.named_parameters())
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return iter(self.state_dict().items())
+        """Copies, as in `state_dict`. A shared extractor is there only once."""
+        return (
+            item for item in self.state_dict().items() if not item[0].startswith(("pi_", "vf_"))
+        )
+
+    def parameters_to_vector(self) -> np.ndarray:
+        return np.concatenate([weights.numpy().ravel() for weights in self.parameters()])
+
+    def load_from_vector(self, vector: Any) -> None:
+        own = dict(self.named_parameters())
+        ends, vector = np.cumsum([x.size for x in own.values()]), np.ravel(as_array(vector))
+        if len(vector) != ends[-1]:
+            raise UsageError(f"The policy has {ends[-1]:,} parameters, not {len(vector):,}.")
+        parts = zip(own.items(), np.split(vector, ends[:-1]), strict=True)
+        self.load_state_dict({name: x.reshape(old.shape) for (name, old), x in parts}, strict=False)
 
     def set_training_mode(self, mode: bool) -> None:
         """There is nothing to switch: only a gradient step runs the networks in training mode."""

@@ -11,7 +11,7 @@ from vibe_rl.sb3.common.noise import (
     OrnsteinUhlenbeckActionNoise,
     VectorizedActionNoise,
 )
-from vibe_rl.sb3.replay import ReplayModel
+from vibe_rl.sb3.models.replay import ReplayModel
 
 log = logging.getLogger("vibe_rl")
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3.common.vec_env import VecNormalize
-from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.learning.session import Session
 from vibe_rl.spaces.features import flat_size, pixel_max
 from vibe_rl.trees import by_name
 

@@ -13,8 +13,9 @@ from vibe_rl.algorithms.base import state_shapes
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.sb3_zip import is_sb3_zip, read_weights
 from vibe_rl.policy.torch_names import from_state_dict, to_state_dict
-from vibe_rl.sb3 import archive, saving
-from vibe_rl.sb3.assignments import Assignable
+from vibe_rl.sb3 import archive
+from vibe_rl.sb3.models import saving
+from vibe_rl.sb3.models.assignments import Assignable
 from vibe_rl.sb3.tensor import as_array, as_tensor
 from vibe_rl.trees import by_name
 from vibe_rl.types import AgentState
@@ -33,7 +34,7 @@ _LOG_ALPHA = "learner.training.log_alpha"
 
 
 class WithParameters(Assignable):
-    _stored: archive.Arrays
+    _stored: archive.Arrays  # Of a loaded model, until it has an environment.
 
     @property
     @abc.abstractmethod

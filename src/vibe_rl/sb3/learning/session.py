@@ -22,8 +22,8 @@ from vibe_rl.runner.divergence import first_non_finite
 from vibe_rl.runner.plan import planned
 from vibe_rl.runner.report import Fault, Report
 from vibe_rl.sb3.archive import Arrays
-from vibe_rl.sb3.backlog import Backlog, added
-from vibe_rl.sb3.bridge import Bridge
+from vibe_rl.sb3.learning.backlog import Backlog, added
+from vibe_rl.sb3.learning.bridge import Bridge
 from vibe_rl.trees import by_name
 from vibe_rl.types import AgentState, PyTree, RunState, Transition
 
@@ -72,7 +72,8 @@ class Session:
     @property
     def state(self) -> AgentState:
         if self._state is None:
-            self._state = self._collector.initial_state().agent
+            # A script that forked while LAPACK still drew the weights would hang.
+            self._state = jax.block_until_ready(self._collector.initial_state().agent)
         return self._state
 
     @state.setter

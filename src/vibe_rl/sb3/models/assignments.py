@@ -19,8 +19,8 @@ from vibe_rl.configs.zoo.sb3_arguments import (
 )
 from vibe_rl.errors import UsageError
 from vibe_rl.options import checked, convert, whole_number
-from vibe_rl.sb3.arguments import INNER_METHODS, check_device
-from vibe_rl.sb3.state import ModelState
+from vibe_rl.sb3.learning.state import ModelState
+from vibe_rl.sb3.models.arguments import INNER_METHODS, check_device
 
 _NEW_MODEL = "Build a new model, or pass the argument to load."
 _NO_TORCH = "This model has no torch parts. Call set_parameters, or assign its arguments."

@@ -10,8 +10,8 @@ import numpy as np
 from vibe_rl.nn.normalizers import RunningMoments
 from vibe_rl.options import MAX_FLOAT
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
-from vibe_rl.sb3.session import Session
-from vibe_rl.sb3.state import ModelState
+from vibe_rl.sb3.learning.session import Session
+from vibe_rl.sb3.learning.state import ModelState
 
 _OBS, _REWARD, _GAMMA = "algo.normalize_obs", "algo.normalize_reward", "algo.normalize_gamma"
 _LIMITS = {"clip_obs": "algo.clip_obs", "clip_reward": "algo.clip_reward"}

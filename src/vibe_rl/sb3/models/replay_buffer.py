@@ -15,7 +15,7 @@ from vibe_rl.policy.arguments import checked_batch
 from vibe_rl.sb3 import archive
 from vibe_rl.sb3.common import buffers
 from vibe_rl.sb3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
-from vibe_rl.sb3.session import REPLAY
+from vibe_rl.sb3.learning.session import REPLAY
 from vibe_rl.sb3.tensor import as_array, as_tensor
 from vibe_rl.spaces.actions import blank_action
 from vibe_rl.spaces.layout import each_array, packed, unpacked

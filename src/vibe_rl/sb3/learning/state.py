@@ -11,7 +11,7 @@ import numpy as np
 
 from vibe_rl.sb3.common.logger.logger import Logger, logger_for
 from vibe_rl.sb3.common.vec_env import unwrap_vec_normalize
-from vibe_rl.sb3.session import Session
+from vibe_rl.sb3.learning.session import Session
 from vibe_rl.sb3.tensor import as_tensor
 from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import Transition

@@ -1,16 +1,18 @@
 """Presents a VecEnv in the style of Stable-Baselines3 as a vector environment to train on."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vibe_rl.sb3.common.mask_reader import MaskReader
+from vibe_rl.sb3.common.vec_env.base_vec_env import layers
 from vibe_rl.sb3.common.vec_env.batches import row
-from vibe_rl.sb3.shield import Shield
-from vibe_rl.sb3.watch import Watch
+from vibe_rl.sb3.learning.shield import Shield
+from vibe_rl.sb3.learning.watch import Watch
 from vibe_rl.spaces.masks import MASK_KEY
 from vibe_rl.spaces.nested_actions import members
 
@@ -56,6 +58,15 @@ class Bridge(VectorEnv):
     def get_wrapper_attr(self, name: str) -> Callable[..., Any]:
         """A method of the first environment, such as hindsight replay's `compute_reward`."""
         return lambda *args: self.envs.env_method(name, *args, indices=[0])[0]
+
+    @contextlib.contextmanager
+    def probed(self) -> Iterator[None]:
+        """For a first look at the environments, which uses up none of their seeds and options."""
+        base, first = vars([*layers(self.envs)][-1]), self._masks is None
+        pending = {name: base[name] for name in ("_seeds", "_options") if name in base}
+        yield
+        if first:
+            base.update(pending)
 
     def forget(self) -> None:
         """Make the next `reset` a real one. Otherwise the episodes carry on."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vibe_rl.errors import UsageError
-from vibe_rl.sb3.policies import BasePolicy
+from vibe_rl.sb3.policies.base import BasePolicy
 from vibe_rl.sb3.tensor import as_array, as_tensor
 
 State = tuple[np.ndarray, np.ndarray]  # An LSTM's outputs and cells, each [layers, B, width].

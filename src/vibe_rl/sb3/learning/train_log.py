@@ -8,8 +8,8 @@ import numpy as np
 
 from vibe_rl.configs.zoo.sb3_arguments import SOFT
 from vibe_rl.nn.gsde import StateDependentActor
-from vibe_rl.sb3.session import Session
-from vibe_rl.sb3.state import ModelState
+from vibe_rl.sb3.learning.session import Session
+from vibe_rl.sb3.learning.state import ModelState
 
 
 def recorded_update(model: ModelState, session: Session) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from vibe_rl.errors import UsageError
-from vibe_rl.sb3.model import Model
-from vibe_rl.sb3.rollout_buffer import RolloutBuffer, value_and_log_prob
+from vibe_rl.sb3.models.base import Model
+from vibe_rl.sb3.models.rollout_buffer import RolloutBuffer, value_and_log_prob
 from vibe_rl.sb3.tensor import as_tensor
 from vibe_rl.types import Transition
 

@@ -7,8 +7,8 @@ from typing import Any
 from vibe_rl.configs.zoo.saved import saved_model
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.errors import UsageError
-from vibe_rl.sb3 import saving
 from vibe_rl.sb3.common.vec_env.vec_normalize import foreign_normalizer
+from vibe_rl.sb3.models import saving
 
 log = logging.getLogger("vibe_rl")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from vibe_rl.errors import UsageError
 from vibe_rl.sb3 import archive
-from vibe_rl.sb3.backlog import Backlog
-from vibe_rl.sb3.model import Model
-from vibe_rl.sb3.replay_buffer import ReplayBuffer
-from vibe_rl.sb3.session import REPLAY, Session
+from vibe_rl.sb3.learning.backlog import Backlog
+from vibe_rl.sb3.learning.session import REPLAY, Session
+from vibe_rl.sb3.models.base import Model
+from vibe_rl.sb3.models.replay_buffer import ReplayBuffer
 from vibe_rl.trees import by_name
 
 log = logging.getLogger("vibe_rl")

@@ -15,11 +15,11 @@ import numpy as np
 from vibe_rl.runner.signals import stop_requests
 from vibe_rl.sb3.common.callbacks import CallbackList, ProgressBarCallback
 from vibe_rl.sb3.common.callbacks.base import as_callback, goes_on
-from vibe_rl.sb3.normalization import frozen_statistics
-from vibe_rl.sb3.session import Session
-from vibe_rl.sb3.state import ModelState
-from vibe_rl.sb3.step_locals import RESULT, Locals
-from vibe_rl.sb3.train_log import recorded_update
+from vibe_rl.sb3.learning.normalization import frozen_statistics
+from vibe_rl.sb3.learning.session import Session
+from vibe_rl.sb3.learning.state import ModelState
+from vibe_rl.sb3.learning.step_locals import RESULT, Locals
+from vibe_rl.sb3.learning.train_log import recorded_update
 
 _USUAL_HANDLERS = (None, signal.SIG_DFL, signal.default_int_handler)
 _result_in = operator.itemgetter(*RESULT)

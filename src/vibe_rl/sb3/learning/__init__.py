@@ -1,0 +1,1 @@
+"""What runs during `learn`: the loop, the training state, and the view of the user's VecEnv."""
