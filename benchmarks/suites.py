@@ -34,6 +34,7 @@ class Task(NamedTuple):
     seeds: int = 3
 
 
+_FLAT = "ppo --algo.cnn_channels none --algo.activation relu --algo.n_epochs 4"
 TASKS = {
     "atari": Task(
         "PongNoFrameskip-v4",
@@ -45,13 +46,17 @@ TASKS = {
     "envpool": Task("envpool:Acrobot-v1", "ppo", 100_000),
     "gymnax": Task(
         "gymnax:Breakout-MinAtar",
-        "ppo --algo.num_envs 64 --algo.n_epochs 4 --algo.ent_coef 0.01 --algo.cnn_channels none",
+        f"{_FLAT} --algo.num_envs 64 --algo.lr 3e-3 --algo.gae_lambda 0.95 --algo.ent_coef 0.01",
         10_000_000,
         floor=25,
         seeds=1,
     ),
-    "jumanji": Task("jumanji:Maze-v0", "ppo", 2_000_000),
-    "playground": Task("playground:CartpoleBalance", "ppo", 500_000),
+    "jumanji": Task("jumanji:Snake-v1", f"{_FLAT} --algo.num_envs 32", 1_000_000),
+    "playground": Task(
+        "playground:CartpoleBalance",
+        "ppo --algo.num_envs 32 --algo.lr 3e-4 --algo.gae_lambda 0.95 --algo.ent_coef 0.01",
+        500_000,
+    ),
     "pettingzoo": Task("pettingzoo:mpe2.simple_spread_v4", "ppo", 1_000_000),
     "minigrid": Task(
         "minigrid:MiniGrid-DoorKey-5x5-v0", "--config zoo/ppo.yml", 100_000, floor=0.9, seeds=5

@@ -75,6 +75,16 @@ def test_an_update_learns_from_the_changed_rollout(way):
         assert chance_of_one(model) > 0.8
 
 
+def test_the_buffers_gamma_is_the_models():
+    def shorten(self):
+        self.model.rollout_buffer.gamma = 0.0
+        self.model.rollout_buffer.compute_returns_and_advantage()
+
+    model = A2C("MlpPolicy", Count(), n_steps=3, **SMALL).learn(3, Hooks(rollout_end=shorten))
+    assert model.gamma == 0
+    np.testing.assert_allclose(model.rollout_buffer.returns.ravel(), [100, 200, 300], 1e-6)
+
+
 def test_looking_at_a_rollout_changes_nothing():
     seen = {"values": [], "log_probs": []}
 

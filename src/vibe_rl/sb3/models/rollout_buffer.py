@@ -59,10 +59,13 @@ class RolloutBuffer(buffers.RolloutBuffer):
         return self._held[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("gamma", "gae_lambda"):  # There is one of each, which is the model's.
+            setattr(self._model, name, value)
+            return
         if name not in _ARRAYS or name == "episode_starts":
             raise UsageError(
                 f"Assigning rollout_buffer.{name} would have no effect. Change its arrays, or "
-                "the model's own arguments, such as model.gamma."
+                "the model's own arguments, such as model.n_steps."
             )
         layout, value, held = self._agent.task.layout, as_array(value), getattr(self, name)
         both = map(layout.pick, (held, value)) if name == "observations" else ([held], [value])
@@ -90,6 +93,8 @@ class RolloutBuffer(buffers.RolloutBuffer):
             raise UsageError("Returns need the whole rollout. Ask in _on_rollout_end.")
         self._fill()
         held, rollout = self._held, self._edited(stacked(self._rows))
+        if not self._frozen:
+            self._model._settled(self.buffer_size)  # The script may have assigned gamma.
         if dones is not None:
             ends = np.asarray(dones, bool).ravel()
             rollout.terminated[-1] = ends & (rollout.terminated[-1] | ~rollout.truncated[-1])  # type: ignore[index]
