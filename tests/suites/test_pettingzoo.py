@@ -75,16 +75,48 @@ def test_simple_spread_steps_as_it_does_alone():
                 own, total = theirs.reset()[0], 0
 
 
-def test_an_agent_that_has_left_idles_until_the_others_are_done(relay):
+def test_the_row_of_an_agent_that_has_left_repeats_a_teammates(relay):
     with contextlib.closing(open_env(*make(relay))) as env:
         pool = env.pool(2)
         pool.reset([0, 0])
         steps = [pool.step(np.full(2, time % 3)) for time in range(4)]
-    assert [step.reward.tolist() for step in steps] == [[1, 1], [1, 1], [0, 1], [0, 1]]
-    assert [step.terminated.tolist() for step in steps] == [[0, 0], [1, 0], [1, 0], [1, 0]]
-    assert [step.truncated.tolist() for step in steps] == [[0, 0]] * 3 + [[0, 1]]
+    assert [step.mirrors is None or step.mirrors.tolist() for step in steps] == [
+        1,
+        1,
+        [1, 1],
+        [1, 1],
+    ]
+    assert [step.terminated.tolist() for step in steps] == [[0, 0], [1, 0], [0, 0], [0, 0]]
+    assert [step.truncated.tolist() for step in steps] == [[0, 0]] * 3 + [[1, 1]]
+    assert steps[-1].totals[0]["episode_return"] == 6
     last = steps[-1]
     assert (last.next_obs.parts[0][1], last.obs.parts[0].tolist()) == (5, [[1], [1]])
+
+
+class Lonely(pettingzoo.ParallelEnv):
+    """Two agents never join. The third is paid its action, in the only state that there is."""
+
+    possible_agents = ("absent", "present", "away")
+
+    def observation_space(self, agent):
+        return Discrete(1)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["present"]
+        return {"present": 0}, {}
+
+    def step(self, actions):
+        self.agents = []
+        return *({"present": x} for x in (0, float(actions["present"]), True, False)), {}
+
+
+def test_absent_agents_teach_nothing(relay):
+    sys.modules["relay"].parallel_env = Lonely
+    result = train(relay, small("dqn", lr=0.02), total_timesteps=900, num_envs=1)
+    np.testing.assert_allclose(result.policy.q_values(0), [0, 1], atol=0.05)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])

@@ -344,7 +344,8 @@ def _play_on_host(
             obs = new.obs
             if new.lives_lost and memory is not None:  # As in training.
                 memory = np.where(np.isin(np.arange(count), new.lives_lost)[:, None], blank, memory)
-            returns += np.where(finished, 0.0, new.reward.reshape(count, size).sum(axis=1))
+            own = new.mirrors is None or new.mirrors == np.arange(pool.num_envs)
+            returns += np.where(finished, 0.0, (own * new.reward).reshape(count, size).sum(axis=1))
             lengths += ~finished
             for row, values in new.endings.items():
                 index = row // size

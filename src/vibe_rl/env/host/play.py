@@ -1,6 +1,7 @@
 """Plays a rollout on a pool of Gymnasium environments, in this process or in a worker."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -59,6 +60,10 @@ def play(
             rows.append((obs, action, np.zeros(count), obs, never, never, memory, None))
             return Played(stacked(rows), endings, episodes)
         new = pool.step(decode(action))
+        if new.mirrors is not None:
+            action, memory, kept = jax.tree.map(
+                operator.itemgetter(new.mirrors), (action, memory, kept)
+            )
         episodes.obs = new.obs
         returns += new.reward
         lengths += 1

@@ -27,6 +27,7 @@ class PoolStep(NamedTuple):
     extras: list[dict[str, np.ndarray]] | None = None  # Each one's part of `Pool.extras`.
     lives_lost: Sequence[int] = ()  # Environments where the agent's episode ends, and no other.
     totals: Mapping[int, dict[str, Any]] = {}  # A team's return and length, beside its ending.
+    mirrors: np.ndarray | None = None  # For each row, the one whose action and step it shows.
 
 
 class Pool(Protocol):

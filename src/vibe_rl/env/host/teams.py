@@ -1,7 +1,7 @@
 """Environments of several agents that act at once, and share one policy.
 
-Each possible agent is a row of the batch. While it is out of the episode, its row shows steps that
-terminate at once and pay nothing.
+Each possible agent is a row of the batch. While it is out of the episode, its row repeats a
+teammate's, so that an algorithm only ever learns from real steps.
 """
 
 import copy
@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
@@ -18,7 +19,7 @@ from vibe_rl.env.host.pools import PoolStep, built
 from vibe_rl.env.host.reader import Reader, checked_reset
 from vibe_rl.errors import UsageError
 from vibe_rl.spaces.extras import Shapes
-from vibe_rl.spaces.layout import each_array, unpacked
+from vibe_rl.spaces.layout import each_array
 from vibe_rl.spaces.masks import MASK_KEY
 from vibe_rl.spaces.nested_actions import member
 
@@ -48,7 +49,9 @@ class FirstAgent(gymnasium.Env[Any, Any]):
     """What the first agent meets while the others act at random. It is for looking and checking."""
 
     def __init__(self, team: Any, env_id: str) -> None:
-        self._team, self.agents = team, list(team.possible_agents)
+        self._team, self.agents = team, list(getattr(team, "possible_agents", ()))
+        if not self.agents:
+            raise UsageError(f"{env_id} lists no possible_agents, which every agent must be among.")
         first = self.agents[0]
         for kind in ("observation_space", "action_space"):
             setattr(self, kind, own := getattr(team, kind)(first))
@@ -82,7 +85,10 @@ class FirstAgent(gymnasium.Env[Any, Any]):
     def _any_action(self, agent: Any) -> Any:
         for holder in (self._obs[agent], self._info.get(agent)):
             if isinstance(holder, Mapping) and isinstance(holder.get(MASK_KEY), np.ndarray):
-                return self._others.sample(holder[MASK_KEY].astype(np.int8))
+                mask, sizes = holder[MASK_KEY].astype(np.int8), getattr(self._others, "nvec", None)
+                return self._others.sample(
+                    mask if sizes is None else tuple(np.split(mask, sizes.cumsum()[:-1]))
+                )
         return self._others.sample()
 
 
@@ -97,6 +103,7 @@ class TeamPool:
         self._returns = np.zeros((len(self._teams), len(self._agents)))
         self._lengths = np.zeros(len(self._teams), int)
         self._obs = reader.blank(count)
+        self._mirrors = np.arange(count)
 
     def reset(self, seeds: list[int]) -> Any:
         self._obs = self.reader.blank(self.num_envs)
@@ -109,7 +116,7 @@ class TeamPool:
             raise UsageError("An algorithm with info_extras cannot train several agents.")
         count, write = self.num_envs, self.reader.write
         next_obs, reward = each_array(np.copy, self._obs), np.zeros(count)
-        terminated, truncated = np.ones(count, bool), np.zeros(count, bool)
+        terminated, truncated = np.zeros((2, count), bool)
         for index, team in enumerate(self._teams):
             rows, acting = self._rows(index), list(team.agents)
             obs, paid, stopped, cut, info = team.step({x: member(actions, rows[x]) for x in acting})
@@ -122,16 +129,21 @@ class TeamPool:
                 write(next_obs, row, obs[agent], info.get(agent, {}), None, last)
         self._returns += reward.reshape(self._returns.shape)
         self._lengths += 1
-        self._obs = each_array(np.copy, next_obs)
-        # The state in which an agent was cut short has a value, so its idle row must not show it.
-        self._blank(np.flatnonzero(truncated & ~terminated))
+        mirrors, self._obs = self._mirrors.copy(), each_array(np.copy, next_obs)
+        next_obs = each_array(lambda column: column[mirrors], next_obs)
+        reward, terminated, truncated = reward[mirrors], terminated[mirrors], truncated[mirrors]
+        for index, team in enumerate(self._teams):
+            if team.agents:
+                self._mirror(index)
+        truncated |= (self._mirrors != mirrors) & ~terminated  # The row of an agent that joins.
         endings, totals = {}, {}
         for index in (index for index, team in enumerate(self._teams) if not team.agents):
             row, returns = index * len(self._agents), self._returns[index].tolist()
             endings[row] = {f"return_{x}": y for x, y in zip(self._agents, returns, strict=True)}
             totals[row] = {"episode_return": sum(returns), "episode_length": self._lengths[index]}
             self._start(index, None)
-        return PoolStep(self._obs, next_obs, reward, terminated, truncated, endings, totals=totals)
+        step = PoolStep(self._obs, next_obs, reward, terminated, truncated, endings, totals=totals)
+        return step if (mirrors == np.arange(count)).all() else step._replace(mirrors=mirrors)
 
     def close(self) -> None:
         for team in self._teams:
@@ -144,12 +156,20 @@ class TeamPool:
         team, rows = self._teams[index], self._rows(index)
         obs, info = checked_reset(team.reset(seed=seed))
         self._returns[index], self._lengths[index] = 0, 0
-        self._blank(list(rows.values()))
         for agent in team.agents:
             if seed is not None:
                 self.reader.layout.check(obs[agent])
             self.reader.write(self._obs, rows[agent], obs[agent], info.get(agent, {}), None)
+        self._mirror(index)
 
-    def _blank(self, rows: Any) -> None:
-        for column, part in zip(unpacked(self._obs).parts, self.reader.layout.parts, strict=True):
-            column[rows] = getattr(part.space, "start", 0)
+    def _mirror(self, index: int) -> None:
+        """A row stays with its teammate for as long as that one is in the episode."""
+        rows = self._rows(index)
+        acting = [rows[agent] for agent in self._teams[index].agents]
+        if not acting:
+            raise UsageError("After a reset, the environment has no agents.")
+        for row in rows.values():
+            source = row if row in acting else self._mirrors[row]
+            self._mirrors[row] = source = source if source in acting else acting[0]
+            for column in jax.tree.leaves(self._obs) if source != row else ():
+                column[row] = column[source]
