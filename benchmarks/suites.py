@@ -23,7 +23,7 @@ from vibe_rl.env.check.player import Masks, RandomActions
 from vibe_rl.env.check.report import Report
 from vibe_rl.metrics import read_metrics
 
-EPISODES = 100
+EPISODES, KEY = 100, "episode_return"
 
 
 class Task(NamedTuple):
@@ -57,7 +57,13 @@ TASKS = {
         "ppo --algo.num_envs 32 --algo.lr 3e-4 --algo.gae_lambda 0.95 --algo.ent_coef 0.01",
         500_000,
     ),
-    "pettingzoo": Task("pettingzoo:mpe2.simple_spread_v4", "ppo", 1_000_000),
+    "pettingzoo": Task(
+        "pettingzoo:mpe2.simple_spread_v4",
+        "ppo --algo.hidden_sizes 128 128 --algo.activation relu --algo.gamma 0.9 "
+        "--algo.n_epochs 5 --algo.ent_coef 0.01",
+        1_000_000,
+        seeds=1,
+    ),
     "minigrid": Task(
         "minigrid:MiniGrid-DoorKey-5x5-v0", "--config zoo/ppo.yml", 100_000, floor=0.9, seeds=5
     ),
@@ -100,15 +106,17 @@ def random_score(env_id: str) -> float:
 
 
 def draw(found: dict[str, tuple[list[Path], float]], path: str) -> None:
-    """Each seed's training returns, as means over fiftieths of the run."""
+    """Each seed's training returns, as means over fortieths of the run."""
     rows = -(-len(found) // 3)
     figure = Figure(figsize=(11, 2.7 * rows), dpi=100, layout="constrained")
     for place, (name, (runs, random)) in enumerate(found.items(), start=1):
         axes = figure.add_subplot(rows, 3, place)
         for run in runs:
             log = read_metrics(run / "logs" / "metrics.jsonl")
-            points = [(x["step"], x["episode_return"]) for x in log if "episode_return" in x]
-            means = [part.mean(axis=0) for part in np.array_split(points, min(50, len(points)))]
+            ends = [(x["step"], x[KEY], x.get("episodes", 1)) for x in log if KEY in x]
+            points, part = np.array(ends), np.ceil([40 * x[0] / ends[-1][0] for x in ends])
+            groups = [points[part == each] for each in np.unique(part)]
+            means = [np.average(group[:, :2], axis=0, weights=group[:, 2]) for group in groups]
             (curve,) = axes.plot(*np.transpose(means), color="#0077BB", linewidth=1.2)
         level = axes.axhline(random, color="#EE7733", linestyle="--")
         axes.set(title=TASKS[name].env_id, xlabel="Step", ylabel="Episode return")
