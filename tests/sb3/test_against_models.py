@@ -13,6 +13,7 @@ from vibe_rl.algorithms.common.continuous import ContinuousAgent
 from vibe_rl.algorithms.replay.ring import RingReplay
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.policy import parts_of
+from vibe_rl.sb3.common.envs import BitFlippingEnv
 
 torch = pytest.importorskip("torch")
 real = pytest.importorskip("stable_baselines3")
@@ -298,6 +299,27 @@ def test_a_run_starts_from_their_zip():
     np.testing.assert_allclose(
         result.policy(obs), other.predict(obs, None, None, True)[0], atol=1e-4
     )
+
+
+def test_their_plain_settings_are_read(caplog):
+    strategy = {"goal_selection_strategy": real.her.GoalSelectionStrategy.FINAL}
+    flipping = BitFlippingEnv(3)
+    for name, env, arguments in [
+        ("DQN", Scripted(), {"train_freq": (300, "step"), "n_steps": 3, "buffer_size": 900}),
+        ("DQN", Scripted(), {"train_freq": (2, "episode"), "buffer_size": 20}),
+        (
+            "DQN",
+            flipping,
+            {"replay_buffer_class": real.HerReplayBuffer, "replay_buffer_kwargs": strategy},
+        ),
+        ("MaskablePPO", Scripted(), {"policy_kwargs": {"net_arch": [np.int64(3)]}}),
+    ]:
+        policy = "MultiInputPolicy" if env is flipping else "MlpPolicy"
+        theirs(name)(policy, env, **arguments).save("theirs")
+        own = getattr(sb3, name).load("theirs", env)
+        for key in arguments.keys() - {"replay_buffer_class", "replay_buffer_kwargs"}:
+            assert getattr(own, key) == arguments[key]
+    assert not caplog.messages
 
 
 def test_what_cannot_be_loaded_is_explained():

@@ -224,6 +224,15 @@ def test_the_wrapper_shows_and_changes_the_models_statistics():
         VecNormalize.load("file", make_vec_env("CartPole-v1"))
 
 
+def test_a_second_model_on_the_wrapper_leaves_the_first_alone():
+    env = VecNormalize(DummyVecEnv([Count]))
+    first = A2C("MlpPolicy", env, n_steps=6, **SMALL).learn(6)
+    before = first.get_parameters()
+    A2C("MlpPolicy", env, n_steps=6, **SMALL)
+    np.testing.assert_equal(first.get_parameters(), before)
+    assert first.learn(6).get_env().obs_rms.count == 12
+
+
 def test_replay_models_scale_their_rewards():
     env = VecNormalize(DummyVecEnv([lambda: Count(spaces.Box(-1, 1, (1,)))]), clip_reward=0.5)
     model = SAC("MlpPolicy", env, 0.02, gamma=0, learning_starts=6, **REPLAY).learn(120)

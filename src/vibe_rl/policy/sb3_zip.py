@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -41,13 +40,16 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
     require("torch", "Reading a model that Stable-Baselines3 saved")
     import torch
 
-    found = {}
-    try:
-        for member in ("policy.pth", "pytorch_variables.pth"):
+    found: dict[Any, Any] = {}
+    with zipfile.ZipFile(path) as archive:
+        members = ["policy.pth", *{"pytorch_variables.pth"} & set(archive.namelist())]
+    for member in members:
+        try:
             file = io.BytesIO(zip_member(path, member, sb3=True))
-            found.update(torch.load(file, map_location="cpu", weights_only=True))
-    except pickle.UnpicklingError:
-        raise UsageError(f"Cannot read the model {path}: it holds more than tensors.") from None
-    except (ValueError, TypeError, RuntimeError, EOFError) as error:
-        raise UsageError(f"Cannot read the model {path}: {error!s:.200}.") from None
+            found.update(torch.load(file, map_location="cpu", weights_only=True) or {})
+        except Exception:  # Damage can raise nearly anything in there.
+            raise UsageError(
+                f"Cannot read the model {path}: its {member} is missing or damaged, or holds more "
+                "than tensors."
+            ) from None
     return {str(name): x.detach().numpy() for name, x in found.items() if torch.is_tensor(x)}

@@ -68,7 +68,8 @@ class _Names:
     ) -> None:
         self._agent, self._state, self._tensors = agent, state, tensors or {}
         config, neural = agent.config, ActorCriticAgent | DQN | ContinuousAgent
-        own = any(getattr(config, name, False) for name in ("shared_backbone", "dueling"))
+        switches = "shared_backbone", "dueling", "score_candidates"
+        own = any(getattr(config, name, False) for name in switches)
         own |= getattr(config, "recurrent", False) and config.recurrent_cell != "lstm"
         if own or not isinstance(agent, neural) or agent.task.encoder is not None:
             raise UsageError("Stable-Baselines3 has no policy with the networks of this agent.")

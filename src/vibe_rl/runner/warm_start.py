@@ -38,7 +38,7 @@ _IN_CHECKPOINT = ".run.agent."
 # Settings that decide shapes, and settings that change what weights of the same shape mean.
 _SHAPING = (
     *("hidden_sizes", "normalize_obs", "shared_backbone", "recurrent", "memory_size", "dueling"),
-    *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins"),
+    *("n_quantiles", "cnn_channels", "cnn_features", "obs_keys", "bins", "score_candidates"),
     *("use_sde", "n_critics", "critic_sizes", "recurrent_cell", "lstm_layers", "critic_lstm"),
 )
 _MEANING = (

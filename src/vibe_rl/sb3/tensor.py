@@ -6,8 +6,28 @@ from typing import Any, Self
 import numpy as np
 
 
+class Stationary:
+    """A network here stays where JAX puts it, and only a gradient step runs it in training mode."""
+
+    device = "cpu"  # Of the tensors that scripts get.
+
+    def to(self, device: Any) -> Self:
+        return self
+
+    def cpu(self) -> Self:
+        return self
+
+    def eval(self) -> Self:
+        return self
+
+    def set_training_mode(self, mode: bool) -> None:
+        pass
+
+
 class Tensor(np.ndarray):
     """An array that also takes the calls with which scripts get their numbers out of torch."""
+
+    requires_grad = True  # Scripts count the parameters that have it.
 
     def numpy(self) -> np.ndarray:
         return self.view(np.ndarray)
@@ -53,6 +73,12 @@ def as_tensor(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(as_tensor, value))
     return np.array(as_array(value)).view(Tensor)
+
+
+def read_only(tensor: Tensor) -> Tensor:
+    """For a copy of weights, in which a change would be lost."""
+    tensor.setflags(write=False)
+    return tensor
 
 
 def as_array(value: Any) -> Any:

@@ -136,6 +136,8 @@ class OffPolicyAgent(RewardScalingAgent):
         return {path: path for path in paths}
 
     def check(self) -> None:
+        if self.config.conventions == "sb3" and self.task.buffer_size >= super().min_budget:
+            return  # A batch is drawn with replacement, and its scripts rely on that.
         if self.task.buffer_size < self.min_budget:
             raise UsageError(
                 f"runner.buffer_size is {self.task.buffer_size}, which cannot hold one batch. "

@@ -1,12 +1,14 @@
 """The arguments of a model that Stable-Baselines3 saved, as far as its zip holds them as text."""
 
+import base64
 import contextlib
+import pickletools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vibe_rl.configs.zoo.literals import parse_literal
-from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
+from vibe_rl.configs.zoo.sb3_arguments import ON_POLICY, SB3_DEFAULTS
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.sb3_zip import read_data
 
@@ -34,6 +36,11 @@ class Saved(NamedTuple):
     unreadable: list[str]  # The arguments that it holds only as pickles.
     data: dict[str, Any]
 
+    @property
+    def normalized(self) -> bool:
+        """Whether it shows that it was trained under VecNormalize. Those with replay never do."""
+        return self.algorithm in ON_POLICY and self.data.get("_last_original_obs") is not None
+
 
 def saved_model(path: Path) -> Saved:
     data = read_data(path)
@@ -52,7 +59,11 @@ def saved_model(path: Path) -> Saved:
             unreadable.append(name)
     if isinstance(options := arguments.get("policy_kwargs"), dict):
         arguments["policy_kwargs"] = {
-            k: x for k, x in options.items() if k not in ("use_sde", "device")
+            k: x for k, x in options.items() if k not in ("use_sde", "device", "sde_net_arch")
+        }
+    if isinstance(options := arguments.get("replay_buffer_kwargs"), dict):  # It adds these itself.
+        arguments["replay_buffer_kwargs"] = {
+            k: x for k, x in options.items() if k not in ("n_steps", "gamma")
         }
     if "Dict" in str((_pickled(data.get("observation_space")) or {}).get(":type:")):
         kind = "MultiInput"
@@ -74,6 +85,11 @@ def _value(name: str, value: Any) -> Any:
         return {key: _literal(x) for key, x in fields.items() if not key.startswith(":")}
     if name.endswith("_class"):
         return re.findall(r"<function (\w+)\.", fields["__init__"])[0]
+    if name == "train_freq":  # Listing a pickle's instructions runs none of them.
+        steps = list(pickletools.genops(base64.b64decode(fields[":serialized:"])))
+        unit = "episode" if any(x == "episode" for _, x, _ in steps) else "step"
+        (count,) = (x for code, x, _ in steps if code.name.startswith("BININT"))
+        return count, unit
     if name in _SCHEDULES:
         return _schedule(fields)
     kind = _literal(fields[":type:"]).rpartition(".")[2]
@@ -99,5 +115,5 @@ def _literal(value: Any) -> Any:
     if found := re.fullmatch(r"<(?:class '([\w.<>]+)'|\w+\.(\w+): \d+)>", value):
         return found[1] or found[2]  # A class, or a member of an enum.
     with contextlib.suppress(UsageError):
-        return parse_literal(value, "the value")
+        return parse_literal(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", value), "the value")
     return value

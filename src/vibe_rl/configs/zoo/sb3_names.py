@@ -1,6 +1,7 @@
 """Stable-Baselines3's hyperparameters as our settings, for Zoo files and `vibe_rl.sb3` alike."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -86,7 +87,7 @@ def translate(
 def _on_policy(given: Arguments, n_envs: int) -> None:
     kind = class_name(given.values.get("rollout_buffer_class") or "RolloutBuffer")
     for name in ("rollout_buffer_class", "rollout_buffer_kwargs"):
-        plain = name.endswith("class") and kind in ("RolloutBuffer", "DictRolloutBuffer")
+        plain = name.endswith("class") and re.fullmatch("(Maskable)?(Dict)?RolloutBuffer", kind)
         if given.values.get(name) and not plain:
             raise given.refusal(name, "is not supported. Remove it to use the built-in buffer.")
     given.set("algo.num_envs", n_envs, "n_envs")

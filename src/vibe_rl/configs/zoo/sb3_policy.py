@@ -154,7 +154,7 @@ def _layers(given: Arguments, layers: Any, kind: str) -> None:
         given.set(key, layers, name)
         return
     parts = [] if algorithm in DEEP_Q else ["pi", "vf" if algorithm in ON_POLICY else "qf"]
-    if not layers or not set(layers) <= set(parts):
+    if not parts or not set(layers) <= set(parts):
         forms = "a list of widths" + (f", or a dict of {' and '.join(parts)}" if parts else "")
         raise ArgumentError(f"{name} must be {forms}, but is {layers!r:.60}.", name)
     given.set(key, layers.get(parts[1], ()), name)

@@ -74,7 +74,7 @@ def _buffer(given: Arguments) -> None:
     if own:
         given.set("algo.replay", "hindsight", "replay_buffer_class")
         strategy = given.values[source := f"{name}.goal_selection_strategy"]
-        given.values[source] = getattr(strategy, "name", strategy)
+        given.values[source] = class_name(getattr(strategy, "name", strategy))
         given.copy(source, "algo.goal_strategy")
         if (goals := given.read(source := f"{name}.n_sampled_goal", float)) < 0:
             raise given.refusal(source, f"must be at least 0, but is {goals:g}.")

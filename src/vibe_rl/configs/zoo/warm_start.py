@@ -64,6 +64,6 @@ def source_layer(path: str, saved: Saved, algorithm: str, known: Collection[str]
         log.warning("%s: its %s cannot be taken over exactly.", path, " and ".join(unmet))
     for _, notice in found.notices if same else ():
         log.warning("%s: %s", path, notice)
-    if saved.data.get("_last_original_obs") is not None:
+    if saved.normalized:
         log.warning("%s was trained under VecNormalize, whose statistics it does not hold.", path)
     return layer

@@ -1,6 +1,7 @@
 """Keeps the statistics that a `VecNormalize` shows the same as those in its model."""
 
 import itertools
+import logging
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from vibe_rl.sb3.common.vec_env import VecNormalize
 from vibe_rl.sb3.learning.session import Session
 from vibe_rl.spaces.features import flat_size, pixel_max
 from vibe_rl.trees import by_name
+
+log = logging.getLogger("vibe_rl")
 
 _OBS, _RETURNS = "policy.normalizer", "learner.reward_scaler.moments"
 
@@ -32,7 +35,8 @@ class StatisticsLink:
 
     def push(self) -> None:
         """Give the model what the script has changed in the wrapper."""
-        if self.wrapper._fingerprint() != self._shown:
+        # Another model may have taken the wrapper over, whose statistics are then its own.
+        if self.wrapper._linked() is self and self.wrapper._fingerprint() != self._shown:
             now = self.wrapper._fingerprint()
             self._give(
                 [p for p, a, b in zip((_OBS, _RETURNS), now, self._shown, strict=True) if a != b]
@@ -41,9 +45,20 @@ class StatisticsLink:
 
     def pull(self) -> None:
         self.push()
-        self._show()
+        if self.wrapper._linked() is self:
+            self._show()
+
+    @property
+    def _reshaped(self) -> bool:
+        """Whether another wrapper, further out, changes what the model sees."""
+        return self.wrapper.observation_space != self.session.agent.task.observation_space
 
     def _give(self, paths: list[str]) -> None:
+        if _OBS in paths and self._reshaped and self.session.agent.config.normalize_obs:
+            log.warning(
+                "The model does not take the VecNormalize's obs_rms, as a later wrapper changes "
+                "the observations. Make VecNormalize the outermost wrapper."
+            )
         own = {
             name: np.array(x)
             for name, x in by_name(self.session.state).items()
@@ -79,11 +94,7 @@ class StatisticsLink:
         state, agent, held = self.session.state, self.session.agent, self.wrapper._statistics
         if state.learner.reward_scaler is not None:
             yield _RETURNS, held["ret_rms"], (), ..., 1.0
-        # Another wrapper, further out, may have changed what the model sees.
-        if (
-            state.policy.normalizer is None
-            or self.wrapper.observation_space != agent.task.observation_space
-        ):
+        if state.policy.normalizer is None or self._reshaped:
             return
         flags = zip(agent.task.layout.parts, agent.channels.is_image, strict=True)
         parts = [part for part, is_image in flags if not is_image]

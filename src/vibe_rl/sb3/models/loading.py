@@ -7,6 +7,7 @@ from typing import Any
 from vibe_rl.configs.zoo.saved import saved_model
 from vibe_rl.configs.zoo.sb3_arguments import SB3_DEFAULTS
 from vibe_rl.errors import UsageError
+from vibe_rl.policy.sb3_zip import read_weights
 from vibe_rl.sb3.common.vec_env.vec_normalize import foreign_normalizer
 from vibe_rl.sb3.models import saving
 
@@ -50,14 +51,15 @@ def their_model(kind: Any, path: Path, env: Any, given: saving.Replacements) -> 
             path,
             " and ".join(lost),
         )
+    tensors = read_weights(path)
     model = kind(saved.policy, env, **kind._revived(stored | given.arguments))
     try:
-        model._take_from_sb3(path)
+        model._take_from_sb3(tensors)
     except UsageError as error:
         raise UsageError(f"Cannot load {path} for this environment. {error}") from None
     own = model.policy._weights.normalizer
     has_statistics = foreign_normalizer(model.env) or (own is not None and own.samples >= 1)
-    if saved.data.get("_last_original_obs") is not None and not has_statistics:
+    if saved.normalized and not has_statistics:
         log.warning(
             "%s was trained under VecNormalize, and holds none of its statistics. Pass an env in a "
             "VecNormalize, and assign its obs_rms.",

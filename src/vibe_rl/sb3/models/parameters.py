@@ -3,7 +3,6 @@
 import abc
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -58,14 +57,15 @@ class WithParameters(Assignable):
             return
         with archive.on_disk(load_path_or_dict) as path:
             if is_sb3_zip(path):
-                self._take_from_sb3(path, strict=exact_match, temperature=False)
+                self._take_from_sb3(read_weights(path), strict=exact_match, temperature=False)
                 return
             _, policy, arrays = saving.load(path, None)
         found = to_state_dict(policy.agent, _filled(state_shapes(policy.agent), arrays))
         self._set({"policy": found, **_grouped(arrays)}, strict=exact_match, whole=exact_match)
 
-    def _take_from_sb3(self, path: Path, *, strict: bool = True, temperature: bool = True) -> None:
-        tensors = read_weights(path)
+    def _take_from_sb3(
+        self, tensors: archive.Arrays, *, strict: bool = True, temperature: bool = True
+    ) -> None:
         log_alpha, _ = (tensors.pop(name, None) for name in ("log_ent_coef", "ent_coef_tensor"))
         self._set({"policy": tensors}, strict=strict, whole=False)
         if temperature and log_alpha is not None and self.policy._agent.config.autotune_alpha:

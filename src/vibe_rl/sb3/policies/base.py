@@ -16,18 +16,16 @@ from vibe_rl.policy.policy import Policy, parts_of
 from vibe_rl.sb3.archive import existing
 from vibe_rl.sb3.policies.distribution import Distribution
 from vibe_rl.sb3.policies.networks import NETWORKS, Network
-from vibe_rl.sb3.tensor import Tensor, as_array, as_tensor
+from vibe_rl.sb3.tensor import Stationary, Tensor, as_array, as_tensor, read_only
 from vibe_rl.spaces.layout import at_path, is_nested, leaves, unpacked
 from vibe_rl.spaces.nested_actions import members
 from vibe_rl.types import PolicyOutputs, PyTree
 
-_TORCH_PARTS = ("features_extractor", "mlp_extractor", "action_net", "value_net", "optimizer")
+_TORCH_PARTS = ("features_extractor", "mlp_extractor", "action_net", "value_net")
 
 
-class BasePolicy(Policy):
+class BasePolicy(Policy, Stationary):
     """Its methods beyond `predict` take batches of raw observations, and give `Tensor`s."""
-
-    device = "cpu"  # Of the tensors that scripts get.
 
     def __init__(
         self, agent: Agent, weights: PyTree, origin: Origin, rng: np.random.Generator | None = None
@@ -39,8 +37,12 @@ class BasePolicy(Policy):
     def __getattr__(self, name: str) -> Any:
         if name in NETWORKS:
             return Network(self, name)
-        if name == "log_std" and (found := getattr(self._weights.network, name, None)) is not None:
-            return as_tensor(found)
+        if name == "log_std" and isinstance(self._agent, ActorCriticAgent):
+            network = self._weights.network
+            if (found := getattr(network.actor, name, network.log_std)) is not None:
+                return read_only(as_tensor(found))
+        if name == "optimizer":
+            raise AttributeError("A policy has no optimizer. Read or assign model.learning_rate.")
         advice = " Its torch modules are not here: see state_dict." if name in _TORCH_PARTS else ""
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
 
@@ -84,6 +86,11 @@ class BasePolicy(Policy):
     def get_distribution(self, obs: Any, action_masks: Any = None) -> Distribution:
         return self._distribution(self._outputs(obs, None, action_masks))
 
+    def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, ...]:
+        """The actions, the values and the actions' log-probabilities."""
+        actions = self.get_distribution(obs).get_actions(deterministic)
+        return actions, *self.evaluate_actions(obs, actions)[:2]
+
     def predict_values(self, obs: Any) -> Tensor:
         return as_tensor(self._outputs(obs).value[:, None])
 
@@ -115,10 +122,9 @@ class BasePolicy(Policy):
         return (weights for _, weights in self.named_parameters())
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        """Copies, as in `state_dict`. A shared extractor is there only once."""
-        return (
-            item for item in self.state_dict().items() if not item[0].startswith(("pi_", "vf_"))
-        )
+        """Read-only copies. A shared extractor is there only once."""
+        found = self.state_dict().items()
+        return ((name, read_only(x)) for name, x in found if not name.startswith(("pi_", "vf_")))
 
     def parameters_to_vector(self) -> np.ndarray:
         return np.concatenate([weights.numpy().ravel() for weights in self.parameters()])
@@ -130,9 +136,6 @@ class BasePolicy(Policy):
             raise UsageError(f"The policy has {ends[-1]:,} parameters, not {len(vector):,}.")
         parts = zip(own.items(), np.split(vector, ends[:-1]), strict=True)
         self.load_state_dict({name: x.reshape(old.shape) for (name, old), x in parts}, strict=False)
-
-    def set_training_mode(self, mode: bool) -> None:
-        """There is nothing to switch: only a gradient step runs the networks in training mode."""
 
     def _model(self, what: str) -> Any:
         if (model := vars(self).get("_owner") and self._owner()) is None:

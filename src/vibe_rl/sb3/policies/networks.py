@@ -10,7 +10,7 @@ from vibe_rl.algorithms.dqn import DQN
 from vibe_rl.algorithms.qrdqn import QRDQN
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.arguments import checked_batch
-from vibe_rl.sb3.tensor import as_array, as_tensor
+from vibe_rl.sb3.tensor import Stationary, as_array, as_tensor, read_only
 from vibe_rl.types import PyTree
 
 
@@ -49,7 +49,7 @@ NETWORKS: dict[str, tuple[type, Callable[..., Any], tuple[str, ...]]] = {
 }
 
 
-class Network:
+class Network(Stationary):
     """Takes a batch of raw observations, and gives what torch's module of that name does."""
 
     _compiled: ClassVar = {function: jax.jit(function) for _, function, _ in NETWORKS.values()}
@@ -92,7 +92,7 @@ class Network:
         self._policy.load_state_dict(own, strict=False)
 
     def parameters(self) -> Any:
-        return iter(self.state_dict().values())
+        return map(read_only, self.state_dict().values())
 
     def _network(self) -> PyTree:
         if not self._fields:

@@ -151,7 +151,8 @@ class VecNormalize(VecEnvWrapper):
 
     @property
     def _was_given(self) -> bool:
-        return not self.training or self._fingerprint() != self._own
+        frozen = not self.training and self._statistics["ret_rms"].count >= 1
+        return frozen or self._fingerprint() != self._own
 
     def _linked(self) -> Any:
         return self._link and self._link()
