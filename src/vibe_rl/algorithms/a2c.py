@@ -45,6 +45,7 @@ class A2C(OnPolicyAgent):
             config.activation,
             shared=config.shared_backbone,
             critic_sizes=config.critic_layers,
+            candidates=self.candidates,
             key=key,
         )
 

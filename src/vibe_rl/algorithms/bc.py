@@ -58,6 +58,7 @@ class BC(ActorCriticAgent):
             config.activation,
             shared=config.shared_backbone,
             critic_sizes=config.critic_layers,
+            candidates=self.candidates,
             key=key,
         )
 

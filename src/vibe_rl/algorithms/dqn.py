@@ -9,6 +9,7 @@ import optax
 from gymnasium.spaces import Discrete
 
 from vibe_rl.accel.loops import where_due
+from vibe_rl.algorithms.common import candidates
 from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.off_policy import (
     MAX_COUNT,
@@ -20,6 +21,7 @@ from vibe_rl.algorithms.common.off_policy import (
 from vibe_rl.algorithms.common.updates import gradient_step, init_optimizer, repeat
 from vibe_rl.algorithms.common.values import epsilon_greedy_action, epsilon_greedy_outputs
 from vibe_rl.algorithms.losses import td_target
+from vibe_rl.nn.candidates import CandidateScorer
 from vibe_rl.nn.distributions import best, pick
 from vibe_rl.nn.dueling import make_dueling
 from vibe_rl.nn.encoders import Inputs, with_encoder
@@ -43,6 +45,7 @@ class DQNConfig(OffPolicyConfig):
     )
     learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
     double_q: bool = option(True, "Let the online network choose the target's action")
+    score_candidates: bool = option(False, candidates.HELP)
     dueling: bool = option(False, "Learn the state's value and the advantages in two streams")
     target_update_freq: int = option(
         1000, "Environment steps between copies to the target", at_least=1, at_most=MAX_COUNT
@@ -81,6 +84,9 @@ class DQN(OffPolicyAgent):
         """From [B, encoded_size] to [B, actions * atoms]. `init` puts any encoder in front."""
         config, outputs = self.config, int(self.task.flat_action_space.n) * self.atoms
         sizes = [self.encoded_size, *config.hidden_sizes]
+        if (rows := self.candidates) is not None:
+            sizes = [rows.row_size + rows.context_size, *sizes[1:], self.atoms]
+            return CandidateScorer(uniform_mlp(sizes, config.activation, key=key), rows)
         if config.dueling:
             return make_dueling(sizes, outputs, self.atoms, config.activation, key=key)
         return uniform_mlp([*sizes, outputs], config.activation, key=key)

@@ -52,6 +52,7 @@ class PPO(OnPolicyAgent):
             config.activation,
             shared=config.shared_backbone,
             critic_sizes=config.critic_layers,
+            candidates=self.candidates,
             key=key,
         )
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from vibe_rl.nn.candidates import Candidates, CandidateScorer, CandidateSummary
 from vibe_rl.nn.gru import GRU
 from vibe_rl.nn.lstm import ActorCriticLSTM
 from vibe_rl.nn.mlp import Activation, orthogonal_mlp
@@ -66,12 +67,26 @@ def make_actor_critic(
     shared: bool,
     key: jax.Array,
     critic_sizes: Sequence[int] | None = None,
+    candidates: Candidates | None = None,
 ) -> ActorCritic:
     """Orthogonal MLPs. `sizes` are the inputs and the hidden layers, which may be `shared`.
 
-    If they are not, the critic may have other hidden layers, `critic_sizes`.
+    If they are not, the critic may have other hidden layers, `critic_sizes`. With `candidates`,
+    the actor scores each row of the inputs, and the critic reads a summary of them.
     """
     keys, backbone = jax.random.split(key, 3), None
+    if candidates is not None:
+        row, context = candidates.row_size, candidates.context_size
+        hidden = sizes[1:] if critic_sizes is None else critic_sizes
+        score = orthogonal_mlp(
+            [row + context, *sizes[1:], 1], activation, output_gain=0.01, key=keys[1]
+        )
+        value = orthogonal_mlp(
+            [2 * row + context, *hidden, 1], activation, output_gain=1.0, key=keys[2]
+        )
+        return ActorCritic(
+            None, CandidateScorer(score, candidates), CandidateSummary(value, candidates)
+        )
     if shared:
         backbone = orthogonal_mlp(sizes, activation, output_gain=None, key=keys[0])
         sizes = sizes[-1:]

@@ -31,6 +31,7 @@ _LATER_SETTINGS: list[tuple[tuple[str, ...], dict[str, Any]]] = [
     ((*_ON_POLICY, *_REPLAY), {"normalize_gamma": None, "clip_reward": 10.0}),
     ((*_ON_POLICY, *_SOFT), {"use_sde": False, "sde_sample_freq": None, "use_expln": False}),
     ((*_ON_POLICY, *_CONTINUOUS, "bc"), {"critic_sizes": []}),
+    ((*_ON_POLICY, *_DEEP_Q, "bc"), {"score_candidates": False}),
     ((*_ON_POLICY, "bc"), {"ortho_init": True}),
     (_ON_POLICY, {"rescale_actions": True, "critic_warmup": 0.1}),
     (_ON_POLICY, {"recurrent_cell": "gru", "lstm_layers": 1, "critic_lstm": "own"}),

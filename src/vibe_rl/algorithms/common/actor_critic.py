@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
+from vibe_rl.algorithms.common import candidates
 from vibe_rl.algorithms.common.hooks import checked_network
 from vibe_rl.algorithms.common.neural import CriticConfig, NeuralAgent
 from vibe_rl.errors import UsageError
@@ -35,6 +36,7 @@ from vibe_rl.types import AgentState, PolicyOutputs, PyTree
 class ActorCriticConfig(CriticConfig):
     activation: Activation = option("tanh", "Activation of the hidden layers")
     shared_backbone: bool = option(False, "Let actor and critic share the hidden layers")
+    score_candidates: bool = option(False, candidates.HELP)
     ortho_init: bool = option(True, "Start with orthogonal weights, and not PyTorch's uniform ones")
     max_grad_norm: float | None = option(0.5, "Largest global gradient norm", above=0)
     learn_masks: bool = option(False, "Learn to guess the action mask, for calls that pass none")
@@ -67,11 +69,6 @@ class ActorCriticAgent(NeuralAgent):
     def num_outputs(self) -> int:
         """The actor's outputs: a logit for each option, then a mean for each entry of a Box."""
         return sum(choices(self.task.action_space)) + amount_size(self.task.action_space)
-
-    @property
-    def head_inputs(self) -> int:
-        """The width of what the hidden layers read, after any encoder and memory."""
-        return self.encoded_size
 
     def make_core(self, key: jax.Array) -> PyTree:
         """The layers that have memory, if any."""

@@ -13,8 +13,10 @@ import numpy as np
 import optax
 
 from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.common.candidates import candidates_of
 from vibe_rl.algorithms.common.conventions import CONVENTIONS, Conventions, Library
 from vibe_rl.algorithms.common.mask_model import guessed_mask, with_mask_model
+from vibe_rl.nn.candidates import Candidates
 from vibe_rl.nn.encoders import Channels, Encoder, Inputs, UserEncoder, image_encoder
 from vibe_rl.nn.mlp import Activation
 from vibe_rl.nn.normalizers import CLIP, EPSILON, RunningMoments
@@ -135,6 +137,17 @@ class NeuralAgent(Agent):
         return self.channels.vector_size + sum(self.channels.is_image) * self.config.cnn_features
 
     @property
+    def head_inputs(self) -> int:
+        """The width of what the hidden layers read, after any encoder and memory."""
+        return self.encoded_size
+
+    @property
+    def candidates(self) -> Candidates | None:
+        """With `score_candidates`, where each action's row is in what the hidden layers read."""
+        scores = getattr(self.config, "score_candidates", False)
+        return candidates_of(self, self.head_inputs) if scores else None
+
+    @property
     def rows_at_once(self) -> int:
         """The most observations of a rollout that should pass through the networks together."""
         pixels = sum(map(flat_size, self.channels.spaces(image=True)))
@@ -187,7 +200,8 @@ class NeuralAgent(Agent):
         """The normaliser after it has seen raw observations [B, ...]."""
         if normalizer is None:
             return None
-        return normalizer.update(self.channels.split(obs).vector)  # type: ignore[arg-type]
+        normalizer = normalizer.update(self.channels.split(obs).vector)  # type: ignore[arg-type]
+        return normalizer if self.candidates is None else self.candidates.tied(normalizer)
 
     def cost_of(self, batch_size: int, *builders: Callable[[jax.Array], PyTree]) -> Cost | None:
         """The cost of the networks that `builders` make from a key, read off their weights."""
@@ -199,4 +213,5 @@ class NeuralAgent(Agent):
         shapes = [[np.shape(x) for x in jax.tree.leaves(network)] for network in networks]
         weights = max(sum(math.prod(x) for x in own if len(x) > 1) for own in shapes)
         sides = (side for own in shapes for shape in own for side in shape)
+        batch_size *= 1 if self.candidates is None else self.candidates.actions
         return Cost(batch_size, weights, max([self.num_features, *sides]))
