@@ -4,10 +4,12 @@ The status is 1 if a figure misses its target.
 """
 
 import argparse
+import functools
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import gymnasium
 import jax
@@ -15,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import vibe_rl
+from vibe_rl.accel.compiler_options import compiler_options
 from vibe_rl.blocking import measure_blocking
 from vibe_rl.env import make
 
@@ -32,11 +35,17 @@ REFERENCE = [
     (COST239, "ksp_ff", 5, "hops", 2.74),
     (COST239, "ksp_ff", 50, "hops", 2.00),
 ]
-K50 = {"env_kwargs": {"k_paths": 50, "path_order": "hops"}, "runner.total_timesteps": 6_000_000}
+# The same for `ksp_ff` with five paths by km, in the field's other settings.
+OF_SETTINGS = [
+    ("USNET", "deeprmsa", 400, 2.84),
+    ("NSFNET", "maskrsa", 160, 6.24),
+    ("JPN48", "maskrsa", 160, 5.54),
+    ("NSFNET", "ptrnet40", 240, 3.61),
+    ("USNET_PTRNET", "ptrnet80", 330, 3.71),
+]
 # A preset, what changes in it, its seeds, and the blocking that it must stay under.
 AGENTS = {
     "nsfnet_ppo": ("nsfnet_ppo", {}, 3, 0.04),
-    "nsfnet_ppo_k50": ("nsfnet_ppo", K50, 1, 1),
     **{
         name: (name, {}, 1, 1)
         for name in ("nsfnet_dqn", "nsfnet_q_learning", "nsfnet_bandit", "cost239_ppo")
@@ -59,6 +68,16 @@ def baselines() -> bool:
     return passed
 
 
+def settings() -> bool:
+    passed = True
+    for topology, setting, load, expected in OF_SETTINGS:
+        options = {"topology": topology, "setting": setting, "load": load}
+        [result] = measure_blocking(["ksp_ff"], env_kwargs=options, requests=3_000_000)
+        passed &= abs(100 * result.blocking - expected) <= 0.2
+        print(f"{topology} {setting} at {load}: {shown(result)}, against {expected}", flush=True)
+    return passed
+
+
 def agent(name: str) -> bool:
     (preset, options, seeds, ceiling), passed = AGENTS[name], True
     for seed in range(seeds):
@@ -75,11 +94,11 @@ def agent(name: str) -> bool:
     return passed
 
 
-def speed(rounds: int = 5, count: int = 32, steps: int = 128) -> bool:
-    """Rollouts of the size that PPO takes, with every observation kept, against a Python loop."""
-    env, params = make(NSFNET)
+def timed_rollouts(options: dict, count: int = 32, steps: int = 128) -> Callable[[int], float]:
+    """From a seed to a rate, for rollouts of the size that PPO takes, keeping each observation."""
+    env, params = make(NSFNET, **options)
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=compiler_options(small=True, replays=False))
     def rollout(key: jax.Array, now: tuple) -> tuple:
         def step(now: tuple, key: jax.Array) -> tuple:
             keys, path = jax.random.split(key, count), now[0]["action_mask"].argmax(axis=1)
@@ -89,12 +108,22 @@ def speed(rounds: int = 5, count: int = 32, steps: int = 128) -> bool:
         key, *keys = jax.random.split(key, steps + 1)
         return key, *jax.lax.scan(step, now, jnp.stack(keys))
 
-    def ours(key: jax.Array) -> float:
+    def rate(seed: int) -> float:
+        key = jax.random.PRNGKey(seed)
         now = jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
         start = time.perf_counter()
         for _ in range(100):
             key, now, _ = jax.block_until_ready(rollout(key, now))
         return 100 * count * steps / (time.perf_counter() - start)
+
+    rate(0)  # Compiles.
+    return rate
+
+
+def speed(rounds: int = 5) -> bool:
+    """The default environment and `path_slot`, in turns with a Python loop."""
+    fifty = {"k_paths": 50, "path_order": "hops", "action": "path_slot"}
+    by_path, by_slot = timed_rollouts({}), timed_rollouts(fifty)
 
     def cartpole(seed: int) -> float:
         pole = gymnasium.make("CartPole-v1")
@@ -106,12 +135,12 @@ def speed(rounds: int = 5, count: int = 32, steps: int = 128) -> bool:
                 pole.reset()
         return len(actions) / (time.perf_counter() - start)
 
-    ours(jax.random.PRNGKey(0))  # Compiles.
-    rates = [(ours(jax.random.PRNGKey(seed)), cartpole(seed)) for seed in range(rounds)]
-    own, peer = map(statistics.median, zip(*rates, strict=True))
-    ratios = ", ".join(f"{a / b:.2f}" for a, b in rates)
-    print(f"{own:,.0f} requests a second, against {peer:,.0f} steps of CartPole; ratios {ratios}")
-    return own >= peer
+    rates = [(by_path(seed), by_slot(seed), cartpole(seed)) for seed in range(rounds)]
+    path, slot, peer = map(statistics.median, zip(*rates, strict=True))
+    ratios = ", ".join(f"{a / b:.2f}" for a, _, b in rates)
+    print(f"{path:,.0f} requests a second, against {peer:,.0f} steps of CartPole; ratios {ratios}")
+    print(f"{slot:,.0f} with path_slot and 50 paths")
+    return path >= peer and slot >= 50_000
 
 
 def drift(parts: int = 10, size: int = 10**7) -> bool:
@@ -144,7 +173,7 @@ def drift(parts: int = 10, size: int = 10**7) -> bool:
 
 
 def main() -> int:
-    checks = {"baselines": baselines, "speed": speed, "drift": drift}
+    checks = {"baselines": baselines, "settings": settings, "speed": speed, "drift": drift}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"from {', '.join([*checks, *AGENTS])}")
     parts = parser.parse_args().parts or [*checks, *AGENTS]

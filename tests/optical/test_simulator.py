@@ -15,7 +15,7 @@ from scipy import stats
 from slow_optical import SlowNetwork, deeprmsa_slots
 from vibe_rl.env import make
 from vibe_rl.env.builtin.optical import simulator, spectrum
-from vibe_rl.env.builtin.optical.baselines import BASELINES
+from vibe_rl.env.builtin.optical.baselines import BASELINES, DEFAULT_BASELINES
 
 # Equal lengths make ties, and 625 and 1,250 km are the edges of reaches. Node 5 has one link.
 LINKS = [[0, 1, 625], [1, 2, 625], [0, 2, 1250], [2, 3, 625], [1, 3, 1250], [3, 4, 300],
@@ -85,7 +85,10 @@ def simulation(name):
 
         def step(now, inputs):
             obs, state, *outcome = env.step(inputs[0], now[1], inputs[1], at)
-            rules = {name: rule(env, now[1]) for name, rule in BASELINES.items()}
+            rules = {
+                name: BASELINES[name](env, now[1], now[0])
+                for name in (*DEFAULT_BASELINES, "ff_ksp")
+            }
             return (obs, state), (*now, rules, *outcome)
 
         keys = jax.random.split(key, STEPS + 1)
@@ -127,6 +130,10 @@ def test_it_agrees_with_a_slow_simulator_on_every_request(name, seed, load):
         assert obs["action_mask"].tolist() == [cells is not None for cells in fits]
         assert space.contains(obs)
         roomy = [(len(cells), rank) for rank, cells in enumerate(fits) if cells] or [(0, 0)]
+        lowest = [(min(cell[1:] for cell in x), rank) for rank, x in enumerate(fits) if x] or [
+            (0, 0)
+        ]
+        assert rules.pop("ff_ksp") == min(lowest)[1]
         assert rules == {"sp_ff": 0, "ksp_ff": roomy[0][1], "least_spectrum": min(roomy)[1]}
         if time % 20 == 0:
             check_congestion(slow, paths, obs)

@@ -1,6 +1,7 @@
 """Turns the names of baselines and runs into players, all on one network."""
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,22 +14,24 @@ from vibe_rl.algorithms.base import Agent
 from vibe_rl.env import make
 from vibe_rl.env.builtin.optical.baselines import BASELINES
 from vibe_rl.env.builtin.optical.environment import Optical
-from vibe_rl.env.builtin.optical.options import OpticalParams
+from vibe_rl.env.builtin.optical.options import OFFERED_PATHS, ChoiceOptions, OpticalParams
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.errors import UsageError
 from vibe_rl.policy.file import Origin, policy_file, read_policy
 from vibe_rl.run_dir import RunDir, find_runs
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.space_checks import check_same_spaces
+from vibe_rl.spaces.layout import unpacked
 from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
 
 DEFAULT_ENV_ID = "Optical-NSFNET-v0"
 # What a policy was trained to read and to choose from. They leave network and traffic as they are.
-_POLICY_OPTIONS = ("observation", "congestion_cutoff", "k_paths", "path_order")
+_OF_CHOICE = tuple(ChoiceOptions.__dataclass_fields__)
+_POLICY_OPTIONS = ("observation", "congestion_cutoff", "k_paths", "path_order", *_OF_CHOICE)
 # What shapes training alone, and what a measurement has in its place.
-_IGNORED = {
+IGNORED = {
     "max_steps": "requests sets how many are measured",
     "warmup_requests": "warmup sets how many come first",
     "start_load": "the load is constant",
@@ -62,14 +65,20 @@ def open_methods(
     runs = {name: _trained(name, encoder) for name in names if name not in BASELINES}
     origins = [run.origin for run in runs.values() if run.origin.env_id]
     env_id = env_id or (origins[0].env_id if origins else DEFAULT_ENV_ID)
-    common = next((origin.env_kwargs for origin in origins if origin.env_id == env_id), {})
-    env, params = _optical(env_id, {**common, **options})
-    for option in (key for key in options if key in _IGNORED):
-        log.warning("The option %s has no effect on a measurement: %s.", option, _IGNORED[option])
+    # On another network, the baselines still choose from what the first run does.
+    choices = {
+        k: x for run in origins[:1] for k, x in run.env_kwargs.items() if k in _POLICY_OPTIONS
+    }
+    common = next((origin.env_kwargs for origin in origins if origin.env_id == env_id), choices)
+    env, _ = _optical(env_id, {**common, **options})
+    for option in (key for key in options if key in IGNORED):
+        if option == "max_steps" and env.rate_quotas:  # The quotas are shares of it.
+            continue
+        log.warning("The option %s has no effect on a measurement: %s.", option, IGNORED[option])
     methods = []
     for name in names:
         if name in BASELINES:
-            methods.append(_baseline(name, env, params))
+            methods.append(_baseline(name, env_id, {**common, **options}))
             continue
         origin = runs[name].origin
         if origin.env_wrappers:
@@ -108,9 +117,22 @@ def _trained(name: str, encoder: Any) -> _Trained:
     return _Trained(*read_policy(policy_file(name), encoder))
 
 
-def _baseline(name: str, env: Optical, params: OpticalParams) -> Method:
+def _baseline(name: str, env_id: str, options: dict[str, Any]) -> Method:
+    """`scored_fit` chooses from the menu that the options name, and the others from all K paths."""
+    options = options | {"observation": "action_mask", "masks": True}
+    if name == "scored_fit":
+        options |= {
+            "observation": "default",
+            "offered_paths": options.get("offered_paths") or OFFERED_PATHS,
+        }
+    else:
+        options = {key: value for key, value in options.items() if key not in _OF_CHOICE}
+    env, params = _optical(env_id, options)
+    layout = JaxEnv(env, params, ()).layout
+
     def act(weights: None, memory: None, obs: PyTree, states: PyTree) -> tuple[jax.Array, None]:
-        return jax.vmap(lambda state: BASELINES[name](env, state))(states), None
+        seen = layout.nest(unpacked(obs).parts)
+        return jax.vmap(functools.partial(BASELINES[name], env))(states, seen), None
 
     return Method(name, env, params, (), None, lambda _: None, act)
 

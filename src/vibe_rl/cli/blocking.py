@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from vibe_rl.arguments import Parser
-from vibe_rl.blocking import Blocking, measure_blocking, plot_blocking
-from vibe_rl.blocking.measurement import DEFAULT_REQUESTS
+from vibe_rl.blocking import find_load, measure_blocking, plot_blocking
+from vibe_rl.blocking.measurement import DEFAULT_REQUESTS, RUNS
+from vibe_rl.blocking.tables import blocking_table, capacity_lines
 from vibe_rl.configs.flags import add_encoder_flag, named_encoder, parse_env_kwargs
-from vibe_rl.env.builtin.optical.baselines import BASELINES
+from vibe_rl.env.builtin.optical.baselines import BASELINES, DEFAULT_BASELINES
+from vibe_rl.errors import UsageError
 from vibe_rl.options import convert
 from vibe_rl.plotting import PlotConfig
 from vibe_rl.plotting.plot import output_path
 from vibe_rl.text import printable
+
+_COMMON = "env_id", "requests", "warmup", "seed", "simulations"
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -24,10 +28,15 @@ def main(args: Sequence[str], prog: str) -> None:
     add = parser.add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--methods", metavar="METHOD", **several,
-        help=f"runs, policy files and baselines (default: {' '.join(BASELINES)})")  # fmt: skip
+        help=f"runs, policy files and the baselines {', '.join(BASELINES)} "
+        f"(default: {' '.join(DEFAULT_BASELINES)})")  # fmt: skip
     add("--env-id", metavar="ID", help="the network (default: the first run's, or else NSFNET)")
     add("--env-kwargs", metavar="KEY=VALUE", help="options for the network", **several)
     add("--loads", metavar="ERLANG", help="(default: the network's own load)", **several)
+    add("--find-load", metavar="BLOCKING",
+        help="find the load that has this blocking, as in 0.1%% or 0.001")  # fmt: skip
+    add("--simulations", metavar="N", default=RUNS,
+        help=f"how many independent ones share the requests (default: {RUNS})")  # fmt: skip
     add("--requests", metavar="N", default=DEFAULT_REQUESTS,
         help=f"how many to measure for each result (default: {DEFAULT_REQUESTS:,})")  # fmt: skip
     add("--warmup", metavar="N", help="requests before measuring (default: enough to fill it)")
@@ -39,30 +48,30 @@ def main(args: Sequence[str], prog: str) -> None:
     known = parser.parse_args(args)
 
     picture = None if known.plot is None else output_path(known.plot, PlotConfig())
-    results = measure_blocking(
-        known.methods or tuple(BASELINES),
-        env_id=known.env_id,
-        loads=convert(" ".join(known.loads), tuple[float, ...], "--loads"),
-        env_kwargs=parse_env_kwargs(known.env_kwargs),
-        requests=known.requests,
-        warmup=known.warmup,
-        seed=known.seed,
-        encoder=named_encoder(known.encoder),
+    if known.find_load is not None and (known.loads or picture):
+        raise UsageError(
+            "--find-load chooses its own loads, so it takes neither --loads nor --plot."
+        )
+    methods = known.methods or DEFAULT_BASELINES
+    common = {name: getattr(known, name) for name in _COMMON}
+    common |= {
+        "env_kwargs": parse_env_kwargs(known.env_kwargs),
+        "encoder": named_encoder(known.encoder),
+    }
+    if known.find_load is not None:
+        number = known.find_load.strip().removesuffix("%")
+        share = convert(number, float, "--find-load") / (100 if "%" in known.find_load else 1)
+        found = find_load(methods, blocking=share, **common)
+        print(json.dumps([one._asdict() for one in found]) if known.json else capacity_lines(found))
+        return
+    loads = convert(" ".join(known.loads), tuple[float, ...], "--loads")
+    results = measure_blocking(methods, loads=loads, **common)
+    print(
+        json.dumps([result._asdict() for result in results])
+        if known.json
+        else blocking_table(results)
     )
-    print(json.dumps([result._asdict() for result in results]) if known.json else _table(results))
     if picture is not None:
         plot_blocking(results, picture)
         if not known.json:
             print(f"plot: {printable(picture)}")
-
-
-def _table(results: Sequence[Blocking]) -> str:
-    results = [result._replace(method=printable(result.method)) for result in results]
-    width = max(len("method"), *(len(result.method) for result in results))
-    lines = [
-        f"{'method':<{width}} {'load':>8} {'blocking':>9} {'95% interval':>19} {'requests':>13}"
-    ]
-    for method, load, blocking, low, high, requests in results:
-        span = f"{low:.3%} to {high:.3%}"
-        lines.append(f"{method:<{width}} {load:>8g} {blocking:>9.3%} {span:>19} {requests:>13,}")
-    return "\n".join(lines)

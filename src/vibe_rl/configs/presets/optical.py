@@ -1,5 +1,6 @@
 """Presets for the optical networks. `benchmarks/optical.py` scores them."""
 
+import dataclasses
 from typing import Any
 
 from vibe_rl.algorithms import (
@@ -22,6 +23,21 @@ _PPO = PPOConfig(
     normalize_obs=True,
     normalize_reward=True,
 )
+# A choice tells over a holding time, which is some hundreds of requests.
+_SCORING = dataclasses.replace(
+    _PPO,
+    score_candidates=True,
+    hidden_sizes=(8,),
+    critic_sizes=(32, 32),
+    n_steps=256,
+    n_epochs=1,
+    n_minibatches=8,
+    lr=1e-2,
+    gamma=0.995,
+    gae_lambda=0.98,
+    ent_coef=0.01,
+)
+_FIFTY = {"k_paths": 50, "path_order": "hops"}
 # Under the mask every choice is served, so a short-sighted learner needs a price on spectrum.
 _PRICED = {"spectrum_cost": 0.02}
 _TABLE: dict[str, Any] = {
@@ -35,6 +51,18 @@ OPTICAL: dict[str, tuple[str, TrainConfig]] = {
     "nsfnet_ppo": (
         "PPO routes NSFNET better than the heuristics",
         TrainConfig("Optical-NSFNET-v0", _PPO, runner_for(20_000_000)),
+    ),
+    "nsfnet_path": (
+        "PPO scores the first eight of 50 paths that have room",
+        TrainConfig(
+            "Optical-NSFNET-v0", _SCORING, runner_for(12_000_000), _FIFTY | {"offered_paths": 8}
+        ),
+    ),
+    "nsfnet_path_slot": (
+        "PPO chooses the slots on those paths too",
+        TrainConfig(
+            "Optical-NSFNET-v0", _SCORING, runner_for(8_000_000), _FIFTY | {"action": "path_slot"}
+        ),
     ),
     "nsfnet_dqn": (
         "DQN on NSFNET",

@@ -30,6 +30,7 @@ class Network:
     rates: tuple[float, ...]
     probabilities: tuple[float, ...]
     modulation: Modulation
+    traffic_nodes: tuple[int, ...] = ()  # With none, all nodes.
 
     @property
     def num_fibres(self) -> int:
@@ -43,6 +44,23 @@ class Network:
     @property
     def routes(self) -> Routes:
         return find_routes(self.topology, self.k_paths, self.path_order, self.shared_fibre)
+
+    @functools.cached_property
+    def adjoining(self) -> np.ndarray:
+        """[fibres, fibres]: 1 where a path may take the one just before or after the other."""
+        links = np.array([link[:2] for link in self.topology.links])
+        tail, head = np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2).T
+        follows = (head[:, None] == tail[None]) & (tail[:, None] != head[None])
+        both = follows | follows.T
+        if self.shared_fibre:
+            both = both.reshape(len(links), 2, len(links), 2).any(axis=(1, 3))
+        return both.astype(np.int32)
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """The places in `routes` of the pairs that have traffic."""
+        nodes = self.traffic_nodes or range(len(self.topology.nodes))
+        return np.flatnonzero(np.isin(self.routes.ends, nodes).all(axis=1)).astype(np.int32)
 
     @property
     def words(self) -> int:
@@ -73,7 +91,9 @@ class Network:
     def never_served(self) -> float:
         """The share of requests that not even an empty network can carry."""
         classes, slots = self.demands
-        return float((slots[classes.min(axis=1)] == 0).mean(axis=0) @ self.probabilities)
+        return float(
+            (slots[classes[self.pairs].min(axis=1)] == 0).mean(axis=0) @ self.probabilities
+        )
 
     @property
     def typical_hops(self) -> float:

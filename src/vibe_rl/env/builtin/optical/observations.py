@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from vibe_rl.env.builtin.optical import spectrum
+from vibe_rl.env.builtin.optical.candidates import Menu
 from vibe_rl.env.builtin.optical.network import Network
+from vibe_rl.env.builtin.optical.scoring import CONTEXT, FEATURES, busy_share
 from vibe_rl.env.builtin.optical.simulator import Offer, Request, Survey, lookup
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert, suggestion
@@ -41,7 +43,7 @@ class View:
 
     @functools.cached_property
     def link_use(self) -> jax.Array:
-        return 1 - spectrum.count(self.free.on_fibres) / np.float32(self.network.capacity)
+        return busy_share(self.network, self.free)
 
     @functools.cached_property
     def hop_use(self) -> jax.Array:
@@ -133,10 +135,21 @@ _SETS = {
 }
 
 
-def observation_keys(names: Any) -> tuple[str, ...]:
+# With a menu of placements, these describe it, and are the default.
+_OF_MENU = ("action_mask", "candidates", "context")
+
+
+def observation_keys(names: Any, menu: Menu | None = None) -> tuple[str, ...]:
     """The keys that a list of keys and of named sets stands for."""
     keys: set[str] = set()
     for name in map(str.lower, convert(names, tuple[str, ...], "observation")):
+        if menu is not None and name in ("default", *_OF_MENU):
+            keys.update(_OF_MENU if name == "default" else (name,))
+            continue
+        if name in _OF_MENU[1:]:
+            raise UsageError(
+                f"The observation {name} needs offered_paths, or the action path_slot."
+            )
         if name not in _SETS and name not in _KEYS:
             raise UsageError(f"observation has no {name!r:.40}. {suggestion(name, _SETS | _KEYS)}")
         keys.update(_SETS.get(name, (name,)))
@@ -145,13 +158,23 @@ def observation_keys(names: Any) -> tuple[str, ...]:
     return tuple(sorted(keys))
 
 
-def observation_space(network: Network, keys: tuple[str, ...]) -> spaces.Dict:
-    return spaces.Dict({key: _KEYS[key][0](network) for key in keys})
+def observation_space(network: Network, keys: tuple[str, ...], menu: Menu | None) -> spaces.Dict:
+    own: dict[str, Any] = {}
+    if menu is not None:
+        numbers = (
+            spaces.Box(-np.inf, np.inf, x, np.float32) for x in ((menu.size, FEATURES), (CONTEXT,))
+        )
+        own = dict(zip(_OF_MENU, (spaces.MultiBinary(menu.size), *numbers), strict=True))
+    return spaces.Dict({key: own[key] if key in own else _KEYS[key][0](network) for key in keys})
 
 
-def observe(view: View, keys: tuple[str, ...]) -> dict[str, jax.Array]:
-    values = {key: _KEYS[key][1](view) for key in keys}
-    return {
+def observe(
+    view: View, keys: tuple[str, ...], of_menu: Sequence[jax.Array] = ()
+) -> dict[str, jax.Array]:
+    """`of_menu` are any menu's mask, rows and context."""
+    own = {key: x for key, x in zip(_OF_MENU, of_menu, strict=False) if key in keys}
+    values = {key: _KEYS[key][1](view) for key in keys if key not in own}
+    return own | {
         key: x.astype(jnp.int8) if x.dtype == bool else jnp.clip(x, 0, 1).astype(jnp.float32)
         for key, x in values.items()
     }

@@ -7,15 +7,30 @@ from typing import Any, Literal
 
 import jax
 
+from vibe_rl.env.builtin.optical.candidates import Menu
 from vibe_rl.env.builtin.optical.modulation import Modulation, by_reach, by_table
 from vibe_rl.env.builtin.optical.network import Network, rate_distribution
-from vibe_rl.env.builtin.optical.topology import load_topology
+from vibe_rl.env.builtin.optical.topology import load_topology, places_of
 from vibe_rl.env.options import checked_field
 from vibe_rl.errors import UsageError
 from vibe_rl.options import convert, option
 
 MAX_SLOTS_IN_ALL = 2**22
 MAX_PATHS_IN_ALL = 200_000
+OFFERED_PATHS = 8
+
+
+_PTRNET = {"shared_fibre": True, "guard_slots": 0, "truncate_holding": False, "reaches": ()}
+# The field's benchmarks, as changes to the defaults. With no reaches, a slot carries 12.5 Gb/s.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "deeprmsa": {},
+    "maskrsa": {
+        **{"shared_fibre": True, "guard_slots": 0, "truncate_holding": False},
+        **{"num_slots": 80, "rates": tuple(range(25, 51))},
+    },
+    "ptrnet40": {**_PTRNET, "num_slots": 40, "rates": (12.5,)},
+    "ptrnet80": {**_PTRNET, "num_slots": 80, "rates": {12.5: 0.7, 25: 0.15, 37.5: 0.1, 50: 0.05}},
+}
 
 
 @jax.tree_util.register_dataclass
@@ -35,6 +50,36 @@ class OpticalParams:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ChoiceOptions:
+    """What an agent chooses among, and what it knows of each choice."""
+
+    action: str = "path"
+    offered_paths: int = option(0, at_least=0, at_most=200)
+    placements: int = option(32, at_least=1, at_most=1024)
+    known_holding: bool = option(True)
+    masks: bool = option(True)
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+        action = convert(self.action, Literal["path", "path_slot"], "action")
+        object.__setattr__(self, "action", action)
+        if action == "path" and self.placements != ChoiceOptions.placements:
+            raise UsageError("placements has no effect unless action is path_slot.")
+
+    def menu(self, k_paths: int) -> Menu | None:
+        """None where an action is simply one of the K paths."""
+        if self.action == "path" and not self.offered_paths:
+            if not self.known_holding:
+                raise UsageError(
+                    "known_holding needs offered_paths, or the action path_slot. Otherwise, leave "
+                    "holding_time out of observation."
+                )
+            return None
+        paths, by_slot = min(self.offered_paths or OFFERED_PATHS, k_paths), self.action != "path"
+        return Menu(paths, self.placements if by_slot else paths, by_slot)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkOptions:
     """The options that do. The defaults are those of the DeepRMSA benchmark."""
 
@@ -50,16 +95,15 @@ class NetworkOptions:
     reaches: Any = (2500, 1250, 625)
     modulation: Any = None
     mod_assumption: str = "DEFAULT"
+    traffic_nodes: Any = None
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = checked_field("the optical network", field, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
+        _check_fields(self)
 
     def network(self) -> Network:
         probabilities = rate_distribution(self.rates)
         network = Network(
-            topology=load_topology(self.topology),
+            topology=(topology := load_topology(self.topology)),
             k_paths=self.k_paths,
             path_order=convert(self.path_order, Literal["km", "hops"], "path_order"),
             shared_fibre=self.shared_fibre,
@@ -69,6 +113,9 @@ class NetworkOptions:
             rates=tuple(probabilities),
             probabilities=tuple(probabilities.values()),
             modulation=self._modulation(list(probabilities)),
+            traffic_nodes=()
+            if self.traffic_nodes is None
+            else places_of(topology, self.traffic_nodes),
         )
         _check_size(network)
         return network
@@ -98,6 +145,12 @@ class NetworkOptions:
                 f"modulation is DEFAULT, a file or a dict, not {self.modulation!r:.60}."
             )
         return by_table(rates, self.modulation, assumption)
+
+
+def _check_fields(options: Any) -> None:
+    for field in dataclasses.fields(options):
+        value = checked_field("the optical network", field, getattr(options, field.name))
+        object.__setattr__(options, field.name, value)
 
 
 def _check_size(network: Network) -> None:

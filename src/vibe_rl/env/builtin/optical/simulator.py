@@ -4,7 +4,7 @@ Each slot holds the time for which it stays busy. There is no clock to lose prec
 connections to overflow, and a connection's slots, which hold the same number, come free together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,18 +38,35 @@ class Survey(NamedTuple):
 
 
 def draw_request(
-    network: Network, key: jax.Array, load: jax.Array, holding_time: jax.Array, truncate: bool
+    network: Network,
+    key: jax.Array,
+    load: jax.Array,
+    holding_time: jax.Array,
+    truncate: bool,
+    rates: jax.Array | None = None,
 ) -> Request:
-    """It depends on `key` alone, so every policy can be shown the same traffic."""
+    """It depends on `key` alone, so every policy can be shown the same traffic.
+
+    `rates` flags those that are then equally likely, in place of their own probabilities.
+    """
     bits = jax.random.bits(key, (4,), jnp.uint32)
     uniform = (bits >> 8).astype(jnp.float32) * 2.0**-24
     gap = -jnp.log1p(-uniform[0]) * holding_time / (load * network.cores)
     # Scaling the quantile gives the distribution of redrawing until below twice the mean.
     holding = -jnp.log1p(-uniform[1] * (1 - float(np.exp(-2)) * truncate)) * holding_time
-    pair = bits[2] % np.uint32(len(network.routes.ends))
-    edges = np.cumsum(network.probabilities)[:-1].astype(np.float32)
+    pair = bits[2] % np.uint32(len(network.pairs))
+    pair = lookup(network.pairs, pair) if network.traffic_nodes else pair
+    edges: Any = np.cumsum(network.probabilities)[:-1].astype(np.float32)
+    if rates is not None:
+        edges = jnp.cumsum(rates)[:-1] / rates.sum()
     rate = (uniform[3] >= edges).sum(dtype=jnp.int32)
     return Request(jnp.float32(gap), jnp.float32(holding), pair.astype(jnp.int32), rate)
+
+
+def quotas(network: Network, left: jax.Array, requests: Any) -> jax.Array:
+    """What is `left` of each rate's quota or, once all are used up, its share of `requests`."""
+    totals = jnp.round(np.cumsum(network.probabilities, dtype=np.float32) * requests)
+    return jnp.where(left.any(), left, jnp.diff(totals, prepend=0).astype(jnp.int32))
 
 
 def empty(network: Network) -> jax.Array:
@@ -95,5 +112,10 @@ def advance(
     return jnp.maximum(jnp.where(taken, request.holding, time_left) - elapsed, 0)
 
 
+def settled(time_left: jax.Array) -> jax.Array:
+    """The same array. A scatter keeps `advance` from being redone in each later look-up."""
+    return time_left.at[0, 0, np.array([0, 0])].max(0.0)
+
+
 def lookup(table: np.ndarray | jax.Array, index: jax.Array) -> jax.Array:
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

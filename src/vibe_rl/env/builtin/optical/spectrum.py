@@ -4,6 +4,8 @@ A fibre's cores follow each other, with one slot that is never free after each. 
 slots crosses cores, and the first run is on the first core with room.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +46,34 @@ def run_starts(words: jax.Array, length: jax.Array, longest: int) -> jax.Array:
         words &= (words >> shift) | (following << (WORD - shift))  # A shift by 32 gives 0.
         covered += stride
     return words
+
+
+def run_ends(words: jax.Array) -> jax.Array:
+    """The first and the last bit of each run of set bits in [K, W]."""
+    below = words << 1 | jnp.pad(words[:, :-1], ((0, 0), (1, 0))) >> (WORD - 1)
+    above = words >> 1 | jnp.pad(words[:, 1:], ((0, 0), (0, 1))) << (WORD - 1)
+    return words & ~(below & above)
+
+
+def nth_set(words: jax.Array, rank: jax.Array) -> jax.Array:
+    """Where each word has the set bit that `rank` others are below."""
+    place = jnp.zeros_like(words)
+    for half in (16, 8, 4, 2, 1):
+        below = jax.lax.population_count(words & ~(_ALL << (place + half)))
+        place += np.uint32(half) * (below.astype(jnp.int32) <= rank)
+    return place.astype(jnp.int32)
+
+
+def window(words: jax.Array, group: Any, start: jax.Array) -> jax.Array:
+    """The 32 bits [C, K] from each `start` [C] on, in each row of its `group` of [G, K, W].
+
+    A start may lie up to a word outside, where no bit is set.
+    """
+    by_word = jnp.pad(words.swapaxes(1, 2), ((0, 0), (1, 2), (0, 0)))
+    rows, at = by_word.reshape(-1, words.shape[1]), group * by_word.shape[1] + (start >> 5) + 1
+    low, high = (rows.at[row].get(mode="promise_in_bounds") for row in (at, at + 1))
+    shift = (start & (WORD - 1)).astype(jnp.uint32)[:, None]
+    return low >> shift | high << (WORD - shift)
 
 
 def first(words: jax.Array) -> jax.Array:

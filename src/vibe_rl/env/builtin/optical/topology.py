@@ -12,12 +12,12 @@ import networkx
 from vibe_rl.env.builtin.optical.topology_file import CELL_ERROR, Row, node_key, rows_of
 from vibe_rl.env.file_options import names_file, option_text
 from vibe_rl.errors import UsageError
-from vibe_rl.options import suggestion
+from vibe_rl.options import convert, suggestion
 from vibe_rl.written_numbers import plain_numbers, warn_once
 
 MAX_BYTES = 1 << 20
 
-NETWORKS = ("NSFNET", "COST239", "COST266")
+NETWORKS = ("NSFNET", "COST239", "COST266", "USNET", "USNET_PTRNET", "JPN48")
 MAX_NODES = 100
 MAX_LINKS = 500
 KM_RANGE = (0.001, 100_000)
@@ -29,8 +29,11 @@ class Topology:
     links: tuple[tuple[int, int, float], ...]  # Two places in `nodes`, and km.
 
 
-def load_topology(source: Any) -> Topology:
-    """`source` is one of `NETWORKS` in any letter case, a file, or a list of `[node, node, km]`."""
+def load_topology(source: Any, *, first_counts: bool = False) -> Topology:
+    """`source` is one of `NETWORKS` in any letter case, a file, or a list of `[node, node, km]`.
+
+    A link that is listed twice with two lengths is refused, unless the `first_counts`.
+    """
     if isinstance(source, list | tuple):
         rows = [Row(f"topology, link {at}", _listed(link)) for at, link in enumerate(source, 1)]
         return _topology(rows, "topology")
@@ -44,7 +47,24 @@ def load_topology(source: Any) -> Topology:
             f"topology is {name!r}, which is neither a file nor a built-in network. "
             f"{suggestion(name, NETWORKS)}"
         )
-    return _topology(rows_of(option_text(source, "topology", MAX_BYTES, cp1252=True), name), name)
+    return _topology(
+        rows_of(option_text(source, "topology", MAX_BYTES, cp1252=True), name), name, first_counts
+    )
+
+
+def places_of(topology: Topology, nodes: Any) -> tuple[int, ...]:
+    """Of the nodes that the option `traffic_nodes` lists."""
+    listed = (
+        nodes
+        if isinstance(nodes, list | tuple)
+        else convert(nodes, tuple[str, ...], "traffic_nodes")
+    )
+    places = {node_key(label): at for at, label in enumerate(topology.nodes)}
+    for node in (str(node) for node in listed if node_key(str(node)) not in places):
+        raise UsageError(f"The network has no node {node!r:.40}, which traffic_nodes names.")
+    if len(found := {places[node_key(str(node))] for node in listed}) < 2:
+        raise UsageError("traffic_nodes needs at least two nodes.")
+    return tuple(sorted(found))
 
 
 def _listed(link: Any) -> list[Any]:
@@ -82,14 +102,17 @@ def _link(row: Row, length: Any) -> tuple[str, str, float]:
     return one, other, km
 
 
-def _topology(rows: list[Row], name: str) -> Topology:
+def _topology(rows: list[Row], name: str, first_counts: bool = False) -> Topology:
     graph, disagreeing = networkx.Graph(), []
     seen: dict[tuple[str, str], tuple[str, float]] = {}
     for row, length in zip(rows, _lengths(rows), strict=True):
         one, other, km = _link(row, length)
         place, before = seen.setdefault((one, other), (row.place, km))
-        if before != km:
+        if before != km and not first_counts:
             raise UsageError(f"{row.place}: this link has another length at {place}.")
+        if before != km:
+            warn_once(f"{row.place}: this link has another length at {place}, which counts.")
+            continue
         for key, label in zip((one, other), row.fields, strict=False):
             if key not in graph:
                 graph.add_node(key, label=label, place=row.place)
