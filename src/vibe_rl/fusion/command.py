@@ -1,11 +1,13 @@
 """`train` and `resume`, where the config or the run is FUSION's."""
 
 import dataclasses
+import json
 import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vibe_rl.arguments import Parser
+from vibe_rl.blocking.tables import blocking_table
 from vibe_rl.configs.flags import (
     add_encoder_flag,
     add_env_kwargs_flag,
@@ -22,8 +24,9 @@ from vibe_rl.configs.schedules import inherited
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion import runs
 from vibe_rl.fusion.environments import DEPRECATED
+from vibe_rl.fusion.heuristics import heuristic_of
 from vibe_rl.fusion.settings import keys
-from vibe_rl.fusion.settings.config import Origin, Rank, read_configs
+from vibe_rl.fusion.settings.config import Origin, Rank, SimDict, read_configs, sections_of
 from vibe_rl.fusion.settings.experiment import Translated, translate_all
 from vibe_rl.options import shown_value, suggestion
 from vibe_rl.run_dir import RunDir
@@ -58,6 +61,11 @@ def train(args: Sequence[str], prog: str) -> None:
     flags = Table("flag")
     flags.update(settings, env_kwargs=parse_env_kwargs(known.env_kwargs))
     sim_dict = read_configs(own, overrides)
+    if not any(one["is_training"] for one in sections_of(sim_dict).values()):
+        unread = [*settings, *(one.source for one in documents if not is_fusion(one))]
+        unread += [f"--{x.replace('_', '-')}" for x in ("run_dir", "encoder") if getattr(known, x)]
+        _simulate(sim_dict, flags["env_kwargs"], unread, only_list=known.print_config)
+        return
     sections = translate_all(sim_dict, [one for one in documents if not is_fusion(one)], flags)
     experiments = {name: one.experiment for name, one in sections.items()}
     if known.print_config:
@@ -68,6 +76,20 @@ def train(args: Sequence[str], prog: str) -> None:
     log.info("%s", "Training on UnifiedSimEnv." if sim_dict["use_unified_env"] else DEPRECATED)
     options = {"name": sim_dict["run_id"], "encoder": named_encoder(known.encoder), "bar": True}
     _report(runs.train_all(experiments, known.run_dir, **options))
+
+
+def _simulate(sim_dict: SimDict, env_kwargs: Any, unread: list[str], *, only_list: bool) -> None:
+    found = {name: heuristic_of(one, env_kwargs) for name, one in sections_of(sim_dict).items()}
+    if unread:
+        log.warning("is_training is False, so there is no use for %s.", ", ".join(unread))
+    for name, heuristic in found.items():
+        if only_list or len(found) > 1:
+            print(f"# [{name}]: {heuristic.method}")
+        if only_list:
+            for key, value in heuristic.arguments.items():
+                print(f"{key}: {json.dumps(value)}")
+        else:
+            print(blocking_table(heuristic.measure()), flush=True)
 
 
 def repeat(args: Sequence[str], prog: str, source: RunDir) -> None:

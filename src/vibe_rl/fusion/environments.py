@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from vibe_rl.configs.layers import placed, plain_name
 from vibe_rl.env.gymnasium_adapter import GymnasiumAdapter
@@ -70,7 +71,8 @@ class _FusionEnv(GymnasiumAdapter):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._over:  # FUSION says `terminated`, and a loop that waits for that would never end.
             raise gymnasium.error.ResetNeeded("The episode was truncated. Call reset.")
-        fits = self.action_masks()
+        self._require_reset("step")
+        fits = np.asarray(self._env.serving(self._state))
         obs, reward, terminated, self._over, info = super().step(action)
         return obs, reward, terminated, self._over, info | {"blocked": not fits[int(action)]}
 

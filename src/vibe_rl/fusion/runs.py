@@ -18,6 +18,7 @@ from vibe_rl.errors import Interrupted, RunExistsError, UsageError
 from vibe_rl.extras import require
 from vibe_rl.files import RunPath, exclusive
 from vibe_rl.fusion import records
+from vibe_rl.fusion.caveats import caveats_of
 from vibe_rl.fusion.settings.experiment import Experiment
 from vibe_rl.fusion.settings.keys import MAX_RUNS
 from vibe_rl.run_dir import RunDir
@@ -159,6 +160,11 @@ def _as_begun(experiments: Mapping[str, Experiment], run_dir: RunPath) -> Mappin
         first = next(run for run in runs if run.config.algo == one.config.algo)
         place = Path(run_dir, first.name if len(runs) > 1 else "")
         config = override(one.config, scale=False, run_dir=place)
+        if config.runner.resume and RunDir.at(place).config_path.is_file():
+            begun = RunDir.at(place).load_config().get("env_kwargs", {})
+            later = {"rate_quotas", "traffic_nodes"} - begun.keys()  # Its version had neither.
+            options = {key: x for key, x in config.env_kwargs.items() if key not in later}
+            config = dataclasses.replace(config, env_kwargs=options)
         found[name] = dataclasses.replace(one, config=config)
     return found
 
@@ -202,20 +208,7 @@ def check_config(config: TrainConfig, encoder: Any) -> None:
 
 
 def caveats(experiment: Experiment) -> Iterator[str]:
-    """Why every load and every algorithm may come out with the same blocking."""
-    env, params = make(experiment.config.env_id, **experiment.config.env_kwargs)
-    if share := env.network.never_served:
-        yield (
-            f"{100 * share:.3g}% of requests are blocked whatever the agent does: on each of their "
-            "paths they are beyond every format's reach, or wider than c_band."
-        )
-    load = max(experiment.loads)
-    if params.max_steps < (arrivals := load * env.network.cores):
-        yield (
-            f"An episode ends before the network is loaded: num_requests is {params.max_steps:,}, "
-            f"and at {load:g} Erlang {arrivals:,.0f} arrive in one holding time. Raise "
-            "num_requests to several times that."
-        )
+    return caveats_of(experiment.config.env_id, experiment.config.env_kwargs, experiment.loads)
 
 
 def _check_earlier(run: Run, place: RunDir) -> None:

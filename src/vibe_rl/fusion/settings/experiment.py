@@ -97,8 +97,8 @@ def translate(
     if not sim_dict["is_training"]:
         with placed(sim_dict.place("is_training")):
             raise UsageError(
-                "is_training is False. Set it to train. To score a trained run, use vibe-rl eval "
-                "or vibe-rl blocking."
+                "is_training is False. Set it to train. With False in every section, vibe-rl train "
+                "simulates the heuristic, and vibe-rl blocking scores a trained run."
             )
     algorithm, notices = algorithm_in(sim_dict), [*simulation.notices]
     neural, network = algorithm not in keys.TABULAR, simulation.as_layer(sim_dict)

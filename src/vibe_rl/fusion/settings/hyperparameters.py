@@ -15,7 +15,13 @@ from vibe_rl.options import convert
 log = logging.getLogger("vibe_rl")
 
 _FOLDERS = (".", "hyperparams", "fusion/configs/hyperparams", "sb3_scripts/yml")
-_CHANGE_NO_RESULT = ("verbose", "device", "stats_window_size", "_init_setup_model")
+_CHANGE_NO_RESULT = (
+    "verbose",
+    "device",
+    "stats_window_size",
+    "_init_setup_model",
+    "torch_deterministic",
+)
 _CODE = ("callback", "env_wrapper", "vec_env_wrapper")
 
 

@@ -42,7 +42,7 @@ class Modelled:
     use_unified_env: bool = option(False, "Choose UnifiedSimEnv, and not the deprecated SimEnv")
     render_mode: str | None = option(None, "With rgb_array, the environment draws its spectrum")
 
-    is_training: bool = option(True, "Only training is supported")
+    is_training: bool = option(True, "With False, simulate the heuristic and train nothing")
     path_algorithm: str = option("dqn", "The algorithm that chooses paths")
     hyperparams_path: str | None = option(None, "The YAML file of hyperparameters")
     n_trials: int = option(1, "Runs at each load", at_least=1, at_most=MAX_RUNS)

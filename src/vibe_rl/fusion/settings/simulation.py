@@ -1,13 +1,15 @@
 """A `sim_dict` as the options of the optical environment. No option names a file."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 from vibe_rl.configs.layers import Table, placed
 from vibe_rl.env.builtin.optical.modulation import by_table, read_assumption
 from vibe_rl.env.builtin.optical.network import rate_distribution
 from vibe_rl.env.builtin.optical.observations import observation_keys
-from vibe_rl.env.builtin.optical.topology import NETWORKS, load_topology
+from vibe_rl.env.builtin.optical.topology import MAX_BYTES, load_topology
+from vibe_rl.env.file_options import option_text
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings import keys
 from vibe_rl.fusion.settings.config import SimDict
@@ -37,7 +39,17 @@ _RENAMED = {
     "penalty": "penalty",
     "cong_cutoff": "congestion_cutoff",
 }
-_CONVENTIONS = {"shared_fibre": True, "truncate_holding": False, "warmup_requests": 0}
+_CONVENTIONS = {
+    "shared_fibre": True,
+    "truncate_holding": False,
+    "warmup_requests": 0,
+    "rate_quotas": True,
+}
+_CORE_NODES = {
+    "usbackbone60": "USB6014_core_nodes.txt",
+    "spainbackbone30": "SPNB3014_core_nodes.txt",
+}
+_BUILT_IN = ("NSFNET", "COST239", "COST266")  # FUSION's USNet is another than ours.
 
 
 class Simulation(NamedTuple):
@@ -63,16 +75,18 @@ def simulation_of(sim_dict: SimDict) -> Simulation:
         if instead and (has_network or key != "feature_extractor"):
             notices.append(sim_dict.about(key, instead))
     derived = {
-        ("topology", "network"): _links(sim_dict, notices),
+        ("topology", "network"): _links(sim_dict),
         ("path_order", "path_ordering"): _path_order(sim_dict, notices),
         ("rates", keys.RATES): {str(k): v for k, v in sim_dict[keys.RATES].items()},
         ("modulation", "mod_assumption_path"): _modulation(sim_dict, notices),
         ("mod_assumption", "mod_assumption"): sim_dict["mod_assumption"].upper(),
         ("observation", "obs_space"): _observation(sim_dict, notices),
     } | {(option, key): sim_dict[key] for key, option in _RENAMED.items()}
+    if nodes := _core_nodes(sim_dict):
+        derived["traffic_nodes", "is_only_core_node"] = nodes
     options = {option: value for (option, _), value in derived.items()} | _CONVENTIONS
     name = sim_dict["network"].upper()
-    env_id = f"Optical-{name if name in NETWORKS else 'NSFNET'}-v0"
+    env_id = f"Optical-{name if name in _BUILT_IN else 'NSFNET'}-v0"
     return Simulation(env_id, options, dict(derived.keys()), notices)
 
 
@@ -97,26 +111,38 @@ def loads_of(sim_dict: SimDict) -> list[float]:
     return list(dict.fromkeys(float(f"{start + n * step:.12g}") for n in range(int(steps) + 1)))
 
 
-def _links(sim_dict: SimDict, notices: list[str]) -> list[list[Any]]:
+def _links(sim_dict: SimDict) -> list[list[Any]]:
     name = sim_dict["network"]
     raw = _FILES.get(name.lower())
     path = sim_dict.find("network") or (raw and sim_dict.find("network", f"data/raw/{raw}"))
     with placed(sim_dict.place("network")):
-        if not path and name.upper() not in NETWORKS:
+        if not path and name.upper() not in _BUILT_IN:
             hint = suggestion(name, ["nsfnet", "cost239", "cost266"], listing=False)
             hint = f"FUSION has it in data/raw/{raw}, which was not found." if raw else hint
             raise UsageError(
                 f"network is {name!r:.200}, which is neither a file nor built in. {hint} Give a "
                 "topology file, or NSFNet, COST239 or COST266.".replace(".  ", ". ")
             )
-        topology = load_topology(path or name)
+        topology = load_topology(path or name, first_counts=True)
     nodes: list[Any] = [int(n) if n.isdecimal() and len(n) < 16 else n for n in topology.nodes]
     links = [[nodes[one], nodes[other], km] for one, other, km in topology.links]
     if not path and name.upper() == "NSFNET":  # FUSION's counts from 0, and rounds down.
         links = [[one - 1, other - 1, km // 100 * 100] for one, other, km in links]
-    if name.lower() == "usbackbone60" and sim_dict.get("is_only_core_node") is False:
-        notices.append(sim_dict.about("is_only_core_node", "traffic runs between all nodes"))
     return [[*link[:2], 1.0] for link in links] if sim_dict["const_link_weight"] else links
+
+
+def _core_nodes(sim_dict: SimDict) -> list[str]:
+    """Despite the key's name, False is what limits the traffic to them."""
+    key, name = "is_only_core_node", _CORE_NODES.get(sim_dict["network"].lower())
+    if name is None or sim_dict.get(key) is not False:
+        return []
+    with placed(sim_dict.place(key)):
+        if not (path := sim_dict.find("network", f"data/raw/{name}")):
+            raise UsageError(
+                f"{key} is False, which needs FUSION's data/raw/{name}. It was not found."
+            )
+        text = option_text(path, "list of core nodes", MAX_BYTES, cp1252=True)
+    return [found[0] for line in text.splitlines() if (found := re.findall(r"[^\s,;]+", line))]
 
 
 def _path_order(sim_dict: SimDict, notices: list[str]) -> str:

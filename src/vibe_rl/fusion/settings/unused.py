@@ -33,6 +33,7 @@ def unused_keys(
         "cong_cutoff": "is_congested" in observed,
         "optuna_trials": sim_dict["optimize_hyperparameters"],
         "render_mode": False,
+        "is_only_core_node": "traffic_nodes" in config.env_kwargs,
         "feature_extractor": name not in keys.TABULAR,  # Then it has a line of its own.
     }
     for key, value in sim_dict.items():
