@@ -64,5 +64,7 @@ def test_a_clone_scores_candidates_too():
 def test_mistakes_are_named(capsys):
     with pytest.raises(UsageError, match=r"combined with algo\.dueling"):
         train(Shortest, small("dqn", score_candidates=True, dueling=True))
+    with pytest.raises(UsageError, match=r"combined with runner\.frame_stack"):
+        train(Shortest, small("dqn", score_candidates=True), frame_stack=12)
     assert main(["train", "cartpole_ppo", "--algo.score_candidates"]) == 2
-    assert "an array of shape (2, features)" in capsys.readouterr().err
+    assert "an array of shape (2, features)" in capsys.readouterr().err.splitlines()[-1]

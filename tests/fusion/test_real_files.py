@@ -1,5 +1,6 @@
 """What FUSION's own files ask for: a heuristic alone, core nodes, repeated links and quotas."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ def test_without_training_the_heuristic_is_simulated_at_each_load(ini, capsys, r
     rows = [line.split() for line in printed.splitlines()[1:]]
     assert set(Path().iterdir()) == before
     assert "route_method" not in said
+    assert re.search("Without effect on a heuristic: .*path_algorithm", said)
     assert "before the network is loaded" in said
 
     options = {
@@ -47,6 +49,20 @@ def test_without_training_the_heuristic_is_simulated_at_each_load(ini, capsys, r
     assert 0 < expected[0].blocking < 1
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--is_training false --env-kwargs max_steps=none", "max_steps"),
+        ("--is_training false --env-kwargs bogus=1", "bogus"),
+        ("--is_training false --max_iters 20000", "max_iters must be"),
+        ("--env-kwargs setting=maskrsa", "setting would have no effect"),
+    ],
+)
+def test_mistakes_are_named(ini, capsys, flags, message):
+    assert main(["train", "--config", ini(), "--print-config", *flags.split()]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
 def test_only_core_nodes_send_when_the_key_is_false(ini):
     Path("data/raw").mkdir(parents=True)
     config = ini(network="Spainbackbone30", is_only_core_node=False, num_requests=40)
@@ -54,7 +70,7 @@ def test_only_core_nodes_send_when_the_key_is_false(ini):
     with pytest.raises(UsageError, match=r"SPNB3014_core_nodes\.txt"):
         UnifiedSimEnv(load_config(config))
     Path("data/raw/SPNB3014_core_nodes.txt").write_bytes(b"\xef\xbb\xbf1\t9\r\n\r\n3\t2\r\n")
-    for flag, nodes in ((False, {1, 3}), (True, {0, 1, 2, 3})):
+    for flag, nodes in ((False, {1, 3}), (0, {1, 3}), (True, {0, 1, 2, 3})):
         seen = requests(UnifiedSimEnv(load_config(config, {"is_only_core_node": flag})))
         assert {*seen["source"].argmax(axis=1), *seen["destination"].argmax(axis=1)} == nodes
 

@@ -12,6 +12,7 @@ from slow_optical import SlowNetwork
 from toys import small
 from vibe_rl.blocking import find_load, measure_blocking
 from vibe_rl.blocking.capacity import crossing
+from vibe_rl.blocking.methods import open_methods
 from vibe_rl.cli import main
 from vibe_rl.env import make
 from vibe_rl.env.builtin.optical import simulator
@@ -169,6 +170,16 @@ def test_a_setting_names_options_that_others_override():
     network = env.network
     assert (network.num_fibres, network.num_slots, env.truncate) == (43, 70, False)
     assert network.demands[1][network.demands[0][0, 0]].tolist() == [1, 2, 3, 4]
+    tabled, _ = make(NSFNET, setting="ptrnet40", modulation="DEFAULT", rates=[100], k_paths=1)
+    assert tabled.network.num_slots == 40
+
+
+def test_baselines_say_which_choices_they_do_not_read(caplog):
+    options = {"k_paths": 1, "known_holding": False}
+    open_methods(["scored_fit"], None, options, None)
+    assert not caplog.messages
+    open_methods(["ksp_ff"], None, options, None)
+    assert caplog.messages == ["The option known_holding has no effect on ksp_ff."]
 
 
 @pytest.mark.parametrize(
@@ -181,6 +192,8 @@ def test_a_setting_names_options_that_others_override():
         ({"placements": 4}, "no effect unless"),
         ({"known_holding": False}, "needs offered_paths"),
         ({"observation": "candidates"}, "needs offered_paths"),
+        ({"observation": "paths", "offered_paths": 5}, "paths describes all the paths"),
+        ({"masks": False, "action": "path_slot"}, "needs its masks"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -70,7 +70,14 @@ def open_methods(
         k: x for run in origins[:1] for k, x in run.env_kwargs.items() if k in _POLICY_OPTIONS
     }
     common = next((origin.env_kwargs for origin in origins if origin.env_id == env_id), choices)
-    env, _ = _optical(env_id, {**common, **options})
+    shared = {**common, **options}
+    env, _ = _optical(
+        env_id, _of_baseline("ksp_ff", shared) if shared.keys() & _OF_CHOICE else shared
+    )
+    if not runs:
+        unread = {"masks"} if "scored_fit" in names else _OF_CHOICE
+        for option in (key for key in options if key in unread):
+            log.warning("The option %s has no effect on %s.", option, ", ".join(names))
     for option in (key for key in options if key in IGNORED):
         if option == "max_steps" and env.rate_quotas:  # The quotas are shares of it.
             continue
@@ -78,7 +85,7 @@ def open_methods(
     methods = []
     for name in names:
         if name in BASELINES:
-            methods.append(_baseline(name, env_id, {**common, **options}))
+            methods.append(_baseline(name, env_id, shared))
             continue
         origin = runs[name].origin
         if origin.env_wrappers:
@@ -117,17 +124,17 @@ def _trained(name: str, encoder: Any) -> _Trained:
     return _Trained(*read_policy(policy_file(name), encoder))
 
 
-def _baseline(name: str, env_id: str, options: dict[str, Any]) -> Method:
+def _of_baseline(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """`scored_fit` chooses from the menu that the options name, and the others from all K paths."""
-    options = options | {"observation": "action_mask", "masks": True}
     if name == "scored_fit":
-        options |= {
-            "observation": "default",
-            "offered_paths": options.get("offered_paths") or OFFERED_PATHS,
-        }
-    else:
-        options = {key: value for key, value in options.items() if key not in _OF_CHOICE}
-    env, params = _optical(env_id, options)
+        offered = options.get("offered_paths") or OFFERED_PATHS
+        return options | {"observation": "default", "masks": True, "offered_paths": offered}
+    plain = {key: value for key, value in options.items() if key not in _OF_CHOICE}
+    return plain | {"observation": "action_mask"}
+
+
+def _baseline(name: str, env_id: str, options: dict[str, Any]) -> Method:
+    env, params = _optical(env_id, _of_baseline(name, options))
     layout = JaxEnv(env, params, ()).layout
 
     def act(weights: None, memory: None, obs: PyTree, states: PyTree) -> tuple[jax.Array, None]:

@@ -163,6 +163,8 @@ def _as_begun(experiments: Mapping[str, Experiment], run_dir: RunPath) -> Mappin
         if config.runner.resume and RunDir.at(place).config_path.is_file():
             begun = RunDir.at(place).load_config().get("env_kwargs", {})
             later = {"rate_quotas", "traffic_nodes"} - begun.keys()  # Its version had neither.
+            for key in sorted(later & config.env_kwargs.keys()):
+                log.info("%s began without the option %s, and goes on without it.", place, key)
             options = {key: x for key, x in config.env_kwargs.items() if key not in later}
             config = dataclasses.replace(config, env_kwargs=options)
         found[name] = dataclasses.replace(one, config=config)

@@ -99,9 +99,10 @@ def _experiment(settings: SimDict, own: SimDict, envs: Any, *, scheduled: bool) 
     """
     simulation, requested_simulation = simulation_of(own), simulation_of(settings)
     notices = [
-        settings.about(key, f"the environment was made with {own[key]!s:.100}, which holds")
-        for option, key in requested_simulation.keys.items()
-        if requested_simulation.options[option] != simulation.options[option]
+        settings.about(key, f"the environment was made with {own.get(key)!s:.100}, which holds")
+        for option, key in (simulation.keys | requested_simulation.keys).items()
+        if requested_simulation.options.get(option) != simulation.options.get(option)
+        and key in settings
     ]
     flags = {key: value for key, value in own.items() if key.startswith("env_kwargs.")}
     if envs is not None:

@@ -51,7 +51,9 @@ def _status_of(action: Callable[[], int | None]) -> int:
         status = action()
         sys.stdout.flush()
     except (UsageError, StorageError, NonFiniteError, ProcessError) as error:
-        lines = map(printable_lines, (f"error: {error}", *getattr(error, "__notes__", ())))
+        # JAX adds a note about its traceback, which is not shown here.
+        notes = (x for x in getattr(error, "__notes__", ()) if "JAX_TRACEBACK_FILTERING" not in x)
+        lines = map(printable_lines, (f"error: {error}", *notes))
         print(*lines, sep="\n", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as stop:

@@ -344,6 +344,8 @@ def _agent(
             f"{algorithm.name} plays no environment while it trains, and uses one device. Leave "
             "runner.num_envs and runner.num_devices at 1."
         )
+    if runner.frame_stack > 1 and getattr(algo, "score_candidates", False):
+        raise UsageError("algo.score_candidates cannot be combined with runner.frame_stack.")
     given = None
     if isinstance(source, HostEnv) and source.fixed_count and not algorithm.agent.offline:
         if runner.subprocess_envs:

@@ -21,7 +21,7 @@ def candidates_of(agent: Any, width: int) -> Candidates:
     clashes = {f"algo.{x}": getattr(config, x, False) for x in ("shared_backbone", "dueling")}
     clashes["an LSTM"] = agent.memory_size and config.recurrent_cell == "lstm"
     clashes["an encoder"] = task.encoder is not None
-    for name in filter(clashes.get, clashes):
+    if name := next(filter(clashes.get, clashes), None):
         raise UsageError(f"algo.score_candidates cannot be combined with {name}.")
     flags = zip(task.layout.parts, agent.channels.is_image, strict=True)
     parts = [part for part, is_image in flags if not is_image]

@@ -22,7 +22,7 @@ from vibe_rl.fusion.settings.hyperparameters import (
 )
 from vibe_rl.fusion.settings.ranks import ignored_with_yaml, layer_of, replaced_by
 from vibe_rl.fusion.settings.schedules import HELD, Schedule, Schedules, schedule_of
-from vibe_rl.fusion.settings.simulation import Simulation, loads_of, simulation_of
+from vibe_rl.fusion.settings.simulation import Simulation, check_options, loads_of, simulation_of
 from vibe_rl.fusion.settings.unused import unused_keys
 from vibe_rl.options import suggestion
 from vibe_rl.version import __version__
@@ -122,6 +122,7 @@ def translate(
     if algorithm_of(first.config.algo).name != algorithm:
         raise UsageError(f"{first.origins['algorithm']}: choose the algorithm with path_algorithm.")
     budget = None if first.origins[_BUDGET] == "default" else first.config.runner.total_timesteps
+    check_options(first.config.env_kwargs)
     env, params = make(first.config.env_id, **first.config.env_kwargs)
     requests, defaults = sim_dict["max_iters"] * params.max_steps, Table()
     unused: list[str] = []

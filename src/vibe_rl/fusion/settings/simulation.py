@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vibe_rl.configs.layers import Table, placed
@@ -13,7 +14,7 @@ from vibe_rl.env.file_options import option_text
 from vibe_rl.errors import UsageError
 from vibe_rl.fusion.settings import keys
 from vibe_rl.fusion.settings.config import SimDict
-from vibe_rl.options import suggestion
+from vibe_rl.options import convert, suggestion
 
 # FUSION's names for the files in its data/raw.
 _FILES = {
@@ -90,6 +91,11 @@ def simulation_of(sim_dict: SimDict) -> Simulation:
     return Simulation(env_id, options, dict(derived.keys()), notices)
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    if "setting" in options:
+        raise UsageError("The option setting would have no effect: a FUSION config sets all of it.")
+
+
 def loads_of(sim_dict: SimDict) -> list[float]:
     """From `erlang_start` to `erlang_stop`, which is included."""
     start, stop, step = (sim_dict[f"erlang_{end}"] for end in ("start", "stop", "step"))
@@ -134,9 +140,11 @@ def _links(sim_dict: SimDict) -> list[list[Any]]:
 def _core_nodes(sim_dict: SimDict) -> list[str]:
     """Despite the key's name, False is what limits the traffic to them."""
     key, name = "is_only_core_node", _CORE_NODES.get(sim_dict["network"].lower())
-    if name is None or sim_dict.get(key) is not False:
+    if name is None or sim_dict.get(key) is None:
         return []
     with placed(sim_dict.place(key)):
+        if convert(sim_dict[key], bool, key):
+            return []
         if not (path := sim_dict.find("network", f"data/raw/{name}")):
             raise UsageError(
                 f"{key} is False, which needs FUSION's data/raw/{name}. It was not found."

@@ -57,6 +57,8 @@ def placements(
 
 
 def _running_sum(x: jax.Array) -> jax.Array:
-    """For so few numbers, a product is quicker than `cumsum`. Below 2**24 it is exact."""
+    """For a few numbers, a product is quicker than `cumsum`. Below 2**24 it is exact."""
+    if len(x) > 256:
+        return jnp.cumsum(x, dtype=jnp.int32)
     ones = np.tri(len(x), dtype=np.float32).T
     return jnp.dot(x.astype(jnp.float32), ones, precision="highest").astype(jnp.int32)

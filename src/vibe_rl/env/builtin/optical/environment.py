@@ -51,7 +51,10 @@ class Optical:
     ) -> None:
         if (name := str(setting).lower()) not in SETTINGS:
             raise UsageError(f"There is no setting {name!r:.40}. {suggestion(name, SETTINGS)}")
-        options = {"topology": self.default_topology, **SETTINGS[name], **options}
+        named = dict(SETTINGS[name])
+        if options.get("modulation") is not None:  # A table takes the place of the reaches.
+            named.pop("reaches", None)
+        options = {"topology": self.default_topology, **named, **options}
         truncate = options.pop("truncate_holding", True)
         self.truncate = checked_value(self.default_topology, "truncate_holding", truncate, bool)
         quotas = options.pop("rate_quotas", False)
@@ -181,11 +184,14 @@ class Optical:
         if self.menu is None:
             return self._observed(view), offer, None, None
         mean_use = scoring.moved_mean(mean_use, view.link_use, time)
-        found = candidates.placements(self.network, free, offer, self.menu)
-        known: Any = time_left, mean_use, params.holding_time, self.choice.known_holding
-        costs = scoring.Costs(self.network, request, free, offer, *found, *known)
-        of_menu = found[0].valid.astype(jnp.int8), *costs.features(self.weights)
-        return self._observed(view, of_menu), offer, found[0], mean_use
+        placements, paths, which = candidates.placements(self.network, free, offer, self.menu)
+        costs = scoring.Costs(
+            *(self.network, request, free, offer, placements, paths, which, time_left, mean_use),
+            holding_time=params.holding_time,
+            known_holding=self.choice.known_holding,
+        )
+        of_menu = placements.valid.astype(jnp.int8), *costs.features(self.weights)
+        return self._observed(view, of_menu), offer, placements, mean_use
 
     def _observed(self, view: observations.View, of_menu: Any = ()) -> dict[str, jax.Array]:
         obs = observations.observe(view, self.keys, of_menu)

@@ -137,6 +137,7 @@ _SETS = {
 
 # With a menu of placements, these describe it, and are the default.
 _OF_MENU = ("action_mask", "candidates", "context")
+_OF_REQUEST = (*_OBS_5[:4], "link_use")  # The keys that say nothing of any one path.
 
 
 def observation_keys(names: Any, menu: Menu | None = None) -> tuple[str, ...]:
@@ -155,6 +156,11 @@ def observation_keys(names: Any, menu: Menu | None = None) -> tuple[str, ...]:
         keys.update(_SETS.get(name, (name,)))
     if not keys:
         raise UsageError(f"observation is empty. {suggestion('', _SETS | _KEYS)}")
+    if menu is not None and (by_path := keys - {*_OF_MENU, *_OF_REQUEST}):
+        raise UsageError(
+            f"The observation {min(by_path)} describes all the paths, but the actions are a menu "
+            "of placements. The observation candidates describes those."
+        )
     return tuple(sorted(keys))
 
 

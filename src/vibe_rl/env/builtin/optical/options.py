@@ -75,6 +75,8 @@ class ChoiceOptions:
                     "holding_time out of observation."
                 )
             return None
+        if not self.masks:
+            raise UsageError("A menu holds only placements that have room, so it needs its masks.")
         paths, by_slot = min(self.offered_paths or OFFERED_PATHS, k_paths), self.action != "path"
         return Menu(paths, self.placements if by_slot else paths, by_slot)
 

@@ -79,8 +79,8 @@ class Costs:
         routes, width, start = self.network.routes, self.width, self.placements.start
         fibres = self._of_paths(routes.fibres)
         on_path = self._of_paths(routes.hops)[:, None] > np.arange(fibres.shape[1])[None]
-        uses = (fibres[..., None] == np.arange(self.network.num_fibres)) & on_path[..., None]
-        uses = uses.any(axis=1).astype(jnp.float32)  # [P, fibres]
+        hop_uses = fibres[..., None] == np.arange(self.network.num_fibres)[None, None]
+        uses = (hop_uses & on_path[..., None]).any(axis=1).astype(jnp.float32)  # [P, fibres]
         # As products, these sums are worked out once for a path, and not for each placement on it.
         powers = jnp.stack([self.use**2, self.use**6, self.mean_use**3])
         load = (uses[:, None] * powers[None]) @ np.ones(self.network.num_fibres, np.float32)

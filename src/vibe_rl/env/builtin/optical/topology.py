@@ -60,8 +60,8 @@ def places_of(topology: Topology, nodes: Any) -> tuple[int, ...]:
         else convert(nodes, tuple[str, ...], "traffic_nodes")
     )
     places = {node_key(label): at for at, label in enumerate(topology.nodes)}
-    for node in (str(node) for node in listed if node_key(str(node)) not in places):
-        raise UsageError(f"The network has no node {node!r:.40}, which traffic_nodes names.")
+    if absent := [str(node) for node in listed if node_key(str(node)) not in places]:
+        raise UsageError(f"The network has no node {absent[0]!r:.40}, which traffic_nodes names.")
     if len(found := {places[node_key(str(node))] for node in listed}) < 2:
         raise UsageError("traffic_nodes needs at least two nodes.")
     return tuple(sorted(found))
