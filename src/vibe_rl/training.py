@@ -32,7 +32,7 @@ from vibe_rl.runner.callbacks import Callback, checked_callbacks
 from vibe_rl.runner.distributed.connection import connected
 from vibe_rl.runner.distributed.process_group import ProcessGroup
 from vibe_rl.runner.driver import drive
-from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.episodes import EvalMetrics
 from vibe_rl.runner.greedy_gap import greedy_gap
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.progress import progress_display

@@ -10,7 +10,8 @@ from vibe_rl.runner.distributed.replication import (
     split_key_across_devices,
     unreplicate,
 )
-from vibe_rl.runner.evaluator import EvalMetrics, evaluate, jit_evaluate
+from vibe_rl.runner.episodes import EvalMetrics
+from vibe_rl.runner.evaluator import evaluate, jit_evaluate
 from vibe_rl.runner.functions import (
     OffPolicyResult,
     PPOMetricsHistory,

@@ -11,7 +11,8 @@ from vibe_rl.errors import Interrupted, NonFiniteError, ProcessError, StorageErr
 from vibe_rl.policy.policy import Policy
 from vibe_rl.runner.callbacks import Callback, LogPoint, Requests, changed, episode_rows
 from vibe_rl.runner.divergence import first_non_finite
-from vibe_rl.runner.evaluator import EvalMetrics, Score
+from vibe_rl.runner.episodes import EvalMetrics
+from vibe_rl.runner.evaluator import Score
 from vibe_rl.runner.io.aggregator import LogAggregator
 from vibe_rl.runner.io.outputs import Outputs
 from vibe_rl.runner.io.recovery import Position, Snapshot

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from vibe_rl.algorithms.base import AlgorithmConfig
+from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.replay.base import Replay
 from vibe_rl.checkpoint import DamagedCheckpointError, layout, manifest
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.config import RunnerConfig
@@ -117,3 +118,24 @@ def latest_metadata(directory: Path) -> dict[str, Any]:
         except DamagedCheckpointError:
             continue
     return {}
+
+
+def explain_devices(
+    agent: Agent, runner: RunnerConfig, placement: Placement, replay: Replay | None
+) -> None:
+    count = placement.devices
+    if count == 1:
+        if runner.num_devices is None and (seen := jax.local_device_count()) > 1:
+            log.info("Using 1 of %d devices. For more, set runner.num_devices.", seen)
+        return
+    each = agent.task.num_envs // count
+    log.info("Using %d devices, with %d environment(s) on each.", count, each)
+    if replay is not None and replay.capacity % count:
+        # Not a refusal: a run must resume on any devices that divide its environments.
+        log.warning(
+            "Each device holds all of replay, as %d cannot share runner.buffer_size %d evenly. "
+            "They could share %s.",
+            count,
+            runner.buffer_size,
+            one_of(nearest_multiples(runner.buffer_size, count)),
+        )

@@ -1,7 +1,6 @@
-"""Evaluation. Every episode has its own start and runs to its end, so none is favoured."""
+"""Scores a policy: a run's own with `Evaluator`, or any function with `evaluate`."""
 
 import contextlib
-import dataclasses
 import inspect
 import logging
 import operator
@@ -13,25 +12,31 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 
 from vibe_rl.accel.kernels.threefry import fused_random_bits
 from vibe_rl.algorithms.base import Agent, choose_actions
 from vibe_rl.datasets.tape import Tape
 from vibe_rl.env.host.global_random import global_generators_kept
-from vibe_rl.env.host.pools import Pool
 from vibe_rl.errors import UsageError
 from vibe_rl.runner.collect.host_env import HostEnv, open_env
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.compile.identity import agent_identity
 from vibe_rl.runner.compile.programs import Program, shared
+from vibe_rl.runner.episodes import (
+    Actor,
+    Episodes,
+    EvalMetrics,
+    Progress,
+    play_compiled,
+    play_on_host,
+    warn_of_cuts,
+)
 from vibe_rl.runner.heartbeat import heartbeat
 from vibe_rl.runner.report import short
-from vibe_rl.runner.signals import interruptible
 from vibe_rl.seeding import Stream, stream_key, stream_seeds
 from vibe_rl.spaces.layout import at_path, each_array, leaves, nested_like, unpacked
 from vibe_rl.spaces.masks import never_empty
-from vibe_rl.types import PyTree, Transition
+from vibe_rl.types import PyTree
 
 log = logging.getLogger("vibe_rl")
 
@@ -43,17 +48,6 @@ _TAKEN = (
     *("return", "return_std", "length", "success_rate"),
     *("mean_return", "std_return", "mean_length", "episodes", "video"),
 )
-
-# From the memory and a batch of packed observations to members of the action space and new memory.
-Actor = Callable[[Any, PyTree], tuple[Any, Any]]
-
-
-class EvalMetrics(NamedTuple):
-    """The mean and standard deviation of the episodes' returns, and their mean length."""
-
-    mean_return: Any
-    std_return: Any
-    mean_length: Any
 
 
 class Score(NamedTuple):
@@ -67,22 +61,6 @@ class Score(NamedTuple):
     @property
     def metrics(self) -> EvalMetrics:
         return EvalMetrics(*self[:3])
-
-
-class Episodes(NamedTuple):
-    returns: Any
-    lengths: Any
-    finished: Any  # False where `max_steps` cut the episode.
-    info: dict[str, Any]  # Of each episode's last step; NaN where it has none.
-
-    def summary(self) -> EvalMetrics:
-        return EvalMetrics(self.returns.mean(), self.returns.std(), self.lengths.mean())
-
-
-@dataclasses.dataclass
-class Progress:
-    episodes: int = 0
-    steps: int = 0
 
 
 def evaluate(
@@ -119,8 +97,8 @@ def evaluate(
 
     if isinstance(opened, JaxEnv):
         act: Actor = lambda _, obs: (jax.vmap(act_once)(obs), None)  # noqa: E731
-        episodes = _play_compiled(opened, act, None, n_episodes, max_steps, rng)
-        _warn_of_cuts(episodes.finished, max_steps, "max_steps")
+        episodes = play_compiled(opened, act, None, n_episodes, max_steps, rng)
+        warn_of_cuts(episodes.finished, max_steps, "max_steps")
         return episodes.summary()
 
     def act_each(_: None, batch: PyTree) -> tuple[np.ndarray, None]:
@@ -135,10 +113,10 @@ def evaluate(
 
     with contextlib.closing(opened):
         seeds = jax.random.randint(rng, (n_episodes,), 0, 2**31 - 1).tolist()
-        episodes = _play_on_host(
+        episodes = play_on_host(
             opened.pool(opened.reader.team_size), act_each, None, seeds, max_steps, Progress()
         )
-    _warn_of_cuts(episodes.finished, max_steps, "max_steps")
+    warn_of_cuts(episodes.finished, max_steps, "max_steps")
     return episodes.summary()
 
 
@@ -184,7 +162,7 @@ class Evaluator:
                     return decode(action), carried
 
                 carried = [agent.blank_memory(episodes), sampling]
-                return _play_compiled(env, act, carried, episodes, self._limit, key, tape)
+                return play_compiled(env, act, carried, episodes, self._limit, key, tape)
 
             known_as = env.identity, agent_identity(agent), episodes, self._limit, stochastic
             compiled = Program(play, *known_as, None if tape else "no tape")
@@ -213,7 +191,7 @@ class Evaluator:
                 return decode(np.asarray(action)), memory
 
             blank = agent.blank_memory(pool.num_envs)
-            return _play_on_host(pool, act, blank, seeds, self._limit, self._progress, tape)
+            return play_on_host(pool, act, blank, seeds, self._limit, self._progress, tape)
 
         self._play, self._prepare = on_host, lambda policy: None
 
@@ -227,7 +205,7 @@ class Evaluator:
             returns, lengths, finished, info = jax.device_get(self._play(policy))
         if not self._warned:
             setting = "runner.eval_max_steps (--max-steps for eval)"
-            self._warned = _warn_of_cuts(finished, self._limit, setting)
+            self._warned = warn_of_cuts(finished, self._limit, setting)
         summary = Episodes(returns.astype(np.float64), lengths, finished, info).summary()
         mean, std, length = map(short, summary)
         return Score(mean, std, length, info_means(info))
@@ -237,17 +215,6 @@ class Evaluator:
             return f"Evaluating {self._episodes:,} episodes of up to {self._limit:,} steps"
         ended, steps = self._progress.episodes, self._progress.steps
         return f"Evaluating: {ended:,} of {self._episodes:,} episodes done, after {steps:,} steps"
-
-
-def _warn_of_cuts(finished: Any, limit: int, setting: str) -> bool:
-    if isinstance(finished, jax.core.Tracer) or finished.all():
-        return False
-    log.warning(
-        "Evaluation cut %d of %d episodes at %d steps, so the return leaves out their ends. Give "
-        "the environment a time limit, or raise %s.",
-        *((~finished).sum(), len(finished), limit, setting),
-    )
-    return True
 
 
 def act_and_carry(agent: Agent, policy: PyTree, memory: Any, key: Any, obs: PyTree) -> PyTree:
@@ -271,95 +238,3 @@ def info_means(info: dict[str, np.ndarray]) -> dict[str, float]:
             label = f"info_{name}" if name in _TAKEN else name
             means[label] = short(mean) if given.dtype == np.float32 else mean
     return means
-
-
-def _play_compiled(
-    env: JaxEnv,
-    act: Actor,
-    memory: Any,
-    count: int,
-    max_steps: int,
-    key: jax.Array,
-    tape: Tape | None = None,
-) -> Episodes:
-    reset_key, step_key = jax.random.split(key)
-
-    def step(carry: PyTree) -> PyTree:
-        time, obs, state, (returns, lengths, finished, info), memory = carry
-        keys = jax.random.split(jax.random.fold_in(step_key, time), count)
-        action, memory = act(memory, obs)
-        action = jax.tree.map(lambda like, x: x.astype(like.dtype), env.action_spec, action)
-        new = jax.vmap(env.step)(keys, state, action)
-        if tape:
-            after = new.obs if new.final_obs is None else new.final_obs
-            taken = Transition(obs, action, new.reward, after, new.terminated, new.truncated)
-            io_callback(tape.add, None, jnp.arange(count), ~finished, taken, ordered=True)
-        episodes = Episodes(
-            returns + jnp.where(finished, 0.0, new.reward),
-            lengths + ~finished,
-            finished | new.terminated | new.truncated,
-            {name: jnp.where(finished, old, new.info[name]) for name, old in info.items()},
-        )
-        return time + 1, new.obs, new.state, episodes, memory
-
-    zeros = jnp.zeros(count, jnp.int32)
-    blank = zeros.astype(jnp.float32)
-    info = {name: zeros.astype(dtype) for name, dtype in env.info_dtypes.items()}
-    episodes = Episodes(blank, zeros, zeros.astype(bool), info)
-    obs, state = jax.vmap(env.reset)(jax.random.split(reset_key, count))
-    start = jnp.int32(0), obs, state, episodes, memory
-    return jax.lax.while_loop(lambda c: (c[0] < max_steps) & ~c[3].finished.all(), step, start)[3]
-
-
-@global_generators_kept()
-def _play_on_host(
-    pool: Pool,
-    act: Actor,
-    blank: Any,
-    seeds: list[int],
-    max_steps: int,
-    progress: Progress,
-    tape: Tape | None = None,
-) -> Episodes:
-    """Plays in rounds of one episode for each environment."""
-    size, rounds = pool.reader.team_size, []
-    count = pool.num_envs // size
-    if tape and size > 1:
-        raise UsageError("A recording holds the steps of one agent. Leave out --record.")
-    info: dict[str, np.ndarray] = {}
-    for first in range(0, len(seeds), count):
-        batch = seeds[first : first + count]
-        with interruptible():
-            obs = pool.reset(np.repeat(batch + batch[:1] * (count - len(batch)), size).tolist())
-        returns, lengths = np.zeros(count), np.zeros(count, int)
-        finished, memory = np.arange(count) >= len(batch), blank
-        for _ in range(max_steps):
-            action, memory = act(memory, obs)
-            with interruptible():
-                new = pool.step(action)
-            if tape:
-                taken = Transition(obs, action, new.reward, new.next_obs, *new[3:5])  # type: ignore[arg-type]
-                tape.add(first + np.arange(count), ~finished, taken)
-                tape.check()
-            obs = new.obs
-            if new.lives_lost and memory is not None:  # As in training.
-                memory = np.where(np.isin(np.arange(count), new.lives_lost)[:, None], blank, memory)
-            own = new.mirrors is None or new.mirrors == np.arange(pool.num_envs)
-            returns += np.where(finished, 0.0, (own * new.reward).reshape(count, size).sum(axis=1))
-            lengths += ~finished
-            for row, values in new.endings.items():
-                index = row // size
-                for name, value in () if finished[index] else values.items():
-                    if name not in info:
-                        info[name] = np.full(len(seeds), np.nan)
-                    info[name][first + index] = value
-                finished[index] = True
-            progress.steps += count
-            progress.episodes = first + int(finished[: len(batch)].sum())
-            if finished.all():
-                break
-        rounds.append((returns, lengths, finished))
-    returns, lengths, finished = (
-        np.concatenate(x)[: len(seeds)] for x in zip(*rounds, strict=True)
-    )
-    return Episodes(returns, lengths, finished, info)

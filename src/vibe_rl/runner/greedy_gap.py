@@ -6,7 +6,7 @@ import numpy as np
 
 from vibe_rl.plotting.series import read_series
 from vibe_rl.run_dir import RunDir
-from vibe_rl.runner.evaluator import EvalMetrics
+from vibe_rl.runner.episodes import EvalMetrics
 from vibe_rl.text import shell_word
 
 _PARTS = 10

@@ -3,26 +3,20 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-import optax
-
 from vibe_rl.accel.switch import plain_jax
-from vibe_rl.algorithms.base import Agent, AlgorithmConfig, Task
-from vibe_rl.algorithms.common.hooks import unread_settings
-from vibe_rl.algorithms.common.neural import NeuralAgent
-from vibe_rl.algorithms.registry import algorithm_of, built_in_parent, check_pairing
-from vibe_rl.algorithms.replay.base import Replay, replay_in
+from vibe_rl.algorithms.base import Agent, AlgorithmConfig
+from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.replay.base import replay_in
 from vibe_rl.checkpoint import list_steps
 from vibe_rl.env.file_options import held_texts
 from vibe_rl.env.frame_stack import stack_frames
 from vibe_rl.env.recipe import Recipe
 from vibe_rl.errors import ProcessError, RunExistsError, UsageError
 from vibe_rl.extras import require
-from vibe_rl.nn.encoders import EncoderSpec
 from vibe_rl.nn.training_mode import split_buffers
 from vibe_rl.policy.file import Origin
 from vibe_rl.policy.policy import Policy
@@ -34,7 +28,12 @@ from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.collect.offline import OfflineCollector
 from vibe_rl.runner.compile.identity import optimizer_identity
 from vibe_rl.runner.config import RunnerConfig
-from vibe_rl.runner.counts import environment_count, latest_metadata, placement_for, resolved
+from vibe_rl.runner.counts import (
+    explain_devices,
+    latest_metadata,
+    placement_for,
+    resolved,
+)
 from vibe_rl.runner.dataset import Dataset, dataset_for, lasting_name
 from vibe_rl.runner.distributed.placement import Placement
 from vibe_rl.runner.distributed.process_group import ProcessGroup
@@ -42,14 +41,12 @@ from vibe_rl.runner.env_processes import env_processes
 from vibe_rl.runner.environment_record import describe
 from vibe_rl.runner.evaluator import Evaluator
 from vibe_rl.runner.fast_path import tuned
-from vibe_rl.runner.goals import goals_of
 from vibe_rl.runner.memory import check_memory
+from vibe_rl.runner.new_agent import agent_for, iterations_of
 from vibe_rl.runner.space_checks import check_same_spaces, explain_reading
-from vibe_rl.runner.unused_settings import explain_unused_settings
+from vibe_rl.runner.unused_settings import explain_replaced_settings, explain_unused_settings
 from vibe_rl.runner.video import VideoRecorder
 from vibe_rl.runner.warm_start import POLICY_OBJECT, Arrays, initial_arrays
-from vibe_rl.sharding import nearest_multiples, one_of
-from vibe_rl.spaces.extras import check_shapes
 
 log = logging.getLogger("vibe_rl")
 
@@ -174,8 +171,8 @@ def planned(
         alone = placement.devices == 1 and not runner.subprocess_envs
         if isinstance(source, HostEnv) and several and alone:
             source.try_second_instance()
-        agent = _agent(source, algo, runner, encoder, optimizer, placement)
-        iterations = _iterations(agent, runner)
+        agent = agent_for(source, algo, runner, encoder, optimizer, placement)
+        iterations = iterations_of(agent, runner)
         shapes = check_memory(agent, placement, saving=saving)
         replay, initial = replay_in(shapes), Arrays()
         fingerprint = optimizer and optimizer_identity(
@@ -196,9 +193,9 @@ def planned(
             dataset = dataset.clipped()
         placement, options = tuned(agent, placement, shapes)
         explain_reading(agent)  # After the refusals, which should stand alone.
-        _explain_unused(agent)
+        explain_replaced_settings(agent)
         explain_unused_settings(agent, runner, (source, eval_source), saving=saving)
-        _explain_devices(agent, runner, placement, replay)
+        explain_devices(agent, runner, placement, replay)
         if replay is not None and runner.total_timesteps < runner.warmup_steps:
             log.warning(
                 "Nothing will be learned: runner.total_timesteps is %d, and training only starts "
@@ -283,103 +280,3 @@ def check_agreement(plan: Plan, **more: Any) -> None:
                     f"The processes disagree: {name} is {value:.80} in process 0 and "
                     f"{other.get(name)!s:.80} in process {rank}. Give them the same settings."
                 )
-
-
-def _explain_unused(agent: Agent) -> None:
-    def dotted(names: Sequence[str]) -> str:
-        return ", ".join(f"algo.{name}" for name in names)
-
-    if replaced := agent.unused_settings:
-        log.warning("The optimizer that you passed takes the place of %s.", dotted(replaced))
-    parent = built_in_parent(type(agent))
-    if parent and parent.agent is not type(agent):
-        unread = [name for name in unread_settings(agent) if name not in replaced]
-        if unread:
-            log.warning("%s is built without reading %s.", type(agent).__name__, dotted(unread))
-
-
-def _explain_devices(
-    agent: Agent, runner: RunnerConfig, placement: Placement, replay: Replay | None
-) -> None:
-    count = placement.devices
-    if count == 1:
-        if runner.num_devices is None and (seen := jax.local_device_count()) > 1:
-            log.info("Using 1 of %d devices. For more, set runner.num_devices.", seen)
-        return
-    each = agent.task.num_envs // count
-    log.info("Using %d devices, with %d environment(s) on each.", count, each)
-    if replay is not None and replay.capacity % count:
-        # Not a refusal: a run must resume on any devices that divide its environments.
-        log.warning(
-            "Each device holds all of replay, as %d cannot share runner.buffer_size %d evenly. "
-            "They could share %s.",
-            count,
-            runner.buffer_size,
-            one_of(nearest_multiples(runner.buffer_size, count)),
-        )
-
-
-def _agent(
-    source: JaxEnv | HostEnv,
-    algo: AlgorithmConfig,
-    runner: RunnerConfig,
-    encoder: Any,
-    optimizer: Any,
-    placement: Placement,
-) -> Agent:
-    algorithm = algorithm_of(algo)
-    check_pairing(algorithm, source.action_space)
-    for name, part in (("encoder", encoder), ("optimizer", optimizer)):
-        if part is not None and not issubclass(algorithm.agent, NeuralAgent):
-            raise UsageError(f"{algorithm.name} takes no {name}. Use an algorithm with a network.")
-    if isinstance(optimizer, optax.MultiSteps):
-        optimizer = optimizer.gradient_transformation()
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise UsageError(
-            f"optimizer must be an Optax optimiser, such as optax.adamw(3e-4), but is "
-            f"{optimizer!r:.60}. To choose one by name, set algo.optimizer."
-        )
-    if algorithm.agent.offline and runner.num_envs * placement.devices > 1:
-        raise UsageError(
-            f"{algorithm.name} plays no environment while it trains, and uses one device. Leave "
-            "runner.num_envs and runner.num_devices at 1."
-        )
-    if runner.frame_stack > 1 and getattr(algo, "score_candidates", False):
-        raise UsageError("algo.score_candidates cannot be combined with runner.frame_stack.")
-    given = None
-    if isinstance(source, HostEnv) and source.fixed_count and not algorithm.agent.offline:
-        if runner.subprocess_envs:
-            raise UsageError("runner.subprocess_envs needs an id, or a factory of single envs.")
-        given = source.fixed_count * placement.group.size
-    rows = (
-        source.reader.team_size
-        if isinstance(source, HostEnv) and not algorithm.agent.offline
-        else 1
-    )
-    task = Task(
-        source.observation_space,
-        source.action_space,
-        environment_count(algo, runner, placement.devices, given) * rows,
-        runner.buffer_size,
-        runner.warmup_steps,
-        source.masked,
-        algo.obs_keys,
-        None if encoder is None else EncoderSpec(encoder, source.layout),
-        optimizer,
-        goals_of(source, runner.frame_stack) if algo.needs_goals else None,
-        # A data set's episodes are cut among the environments, so their stacks lack a beginning.
-        isinstance(source, HostEnv) and source.slides_frames and runner.dataset is None,
-    )
-    agent = algorithm.agent(algo, task)
-    check_shapes(agent.info_extras, algorithm.agent.__name__)
-    agent.check()
-    return agent
-
-
-def _iterations(agent: Agent, runner: RunnerConfig) -> int:
-    if runner.total_timesteps < agent.min_budget:
-        raise UsageError(
-            f"runner.total_timesteps is {runner.total_timesteps}, which is less than one batch. "
-            f"Raise it to {agent.min_budget} or more."
-        )
-    return runner.total_timesteps // (agent.rollout_steps * agent.task.num_envs)

@@ -9,13 +9,14 @@ from gymnasium.spaces import Box
 from vibe_rl.algorithms.base import Agent
 from vibe_rl.algorithms.bc import BC
 from vibe_rl.algorithms.common.actor_critic import ActorCriticAgent
+from vibe_rl.algorithms.common.hooks import unread_settings
 from vibe_rl.algorithms.common.neural import NeuralAgent
 from vibe_rl.algorithms.common.off_policy import OffPolicyAgent
 from vibe_rl.algorithms.common.on_policy import OnPolicyAgent
 from vibe_rl.algorithms.common.soft import SoftAgent
 from vibe_rl.algorithms.common.tabular import TabularAgent
 from vibe_rl.algorithms.pqn import PQN
-from vibe_rl.algorithms.registry import algorithm_of
+from vibe_rl.algorithms.registry import algorithm_of, built_in_parent
 from vibe_rl.runner.collect.host_env import HostEnv
 from vibe_rl.runner.collect.jax_env import JaxEnv
 from vibe_rl.runner.config import RunnerConfig
@@ -173,3 +174,18 @@ def _of_rollouts(agent: OnPolicyAgent) -> Iterator[_Unused]:
         yield _Unused(("algo.gae_lambda",), "algo.n_steps is 1")
     if not agent.task.warmup_budget:
         yield _Unused(("algo.critic_warmup",), "the run does not start from bc")
+
+
+def explain_replaced_settings(agent: Agent) -> None:
+    """Those that the caller's optimiser or subclass has taken the place of."""
+
+    def dotted(names: Sequence[str]) -> str:
+        return ", ".join(f"algo.{name}" for name in names)
+
+    if replaced := agent.unused_settings:
+        log.warning("The optimizer that you passed takes the place of %s.", dotted(replaced))
+    parent = built_in_parent(type(agent))
+    if parent and parent.agent is not type(agent):
+        unread = [name for name in unread_settings(agent) if name not in replaced]
+        if unread:
+            log.warning("%s is built without reading %s.", type(agent).__name__, dotted(unread))
