@@ -37,8 +37,11 @@ _SCORING = dataclasses.replace(
     gae_lambda=0.98,
     ent_coef=0.01,
 )
-# Many slots are nearly as good as each other, and a bonus or a hidden layer only adds noise.
-_LINEAR = dataclasses.replace(_SCORING, hidden_sizes=(), lr=3e-2, ent_coef=0.0)
+# Many slots are nearly as good as each other, and the difference shows late. So this one has few
+# weights, no entropy bonus and a longer horizon.
+_LINEAR = dataclasses.replace(
+    _SCORING, hidden_sizes=(), lr=3e-2, ent_coef=0.0, n_steps=512, gamma=0.997, gae_lambda=0.99
+)
 _FIFTY = {"k_paths": 50, "path_order": "hops"}
 # Under the mask every choice is served, so a short-sighted learner needs a price on spectrum.
 _PRICED = {"spectrum_cost": 0.02}
@@ -63,7 +66,7 @@ OPTICAL: dict[str, tuple[str, TrainConfig]] = {
     "nsfnet_path_slot": (
         "PPO chooses the slots on those paths too",
         TrainConfig(
-            "Optical-NSFNET-v0", _LINEAR, runner_for(8_000_000), _FIFTY | {"action": "path_slot"}
+            "Optical-NSFNET-v0", _LINEAR, runner_for(5_000_000), _FIFTY | {"action": "path_slot"}
         ),
     ),
     "nsfnet_dqn": (
