@@ -90,7 +90,7 @@ def test_a_default_space_changes_only_what_is_traced(name):
         ("algo.n_steps: {low: 8, high: 9.5}", "whole number"),
         ("algo.n_steps: {low: 8, high: 64, step: 10}", "does not lead from 8 to 64"),
         ("algo.activation: {low: relu, high: tanh}", "not a number"),
-        ("algo.activation: [relu, gelu]", "one of tanh"),
+        ("algo.activation: [relu, swish]", "one of tanh"),
         ("algo.lr: []", "1 to 1,000 choices"),
         ("algo.lr: [0.1, 1e-1]", "same choice twice"),
         ("runner.seed: [1, 2]", "cannot be searched"),

@@ -169,7 +169,8 @@ def test_a_huge_reward_is_named(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("algo", "warning"),
     [
-        (small("dqn"), "to about 1."),
+        (small("pqn"), "to about 1."),
+        (small("dqn"), "(algo.normalize_reward)."),
         (small("ppo"), "(algo.normalize_reward)."),
         (small("ppo", normalize_reward=True), None),
     ],
@@ -189,8 +190,13 @@ def test_large_rewards_are_pointed_out_where_a_network_meets_them(algo, warning,
         (small("ppo"), None, {"lr", "normalize_obs", "normalize_reward"}),
         (small("ppo", normalize_obs=True, normalize_reward=True), None, {"lr"}),
         (small("a2c", normalize_obs=True), optax.sgd(1.0), {"normalize_reward"}),
-        (small("dqn"), None, {"lr", "normalize_obs"}),
-        (small("sac", normalize_obs=True), None, {"actor_lr", "critic_lr", "alpha_lr"}),
+        (small("pqn"), None, {"lr", "normalize_obs"}),
+        (small("dqn"), None, {"lr", "normalize_obs", "normalize_reward"}),
+        (
+            small("sac", normalize_obs=True, normalize_reward=True),
+            None,
+            {"actor_lr", "critic_lr", "alpha_lr"},
+        ),
     ],
 )
 def test_advice_names_only_settings_that_could_help(algo, optimizer, settings):

@@ -75,7 +75,7 @@ class WorkerPool:
 
     def step(self, actions: Any) -> PoolStep:
         steps = self._ask("step", [(rows_of(actions, envs),) for envs in self._shares])
-        obs, next_obs, reward, terminated, truncated, endings, _, extras, lost, _ = zip(
+        obs, next_obs, reward, terminated, truncated, endings, _, extras, lost, *_ = zip(
             *steps, strict=True
         )
         pairs = zip(self._shares, endings, strict=True)
