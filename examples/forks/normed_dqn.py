@@ -12,7 +12,7 @@ class NormedDQN(DQN):
     def make_network(self, key):
         first_key, last_key = jax.random.split(key)
         width, *more = self.config.hidden_sizes
-        outputs = int(self.task.action_space.n)
+        outputs = int(self.task.flat_action_space.n)
         return nn.Sequential(
             nn.uniform_mlp([self.encoded_size, width], self.config.activation, key=first_key),
             nn.BatchNorm(width),

@@ -275,15 +275,27 @@ def test_a_hook_that_breaks_its_contract_is_named(parent, methods, message, regi
     assert not Path("run").exists()
 
 
-def test_a_setting_that_a_subclass_never_reads_is_named(registry, caplog):
+@pytest.mark.parametrize(
+    ("name", "value"), [("optimizer", "sgd"), ("optimizer_momentum", 0.5), ("optimizer_beta2", 0.9)]
+)
+def test_a_setting_that_a_subclass_never_reads_is_named(name, value, registry, caplog):
     class Fixed(DQN):
         def make_optimizer(self, lr):
             return optax.adamw(lr, weight_decay=self.config.weight_decay)
 
     register("fixed", DQNConfig, Fixed)
-    config = config_for("fixed", "dqn", registry, optimizer="sgd", weight_decay=0.1)
+    config = config_for("fixed", "dqn", registry, weight_decay=0.1, **{name: value})
     with planned(make("CartPole-v1"), config, runner()):
-        assert caplog.messages == ["Fixed is built without reading algo.optimizer."]
+        assert caplog.messages == [f"Fixed is built without reading algo.{name}."]
+
+
+@pytest.mark.parametrize("parent", ["ppo", "a2c", "sac", "td3", "tqc", "crossq"])
+def test_an_empty_subclass_reads_the_critics_and_the_optimisers_settings(parent, registry, caplog):
+    known = registry[parent]
+    register("empty", known.config, type("Empty", (known.agent,), {}))
+    settings = {"critic_sizes": (7,), "optimizer_momentum": 0.4, "optimizer_beta2": 0.9}
+    with planned(make("Pendulum-v1"), config_for("empty", parent, registry, **settings), runner()):
+        assert "without reading" not in caplog.text
 
 
 def test_runs_with_different_optimisers_are_neither_pooled_nor_confused(caplog):

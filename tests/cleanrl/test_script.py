@@ -41,6 +41,14 @@ import gymnasium
 gymnasium.register("speednik/Hillside-v0", "gymnasium.envs.classic_control:PendulumEnv",
                    max_episode_steps=10)
 """
+NESTED_GAME = """
+import gymnasium
+def game():
+    space = gymnasium.spaces.Dict(push=gymnasium.spaces.Discrete(2))
+    pole = gymnasium.make("CartPole-v1").unwrapped
+    return gymnasium.wrappers.TransformAction(pole, lambda action: action["push"], space)
+gymnasium.register("speednik/Hillside-v0", game, max_episode_steps=10)
+"""
 
 
 @pytest.fixture
@@ -175,6 +183,15 @@ def test_the_defaults_are_cleanrls():
     assert (algo.gamma, algo.gae_lambda, algo.ent_coef, algo.vf_coef) == (0.99, 0.95, 0.01, 0.5)
     assert (algo.clip_eps, algo.clip_vf, algo.target_kl) == (0.2, 0.2, None)
     assert algo.normalize_obs and algo.normalize_reward and algo.normalize_advantage
+
+
+def test_actions_that_the_file_cannot_hold_still_leave_a_policy(speednik, capsys):
+    pytest.importorskip("torch")
+    speednik.write_text(NESTED_GAME)
+    assert main(["--total-timesteps", "64", "--num-steps", "16"]) == 0
+    out, (run,) = capsys.readouterr().out, Path("runs").iterdir()
+    assert "ppo_speednik.pt is not written. The format torch takes no Dict or Tuple" in out
+    assert set(vibe_rl.load_policy(run)([0.0, 0.0, 0.0, 0.0])) == {"push"}
 
 
 def test_flags_reach_the_config():

@@ -99,6 +99,15 @@ def test_groups_without_a_directory_of_their_own_are_named_by_their_settings():
     assert groups[0].settings == {"algorithm": "dqn"}
 
 
+def test_groups_evaluated_on_different_environments_are_not_paired():
+    write("runs/easy", [8, 9])
+    write("runs/hard", [1, 2], eval_env_id="B-v0")
+    write("runs/harder", [0, 1], eval_env_id="B-v0", lr=0.5)
+    assert [(pair.group, pair.over) for pair in compare("runs").improvements] == [
+        ("hard", "harder")
+    ]
+
+
 def test_of_many_groups_only_the_best_is_paired():
     for at in range(7):
         write(f"runs/g{at}", [at], lr=at)

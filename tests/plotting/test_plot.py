@@ -126,10 +126,12 @@ def test_runs_are_grouped_by_algorithm_and_environment(write_run):
     assert group_sizes([*runs, "a/logs/metrics.jsonl"]) == {"ppo": 2, "dqn": 1}
     assert group_sizes(runs, "none") == {"a": 1, "b": 1, "c": 1}
     others = [run("d", "ppo", "B-v0"), run("e", "ppo", "B-v0", env_kwargs={"size": 9})]
+    others.append(run("f", "ppo", "B-v0", env_wrappers=["mine.Sticky(p=0.5)"]))
     assert group_sizes(["a", *others]) == {
         "ppo on A-v0": 1,
         "ppo on B-v0": 1,
         "ppo on B-v0 size=9": 1,
+        "ppo on B-v0 mine.Sticky(p=0.5)": 1,
     }
 
 

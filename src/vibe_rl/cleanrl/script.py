@@ -29,13 +29,18 @@ def run(flags: argparse.Namespace) -> None:
             result = train(config, callbacks=reporter, run_dir=folder)
     except UsageError as error:
         raise UsageError(in_flags(str(error))) from None
+    elsewhere = f"The policy is {result.run_dir.policy_path}."
     if importlib.util.find_spec("torch") is None:
         print_safely(
             f"torch is not installed, so {AGENT_FILE} is not written; `uv sync --group train` "
-            f"installs it. The policy is {result.run_dir.policy_path}."
+            f"installs it. {elsewhere}"
         )
-    else:
+        return
+    try:
         write_agent(result.policy, folder / AGENT_FILE)
+    except UsageError as error:
+        print_safely(f"{AGENT_FILE} is not written. {error} {elsewhere}")
+    else:
         print_safely(f"model saved to {folder / AGENT_FILE}")
 
 

@@ -127,7 +127,7 @@ def compare(
         values = [score.value for score in own]
         shown = {key: mine[key] for key in keys if key in mine}
         estimates = statistics.mean(values), statistics.interquartile_mean(values)
-        env = repr(sorted(item for item in mine.items() if item[0].startswith("env_")))
+        env = repr(sorted(x for x in mine.items() if x[0].startswith(("env_", "eval_env_"))))
         by_env.setdefault(env, []).append(Group(name, shown, own, *estimates))
     for ranked in by_env.values():
         ranked.sort(key=lambda group: (-sign * group.iqm.value, -sign * group.mean.value))

@@ -128,6 +128,8 @@ def _identify(run: Run) -> tuple[str, str]:
     env = str(config.get("env_id") or "")
     if isinstance(options := config.get("env_kwargs"), dict):
         env += "".join(f" {key}={value}" for key, value in sorted(options.items()))
+    if isinstance(wrappers := config.get("env_wrappers"), list):
+        env += "".join(f" {wrapper}" for wrapper in wrappers)
     return name or run.name, env
 
 

@@ -13,7 +13,8 @@ from vibe_rl.types import PyTree
 # The settings that only `make_network`, `make_optimizer` and their kin read.
 _BUILDING = (
     *("hidden_sizes", "activation", "dueling", "shared_backbone"),
-    *("optimizer", "weight_decay", "optimizer_eps", "max_grad_norm"),
+    *("critic_sizes", "score_candidates", "optimizer", "weight_decay", "max_grad_norm"),
+    *("optimizer_eps", "optimizer_momentum", "optimizer_beta2"),
 )
 
 
