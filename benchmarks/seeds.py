@@ -90,9 +90,9 @@ def chunk(seed: int) -> bool:
     from vibe_rl.accel.compiler_options import compiler_options
     from vibe_rl.configs import PRESETS
     from vibe_rl.env import make
-    from vibe_rl.experiments.workers.local import cores
     from vibe_rl.runner.collect.collector import counter
     from vibe_rl.runner.plan import planned
+    from vibe_rl.workers import cores
 
     config = PRESETS["cartpole_ppo"][1]
     usual = jax.default_device(jax.devices()[0])  # As in a worker's thread, with all the cores.

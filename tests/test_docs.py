@@ -1,5 +1,6 @@
 """The docs' examples run, and their tables of settings match the code."""
 
+import ast
 import dataclasses
 import inspect
 import pkgutil
@@ -134,3 +135,18 @@ def settings_table(kind):
 @pytest.mark.parametrize("kind", [RunnerConfig, *(algorithm.config for algorithm in BUILT_IN)])
 def test_the_reference_lists_every_setting(kind):
     assert settings_table(kind) in (ROOT / "docs/configuration.md").read_text()
+
+
+def test_the_benchmarks_import_only_what_exists():
+    """No test runs them, and many import inside a function."""
+    trees = [ast.parse(path.read_text()) for path in ROOT.glob("benchmarks/**/*.py")]
+    names = {
+        f"{node.module}.{alias.name}"
+        for tree in trees
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("vibe_rl")
+        for alias in node.names
+    }
+    assert "vibe_rl.workers.cores" in names
+    for name in names:
+        pkgutil.resolve_name(name)
