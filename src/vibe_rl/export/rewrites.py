@@ -77,7 +77,7 @@ def _tile(x: jax.Array, *, reps: Sequence[int]) -> jax.Array:
 REWRITES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
     "dynamic_slice": _dynamic_slice,
-    "erfc": lambda x: 1 - lax.erf(x),
+    "erfc": lambda x, **_: 1 - lax.erf(x),
     "exp2": lambda x, **_: 2.0**x,
     "expm1": lambda x, **_: jnp.exp(x) - 1,
     "integer_pow": _integer_power,
