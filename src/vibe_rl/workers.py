@@ -9,7 +9,9 @@ import time
 from collections.abc import Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from typing import Any
 
+from vibe_rl.errors import StorageError
 from vibe_rl.streams import protect_streams
 
 STOP_SIGNALS = tuple(
@@ -20,6 +22,17 @@ _SECONDS_TO_END = 3.0
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def shared_bytes(size: int) -> Any:
+    """Zeros to share with workers. They have no name, so no way of ending leaves them behind."""
+    try:
+        return multiprocessing.RawArray("B", size)
+    except OSError as error:
+        raise StorageError(
+            f"Could not share memory with worker processes: {error.strerror}. "
+            "It needs room in /dev/shm or in the temporary directory."
+        ) from error
 
 
 def become_worker() -> None:

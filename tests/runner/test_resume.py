@@ -235,6 +235,22 @@ def test_a_full_disk(crashed, reference):
     assert ending(crashed) == reference
 
 
+@pytest.mark.parametrize("workers", ["--seeds 2 --workers 2", "--runner.subprocess_envs"])
+def test_no_room_for_the_memory_that_workers_share(workers):
+    args = f"train q_learning --env-id FrozenLake-v1 --runner.num_envs 2 {workers}".split()
+    program = (
+        "import resource, sys; from vibe_rl.cli import main\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n"  # Less than one page.
+        f"sys.exit(main({args}))"
+    )
+    env = os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1e9"}
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "error: Could not share memory with worker processes: File too large." in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_a_damaged_checkpoint_is_passed_over_and_kept(crashed, reference, capsys):
     largest = max(contents(crashed.latest_checkpoint), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:-9])

@@ -6,6 +6,8 @@ import pickle
 from multiprocessing.connection import Connection
 from typing import Any
 
+from vibe_rl.workers import shared_bytes
+
 _SMALL = 1024  # Bytes that are quicker to send with the message itself.
 
 
@@ -37,7 +39,6 @@ class Channel:
 
 
 def channel_pair(size: int) -> tuple[Channel, Channel]:
-    """The memory has no name, so no way of ending a process leaves it behind."""
-    memory = multiprocessing.RawArray("B", size)
+    memory = shared_bytes(size)
     ours, theirs = multiprocessing.Pipe()
     return Channel(ours, memory), Channel(theirs, memory)  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from vibe_rl.metrics.console import setup_logging
 from vibe_rl.runner.compile.identity import experiment
 from vibe_rl.runner.signals import GRACE_SECONDS, has_run_to_save
 from vibe_rl.streams import owns_process
-from vibe_rl.workers import become_worker, end_workers
+from vibe_rl.workers import become_worker, end_workers, shared_bytes
 
 _IDLE_SECONDS = 5
 
@@ -62,10 +62,10 @@ class _Flag(NamedTuple):
     cell: Any
 
     def set(self) -> None:
-        self.cell.value = 1
+        self.cell[0] = 1
 
     def is_set(self) -> bool:
-        return bool(self.cell.value)
+        return bool(self.cell[0])
 
 
 class Processes:
@@ -73,7 +73,7 @@ class Processes:
 
     def __init__(self, count: int) -> None:
         context = multiprocessing.get_context("spawn")
-        self.count, self._stop = count, _Flag(context.RawValue("b"))
+        self.count, self._stop = count, _Flag(shared_bytes(1))
         self._pool = ProcessPoolExecutor(
             count, context, _start_worker, (self._stop, owns_process())
         )
