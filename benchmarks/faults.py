@@ -208,6 +208,8 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    # A shell's background job starts with SIGINT ignored, and the commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     pairs = [(k, f) for f in FAULTS for k in RUNS if "worker" not in f or k in WITH_WORKERS]
     pairs += [pair for pair in pairs if "worker" in pair[1]] * 2  # Each fault as often.
